@@ -1,0 +1,96 @@
+"""Compiled work, and the state of one run of it."""
+
+from __future__ import annotations
+
+import ctypes
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from opdock._ir.graph import Node
+from opdock._ir.types import TensorType
+from opdock.errors import Fail, InvalidArgument, OpdockError, RuntimeException
+
+
+class RunContext:
+    """What one run shares with all of its executables."""
+
+    __slots__ = ("_flag", "cancel_address")
+
+    def __init__(self) -> None:
+        self._flag = ctypes.c_int32()
+        self.cancel_address = ctypes.addressof(self._flag)
+        """For native code: the address of an int32 that is not 0 once the run is cancelled."""
+
+    @property
+    def cancelled(self) -> bool:
+        return bool(self._flag.value)
+
+    @cancelled.setter
+    def cancelled(self, value: bool) -> None:
+        self._flag.value = bool(value)
+
+    def check(self) -> None:
+        """Raise if the run is cancelled. Call it between launches."""
+        if self._flag.value:
+            raise Fail("The run was cancelled: its terminate flag is set.")
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """One piece of work that an executable has started: a kernel, a transfer or a change of layout."""
+
+    kernel: str
+    """The variant that ran, such as "conv.winograd"."""
+    nodes: tuple[Node, ...] = ()
+    inputs: tuple[TensorType, ...] = ()
+    outputs: tuple[TensorType, ...] = ()
+    provider: str = ""
+    """Filled in by the core."""
+
+
+Launches: TypeAlias = Generator[Launch, None, Sequence[Any]]
+
+
+class Executable(ABC):
+    """A compiled partition. Many threads may run it at once, and it never writes to its inputs.
+
+    Inputs and outputs follow the order of the partition's, and the outputs belong to the caller.
+    """
+
+    weight_bytes: int = 0
+    """The device memory that it holds between runs."""
+
+    @abstractmethod
+    def launches(self, inputs: Sequence[Any], context: RunContext) -> Launches:
+        """Run a piece at a time: yield after starting each, and return the outputs."""
+
+    def run(self, inputs: Sequence[Any], context: RunContext) -> Sequence[Any]:
+        """Run whole. Override this where there is a faster way than launch by launch."""
+        launches = self.launches(inputs, context)
+        try:
+            while True:
+                context.check()
+                next(launches)
+        except StopIteration as finished:
+            return finished.value
+
+
+def tensor_types(values: Sequence[Any]) -> tuple[TensorType, ...]:
+    """The types of those run-time values that are tensors."""
+    return tuple(TensorType(value.dtype, tuple(value.shape)) for value in values if hasattr(value, "shape"))
+
+
+def node_error(node: Node, inputs: Sequence[Any], cause: BaseException) -> OpdockError:
+    """The error to raise when `node` fails on `inputs`, which need only have a shape and a dtype."""
+    kind: type[OpdockError] = RuntimeException
+    if isinstance(cause, OpdockError):
+        kind = type(cause)
+    elif isinstance(cause, MemoryError):
+        kind = Fail
+    elif isinstance(cause, ValueError | LookupError | ArithmeticError):
+        kind = InvalidArgument
+    shapes = ", ".join(map(str, tensor_types(inputs))) or "no tensors"
+    reason = str(cause).strip().rstrip(".") or type(cause).__name__
+    return kind(f"Node {node.name!r} ({node.operator}) failed on {shapes}: {reason}.")

@@ -1,0 +1,82 @@
+"""A flat list of steps over numbered slots."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from opdock._contract.executable import Executable, Launches, RunContext
+from opdock._ir.graph import Value
+
+
+class Step(NamedTuple):
+    executable: Executable
+    inputs: Sequence[Value | None]
+    outputs: Sequence[Value | None]
+    provider: str = ""
+
+
+class _Slotted(NamedTuple):
+    executable: Executable
+    reads: list[int]
+    writes: list[int]
+    frees: list[int]
+    provider: str
+
+
+_NOTHING, _DISCARD = 0, 1  # the slots of omitted inputs and of omitted outputs
+
+
+class Program(Executable):
+    """Runs steps in order. The slots belong to the call, and each is emptied after its last use."""
+
+    def __init__(
+        self, inputs: Sequence[Value], steps: Sequence[Step], outputs: Sequence[Value], constants: Mapping[Value, Any]
+    ) -> None:
+        written = [value for step in steps for value in step.outputs if value is not None]
+        values = [*inputs, *constants, *written]
+        slots = {value: slot for slot, value in enumerate(values, 2)}
+        self._initial = [None, None, *(constants.get(value) for value in values)]
+        self._inputs = slice(2, 2 + len(inputs))
+        self._outputs = [slots[value] for value in outputs]
+        self._steps: list[_Slotted] = []
+        needed = {_NOTHING, *self._outputs}
+        for step in reversed(steps):
+            reads = [_NOTHING if value is None else slots[value] for value in step.inputs]
+            writes = [_DISCARD if value is None else slots[value] for value in step.outputs]
+            self._steps.append(_Slotted(step.executable, reads, writes, [*{*reads, *writes} - needed], step.provider))
+            needed.update(reads)
+        self._steps.reverse()
+
+    def run(self, inputs: Sequence[Any], context: RunContext) -> Sequence[Any]:
+        slots = self._initial.copy()
+        slots[self._inputs] = inputs
+        for executable, reads, writes, frees, _ in self._steps:
+            context.check()
+            for slot, result in zip(writes, executable.run([slots[slot] for slot in reads], context)):
+                slots[slot] = result
+            for slot in frees:
+                slots[slot] = None
+        return [slots[slot] for slot in self._outputs]
+
+    def launches(self, inputs: Sequence[Any], context: RunContext) -> Launches:
+        slots = self._initial.copy()
+        slots[self._inputs] = inputs
+        for executable, reads, writes, frees, provider in self._steps:
+            context.check()
+            results = yield from _labelled(executable.launches([slots[slot] for slot in reads], context), provider)
+            for slot, result in zip(writes, results):
+                slots[slot] = result
+            for slot in frees:
+                slots[slot] = None
+        return [slots[slot] for slot in self._outputs]
+
+
+def _labelled(launches: Launches, provider: str) -> Launches:
+    try:
+        while True:
+            launch = next(launches)
+            yield launch if launch.provider else replace(launch, provider=provider)
+    except StopIteration as finished:
+        return finished.value
+    finally:
+        launches.close()

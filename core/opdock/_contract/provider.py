@@ -1,0 +1,82 @@
+"""What the core asks of a provider, and what it gives one."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from opdock._contract.device import HOST, Device
+from opdock._contract.executable import Executable
+from opdock._contract.kernels import KernelRegistry
+from opdock._ir.graph import Graph, Node, Value
+from opdock._ir.traits import shape_arguments
+
+HostFunction = Callable[[Sequence[Any]], Sequence[Any]]
+"""Maps a node's inputs to its outputs on the host."""
+
+
+@dataclass(eq=False, slots=True)
+class Partition(Graph):
+    """Neighbouring nodes for one provider. Constants are not among its inputs: they carry their contents."""
+
+    host_values: frozenset[Value] = frozenset()
+    """The values that are NumPy arrays rather than tensors of the provider's device: those inputs whose
+    contents are read on the host, and the outputs of `host_nodes`."""
+    host_nodes: Mapping[Node, HostFunction] = field(default_factory=dict)
+    """Those nodes that are shape arithmetic, if the provider `inlines_shape_arithmetic`. They read only
+    host values and constants, except that Shape and Size take anything with a `shape`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProviderContext:
+    """What a provider is created from, once for each session."""
+
+    name: str
+    options: Mapping[str, Any]
+    """The user's options for this provider. onnxruntime's clients may give every value as text."""
+    threads: int
+    """`intra_op_num_threads`, or else the cores that the process may use."""
+    kernels: KernelRegistry
+    """What all plugins offer to this provider."""
+
+
+class Provider(ABC):
+    """Runs nodes on a device. Its constructor raises `ProviderUnavailable` if it cannot work here."""
+
+    device: Device = HOST
+    inlines_shape_arithmetic: bool = False
+    """Whether a partition may hold `host_nodes`. Otherwise reading a shape ends the partition."""
+
+    def __init__(self, context: ProviderContext) -> None:
+        self.name = context.name
+        self.kernels = context.kernels
+
+    def check(self, node: Node) -> str | None:
+        """None accepts the node, and text says why not. By default, it takes what it has a kernel for."""
+        found = self.kernels.resolve(node)
+        return found if isinstance(found, str) else None
+
+    @abstractmethod
+    def compile(self, graph: Partition) -> Executable:
+        """Prepare accepted nodes to run. This is the time to pack or upload constants."""
+
+    def host_inputs(self, node: Node) -> Collection[int]:
+        """The positions of an accepted node's inputs that must come as NumPy arrays."""
+        found = self.kernels.resolve(node)
+        return {*shape_arguments(node), *(() if isinstance(found, str) else found.host_inputs)}
+
+    def kernel_name(self, node: Node) -> str:
+        """What `placement()` shows for an accepted node."""
+        found = self.kernels.resolve(node)
+        return node.op_type if isinstance(found, str) else found.name
+
+
+@dataclass(frozen=True)
+class ProviderSpec:
+    """A plugin's offer of a provider. Heavy imports belong inside `create`."""
+
+    name: str
+    create: Callable[[ProviderContext], Provider]
+    description: str = ""

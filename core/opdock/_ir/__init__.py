@@ -1,0 +1,1 @@
+"""The data that every stage shares: types, graphs and operator schemas."""

@@ -1,0 +1,127 @@
+"""The arithmetic of axes, slices and sliding windows, shared by inference and by every provider.
+
+All of it raises ValueError for arguments that make no sense, which a run reports with the node's name.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+_INT32_MAX, _INT64_MAX = 2**31 - 1, 2**63 - 1
+
+
+def normalize_axis(axis: int, rank: int) -> int:
+    """An axis counted from the front."""
+    if not -rank <= axis < rank:
+        raise ValueError(f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+def slice_range(size: int, start: int, end: int, step: int = 1) -> range:
+    """The positions that Slice takes from an axis."""
+    if step == 0:
+        raise ValueError("a slice's step cannot be 0")
+    if step < 0 and end in (_INT32_MAX, _INT64_MAX):
+        end = -size - 1  # exporters mean "to the far end", and onnxruntime agrees
+    start, end = (bound + size if bound < 0 else bound for bound in (start, end))
+    if step > 0:
+        return range(min(max(start, 0), size), min(max(end, 0), size), step)
+    return range(min(max(start, 0), size - 1), min(max(end, -1), size - 1), step)
+
+
+def reshape_target(shape: Sequence[int], target: Sequence[int], allowzero: bool = False) -> tuple[int, ...]:
+    """Reshape's output shape, with its 0 and -1 resolved."""
+    if not allowzero and 0 in target[len(shape) :]:
+        raise ValueError(f"the shape {list(target)} copies a dimension that the input lacks")
+    dims = [shape[axis] if dim == 0 and not allowzero else dim for axis, dim in enumerate(target)]
+    size = math.prod(shape)
+    if dims.count(-1) == 1 and 0 not in dims:
+        dims[dims.index(-1)] = size // -math.prod(dims)
+    if math.prod(dims) != size or any(dim < 0 for dim in dims):
+        raise ValueError(f"cannot reshape {list(shape)} to {list(target)}")
+    return tuple(dims)
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    """A sliding window over the spatial axes, with `auto_pad` resolved and defaults filled in.
+
+    With `ceil_mode`, the last window may reach beyond `pads_end`. A transposed convolution's pads are
+    what is cut from its full result, and a negative one extends it.
+    """
+
+    kernel: tuple[int, ...]
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    pads_begin: tuple[int, ...]
+    pads_end: tuple[int, ...]
+    output: tuple[int, ...]
+
+
+def sliding_window(size: Sequence[int], kernel: Sequence[int], attributes: Mapping[str, Any]) -> Window:
+    """The window of a convolution or a pool over spatial axes of `size`."""
+    strides, dilations, begins, ends, spans = _window_attributes(size, kernel, attributes)
+    auto_pad, output = _auto_pad(attributes), []
+    for axis, (length, stride, span) in enumerate(zip(size, strides, spans)):
+        if auto_pad.startswith("SAME"):
+            total = max(0, (-(-length // stride) - 1) * stride + span - length)
+            begins[axis], ends[axis] = _split_padding(total, auto_pad)
+        room = length + begins[axis] + ends[axis] - span
+        count = room // stride + 1
+        if attributes.get("ceil_mode") and room % stride and count * stride < length + begins[axis]:
+            count += 1
+        if count < 0:
+            raise ValueError(f"a window of {list(spans)} does not fit in {list(size)} with its padding")
+        output.append(count)
+    return Window(tuple(kernel), strides, dilations, tuple(begins), tuple(ends), tuple(output))
+
+
+def transposed_window(size: Sequence[int], kernel: Sequence[int], attributes: Mapping[str, Any]) -> Window:
+    """The window of a ConvTranspose over spatial axes of `size`."""
+    strides, dilations, begins, ends, spans = _window_attributes(size, kernel, attributes)
+    extra = _per_axis(attributes, "output_padding", len(size), 0)
+    auto_pad, output = _auto_pad(attributes), []
+    wanted = attributes.get("output_shape", ())[-len(size) :]
+    if 0 < len(wanted) < len(size):
+        raise ValueError(f"output_shape has {len(wanted)} values; expected {len(size)}")
+    for axis, (length, stride, span) in enumerate(zip(size, strides, spans)):
+        full = stride * (length - 1) + span + extra[axis]
+        if wanted or auto_pad.startswith("SAME"):
+            total = full - (wanted[axis] if wanted else length * stride)
+            begins[axis], ends[axis] = _split_padding(total, auto_pad) if total >= 0 else (0, total)
+        output.append(full - begins[axis] - ends[axis])
+    if min(output) < 0:
+        raise ValueError(f"the padding leaves an output of size {output}")
+    return Window(tuple(kernel), strides, dilations, tuple(begins), tuple(ends), tuple(output))
+
+
+def _window_attributes(
+    size: Sequence[int], kernel: Sequence[int], attributes: Mapping[str, Any]
+) -> tuple[tuple[int, ...], tuple[int, ...], list[int], list[int], list[int]]:
+    rank = len(size)
+    if rank == 0 or len(kernel) != rank or min(kernel) < 1:
+        raise ValueError(f"a kernel of {list(kernel)} does not suit spatial axes of {list(size)}")
+    strides, dilations = _per_axis(attributes, "strides", rank, 1), _per_axis(attributes, "dilations", rank, 1)
+    pads = _per_axis({} if _auto_pad(attributes) == "VALID" else attributes, "pads", 2 * rank, 0)
+    spans = [(taps - 1) * dilation + 1 for taps, dilation in zip(kernel, dilations)]
+    return strides, dilations, list(pads[:rank]), list(pads[rank:]), spans
+
+
+def _per_axis(attributes: Mapping[str, Any], name: str, count: int, least: int) -> tuple[int, ...]:
+    values = tuple(attributes.get(name) or (least,) * count)
+    if len(values) != count or min(values) < least or max(values) > _INT32_MAX:
+        raise ValueError(f"{name} is {list(values)}; expected {count} values from {least} to {_INT32_MAX}")
+    return values
+
+
+def _auto_pad(attributes: Mapping[str, Any]) -> str:
+    mode = attributes.get("auto_pad") or "NOTSET"
+    if mode not in ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"):
+        raise ValueError(f"unknown auto_pad {mode!r}")
+    return mode
+
+
+def _split_padding(total: int, auto_pad: str) -> tuple[int, int]:
+    less = total // 2
+    return (less, total - less) if auto_pad == "SAME_UPPER" else (total - less, less)

@@ -1,0 +1,150 @@
+"""Values, nodes and graphs: the form in which passes and providers see a model."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from opdock._ir.types import Array, DType, Shape, TensorType, ValueType
+
+if TYPE_CHECKING:
+    from opdock._ir.schema import Schema
+
+
+@dataclass(eq=False, slots=True)
+class Value:
+    """An edge of the graph. Values compare by identity: a name is only a label."""
+
+    name: str
+    type: ValueType | None = None
+    const: Array | None = field(default=None, repr=False)
+    """A constant's contents, read-only. Cleared once the plan is compiled: keep the array to keep it."""
+
+    @classmethod
+    def constant(cls, name: str, array: Array) -> Value:
+        value = cls(name)
+        value.set_constant(array)
+        return value
+
+    def set_constant(self, array: Array) -> None:
+        self.const = array.view()
+        self.const.flags.writeable = False
+        self.type = TensorType(array.dtype, array.shape)
+
+    @property
+    def dtype(self) -> DType | None:
+        """The element type, if this is known to be a tensor."""
+        return self.type.dtype if isinstance(self.type, TensorType) else None
+
+    @property
+    def shape(self) -> Shape | None:
+        return self.type.shape if isinstance(self.type, TensorType) else None
+
+    @property
+    def rank(self) -> int | None:
+        shape = self.shape
+        return None if shape is None else len(shape)
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    """One use of an operator. An omitted optional input or output is None."""
+
+    op_type: str
+    inputs: list[Value | None]
+    outputs: list[Value | None]
+    attributes: dict[str, Any] = field(default_factory=dict, repr=False)
+    """With defaults filled in. Each is an int, float, str, array, type or `Graph`, or a tuple of those."""
+    name: str = ""
+    domain: str = ""
+    version: int = 1
+    """The schema's `since_version`, or the imported opset for an operator that has no schema."""
+    schema: Schema | None = field(default=None, repr=False)
+    captures: list[Value] = field(default_factory=list, repr=False)
+    """The outer values that its subgraphs read. They are each subgraph's last inputs."""
+    expansion: Graph | None = field(default=None, repr=False)
+    """The nodes that this one was raised from, as a graph with the same inputs and outputs."""
+    origins: tuple[str, ...] = field(default=(), repr=False)
+    """The names of other nodes of the model whose work this one has taken over."""
+
+    def input(self, index: int) -> Value | None:
+        return self.inputs[index] if index < len(self.inputs) else None
+
+    def constant(self, index: int) -> Array | None:
+        """An input's contents, if it is given and constant."""
+        value = self.input(index)
+        return None if value is None else value.const
+
+    @property
+    def operator(self) -> str:
+        """The operator's full name, such as "Conv" or "com.microsoft.Gelu"."""
+        return f"{self.domain}.{self.op_type}" if self.domain else self.op_type
+
+    @property
+    def operands(self) -> list[Value]:
+        """Every value that the node reads."""
+        return [value for value in self.inputs if value is not None] + self.captures
+
+    @property
+    def results(self) -> list[Value]:
+        """Every value that the node writes."""
+        return [value for value in self.outputs if value is not None]
+
+    @property
+    def subgraphs(self) -> list[Graph]:
+        return [item for item in self.attributes.values() if isinstance(item, Graph)]
+
+    def __str__(self) -> str:
+        return f"node {self.name!r} ({self.operator})"
+
+
+@dataclass(eq=False, slots=True)
+class Graph:
+    """Nodes in an order that they can run in. Each value is an input, a constant or one node's output."""
+
+    inputs: list[Value]
+    nodes: list[Node]
+    outputs: list[Value]
+    name: str = ""
+
+    def producers(self) -> dict[Value, Node]:
+        return {value: node for node in self.nodes for value in node.results}
+
+    def consumers(self) -> Mapping[Value, list[Node]]:
+        """The readers of each value, once for each use. A graph output does not count."""
+        readers: dict[Value, list[Node]] = defaultdict(list)
+        for node in self.nodes:
+            for value in node.operands:
+                readers[value].append(node)
+        return readers
+
+    def constants(self) -> list[Value]:
+        used = [value for node in self.nodes for value in node.operands] + self.outputs
+        return [value for value in dict.fromkeys(used) if value.const is not None]
+
+    def walk(self) -> Iterator[Node]:
+        """Every node, those of subgraphs included."""
+        for node in self.nodes:
+            yield node
+            for subgraph in node.subgraphs:
+                yield from subgraph.walk()
+
+
+def substitute(node: Node, replacements: Mapping[Value, Value]) -> None:
+    """Make the node read the replacements instead."""
+    node.inputs = [value and replacements.get(value, value) for value in node.inputs]
+    node.captures = [replacements.get(value, value) for value in node.captures]
+
+
+def instantiate(graph: Graph, arguments: Sequence[Value | None]) -> tuple[list[Node], list[Value]]:
+    """Copy a graph's nodes so that they read `arguments`. Returns the copies and the graph's outputs."""
+    copies = {formal: actual for formal, actual in zip(graph.inputs, arguments) if actual is not None}
+    nodes = []
+    for node in graph.nodes:
+        copies.update({value: replace(value) for value in node.results})
+        copy = replace(node, outputs=[value and copies[value] for value in node.outputs])
+        substitute(copy, copies)
+        nodes.append(copy)
+    return nodes, [copies.get(value, value) for value in graph.outputs]

@@ -1,0 +1,158 @@
+"""The types of values, and their names."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+
+from opdock.errors import InvalidGraph
+
+Array: TypeAlias = NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+Dim: TypeAlias = int | str | None
+"""A size, a symbol (equal symbols are equal sizes in any one run), or None for unknown."""
+Shape: TypeAlias = tuple[Dim, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class TensorType:
+    """A tensor. Strings have dtype `object`, and the shape is None when even the rank is unknown."""
+
+    dtype: DType
+    shape: Shape | None = None
+
+    @property
+    def name(self) -> str:
+        return dtype_name(self.dtype)
+
+    def __str__(self) -> str:
+        if self.shape is None:
+            return self.name
+        return f"{self.name}[{','.join('?' if dim is None else str(dim) for dim in self.shape)}]"
+
+
+@dataclass(frozen=True, slots=True)
+class SequenceType:
+    """A list at run time."""
+
+    element: ValueType
+
+    @property
+    def name(self) -> str:
+        return f"seq({self.element.name})"
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True, slots=True)
+class OptionalType:
+    """The element itself at run time, or None."""
+
+    element: ValueType
+
+    @property
+    def name(self) -> str:
+        return f"optional({self.element.name})"
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True, slots=True)
+class MapType:
+    """A dict at run time."""
+
+    key: DType
+    element: ValueType
+
+    @property
+    def name(self) -> str:
+        return f"map({dtype_name(self.key)},{self.element.name})"
+
+    def __str__(self) -> str:
+        return self.name
+
+
+ValueType: TypeAlias = TensorType | SequenceType | OptionalType | MapType
+
+
+@cache
+def dtype_name(dtype: DType) -> str:
+    """NumPy's name for an element type, or "string"."""
+    return "string" if dtype.kind in "OUS" else dtype.name
+
+
+@cache
+def dtype_from_onnx(code: int) -> DType:
+    """The element type for a `TensorProto.DataType`, such as Cast's `to`."""
+    try:
+        return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code))
+    except KeyError:
+        raise InvalidGraph(f"{code} is not an ONNX element type.") from None
+
+
+@cache
+def dtype_to_onnx(dtype: DType) -> int:
+    """The `TensorProto.DataType` for an element type."""
+    return onnx.helper.np_dtype_to_tensor_dtype(dtype)
+
+
+@cache
+def dtype_from_name(name: str) -> DType:
+    return np.dtype(object if name == "string" else name)
+
+
+def is_narrow_float(dtype: DType) -> bool:
+    """Whether this is a floating-point type of fewer than 32 bits."""
+    return dtype.itemsize < 4 and "float" in dtype_name(dtype)
+
+
+def without_shape(kind: ValueType) -> ValueType:
+    if isinstance(kind, TensorType):
+        return TensorType(kind.dtype)
+    if isinstance(kind, MapType):
+        return MapType(kind.key, without_shape(kind.element))
+    return type(kind)(without_shape(kind.element))
+
+
+def type_from_proto(proto: onnx.TypeProto) -> ValueType | None:
+    match proto.WhichOneof("value"):
+        case "tensor_type" | "sparse_tensor_type" as field:
+            tensor = getattr(proto, field)
+            if not tensor.elem_type:
+                return None
+            shape = tuple(map(_dim_from_proto, tensor.shape.dim)) if tensor.HasField("shape") else None
+            return TensorType(dtype_from_onnx(tensor.elem_type), shape)
+        case "sequence_type":
+            element = type_from_proto(proto.sequence_type.elem_type)
+            return element and SequenceType(element)
+        case "optional_type":
+            element = type_from_proto(proto.optional_type.elem_type)
+            return element and OptionalType(element)
+        case "map_type":
+            element = type_from_proto(proto.map_type.value_type)
+            return element and MapType(dtype_from_onnx(proto.map_type.key_type), element)
+    return None
+
+
+def _dim_from_proto(dim: onnx.TensorShapeProto.Dimension) -> Dim:
+    if dim.HasField("dim_value"):
+        return dim.dim_value if dim.dim_value >= 0 else None  # exporters write -1 for "any"
+    return dim.dim_param or None
+
+
+def type_to_proto(kind: ValueType) -> onnx.TypeProto:
+    if isinstance(kind, TensorType):
+        return onnx.helper.make_tensor_type_proto(dtype_to_onnx(kind.dtype), kind.shape)
+    element = type_to_proto(kind.element)
+    if isinstance(kind, SequenceType):
+        return onnx.helper.make_sequence_type_proto(element)
+    if isinstance(kind, OptionalType):
+        return onnx.helper.make_optional_type_proto(element)
+    return onnx.helper.make_map_type_proto(dtype_to_onnx(kind.key), element)

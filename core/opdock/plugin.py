@@ -1,0 +1,64 @@
+"""Everything that a provider's author builds on."""
+
+from opdock._contract.device import HOST, Device, DeviceTensor
+from opdock._contract.executable import Executable, Launch, Launches, RunContext, node_error
+from opdock._contract.hooks import API_VERSION, hookimpl
+from opdock._contract.kernel_provider import KernelProvider
+from opdock._contract.kernels import Kernel, KernelRegistry, KernelSet
+from opdock._contract.provider import HostFunction, Partition, Provider, ProviderContext, ProviderSpec
+from opdock._ir.graph import Graph, Node, Value
+from opdock._ir.schema import Schema
+from opdock._ir.types import (
+    Array,
+    Dim,
+    DType,
+    MapType,
+    OptionalType,
+    SequenceType,
+    Shape,
+    TensorType,
+    ValueType,
+    dtype_from_onnx,
+    dtype_name,
+    dtype_to_onnx,
+)
+from opdock.errors import ProviderUnavailable
+
+__all__ = [
+    "API_VERSION",
+    "HOST",
+    "Array",
+    "DType",
+    "Device",
+    "DeviceTensor",
+    "Dim",
+    "Executable",
+    "Graph",
+    "HostFunction",
+    "Kernel",
+    "KernelProvider",
+    "KernelRegistry",
+    "KernelSet",
+    "Launch",
+    "Launches",
+    "MapType",
+    "Node",
+    "OptionalType",
+    "Partition",
+    "Provider",
+    "ProviderContext",
+    "ProviderSpec",
+    "ProviderUnavailable",
+    "RunContext",
+    "Schema",
+    "SequenceType",
+    "Shape",
+    "TensorType",
+    "Value",
+    "ValueType",
+    "dtype_from_onnx",
+    "dtype_name",
+    "dtype_to_onnx",
+    "hookimpl",
+    "node_error",
+]

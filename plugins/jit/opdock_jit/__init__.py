@@ -1,0 +1,3 @@
+"""cpu-jit."""
+
+OPDOCK_API = 1
