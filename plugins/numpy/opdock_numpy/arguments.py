@@ -1,0 +1,50 @@
+"""Reading the inputs and attributes that give axes, sizes and modes."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+
+from opdock.plugin import Array
+from opdock.toolkit import normalize_axis
+
+Integers: TypeAlias = Array | Sequence[int]
+"""A list that older versions of an operator take as an attribute, and newer ones as an input."""
+
+_Choice = TypeVar("_Choice")
+
+
+def integers(values: Integers) -> list[int]:
+    return values.ravel().tolist() if isinstance(values, np.ndarray) else list(values)
+
+
+def scalar(value: Array, name: str) -> Array:
+    """A one-element tensor at rank 0. Exporters often give a scalar the shape [1]."""
+    if value.size != 1:
+        raise ValueError(f"{name} must be a single value, but has shape {list(value.shape)}")
+    return value.reshape(())
+
+
+def distinct_axes(axes: Integers, rank: int) -> tuple[int, ...]:
+    """The axes counted from the front, in their given order."""
+    normalized = tuple(normalize_axis(axis, rank) for axis in integers(axes))
+    if len(set(normalized)) < len(normalized):
+        raise ValueError(f"the axes {integers(axes)} name one axis twice")
+    return normalized
+
+
+def along(axis: int, index: slice | Array) -> tuple[slice | Array, ...]:
+    """The subscript that applies `index` to one axis, counted from the front."""
+    return (*(slice(None),) * axis, index)
+
+
+def resized(shape: Iterable[int], axis: int, size: int) -> tuple[int, ...]:
+    """`shape` with another size on one axis, counted from the front."""
+    return tuple(size if position == axis else dim for position, dim in enumerate(shape))
+
+
+def choose(choices: Mapping[str, _Choice], value: str, name: str) -> _Choice:
+    """What the value of the attribute `name` stands for."""
+    if value not in choices:
+        raise ValueError(f"{name} is {value!r}; expected one of {', '.join(map(repr, choices))}")
+    return choices[value]

@@ -1,0 +1,40 @@
+"""Changing the element type."""
+
+import ml_dtypes
+import numpy as np
+import onnx
+
+from opdock.plugin import Array, DType, dtype_from_onnx, dtype_name
+from opdock_numpy.conversion import convert
+from opdock_numpy.registry import kernel
+
+
+@kernel("Cast", since=6)
+def cast(x: Array, *, to: int, saturate: int = 1, round_mode: str = "up") -> Array:
+    return convert(x, dtype_from_onnx(to), saturate=bool(saturate), round_mode=round_mode)
+
+
+@kernel("Cast", until=5)
+def cast_to_named_type(x: Array, *, to: str) -> Array:
+    return cast(x, to=onnx.TensorProto.DataType.Value(to.upper()))
+
+
+@kernel("CastLike")
+def cast_like(x: Array, target: Array, *, saturate: int = 1, round_mode: str = "up") -> Array:
+    return convert(x, target.dtype, saturate=bool(saturate), round_mode=round_mode)
+
+
+@kernel("BitCast")
+def bit_cast(x: Array, *, to: int) -> Array:
+    dtype = dtype_from_onnx(to)
+    if _bits(dtype) != _bits(x.dtype):
+        raise ValueError(f"{dtype_name(x.dtype)} has {_bits(x.dtype)} bits, but {dtype_name(dtype)} has {_bits(dtype)}")
+    if _bits(dtype) < 8:  # the rest of each element's byte is not defined
+        x = np.asarray(x.view(np.uint8) & (2 ** _bits(dtype) - 1))
+    return x.view(dtype)
+
+
+def _bits(dtype: DType) -> int:
+    if dtype.kind in "bc":
+        return 8 * dtype.itemsize
+    return ml_dtypes.iinfo(dtype).bits if "int" in dtype_name(dtype) else ml_dtypes.finfo(dtype).bits

@@ -1,0 +1,1 @@
+"""Operators that combine or order the elements along an axis."""
