@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -105,7 +105,7 @@ def _apply_attributes(function: Callable[..., Any], node: Node) -> Callable[...,
     if not inspect.isclass(function):
         return partial(function, **keywords)
     try:
-        return function(**keywords)
+        return cast("Callable[..., Any]", function(**keywords))
     except OpdockError:
         raise
     except (ValueError, LookupError, ArithmeticError) as error:

@@ -41,17 +41,20 @@ class StandardSchema(Schema):
     """One of onnx's schemas. Its inference and its body come from `source`."""
 
     source: OpSchema = field(kw_only=True, repr=False)
+    attribute_types: Mapping[str, onnx.AttributeProto.AttributeType] = field(kw_only=True, repr=False)
 
 
 class Catalog:
     """Finds the schema that an operator has at an opset."""
 
-    def __init__(self, offered: Iterable[Schema] = ()) -> None:
+    def __init__(self) -> None:
         self._offered: dict[tuple[str, str], list[Schema]] = {}
-        for schema in offered:
-            self.add(schema)
 
-    def add(self, schema: Schema) -> None:
+    def add(self, schemas: Iterable[Schema]) -> None:
+        for schema in schemas:
+            self._add(schema)
+
+    def _add(self, schema: Schema) -> None:
         key = schema.domain, schema.op_type
         if any(known.since_version == schema.since_version for known in self.history(*key)):
             raise PluginError(f"{'.'.join(filter(None, key))} already has a schema at version {schema.since_version}.")
@@ -125,7 +128,7 @@ def _translate(source: OpSchema) -> StandardSchema:
         item.type_param_str: frozenset(map(_type_name, item.allowed_type_strs)) for item in source.type_constraints
     }
 
-    def parameter(formal: OpSchema.FormalParameter) -> str:
+    def parameter(formal: Any) -> str:
         mark = {"Single": "", "Optional": "?", "Variadic": "*" if formal.is_homogeneous else "**"}[formal.option.name]
         return f"{formal.name}{mark}: {formal.type_str if formal.type_str in types else _type_name(formal.type_str)}"
 
@@ -143,6 +146,7 @@ def _translate(source: OpSchema) -> StandardSchema:
         required=[name for name, item in source.attributes.items() if item.required],
         exact_body=source.name not in _INEXACT_BODIES,
         source=source,
+        attribute_types={name: item.type.value for name, item in source.attributes.items()},  # type: ignore[attr-defined]
     )
 
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, final
 
 from opdock._ir.types import Array, DType, Shape, TensorType, ValueType
 
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from opdock._ir.schema import Schema
 
 
+@final
 @dataclass(eq=False, slots=True)
 class Value:
     """An edge of the graph. Values compare by identity: a name is only a label."""
@@ -108,6 +109,9 @@ class Graph:
     nodes: list[Node]
     outputs: list[Value]
     name: str = ""
+    declared_inputs: tuple[ValueType | None, ...] = field(default=(), repr=False)
+    declared_outputs: tuple[ValueType | None, ...] = field(default=(), repr=False)
+    """The types that the model's file states, which inference does not trust."""
 
     def producers(self) -> dict[Value, Node]:
         return {value: node for node in self.nodes for value in node.results}
@@ -136,15 +140,3 @@ def substitute(node: Node, replacements: Mapping[Value, Value]) -> None:
     """Make the node read the replacements instead."""
     node.inputs = [value and replacements.get(value, value) for value in node.inputs]
     node.captures = [replacements.get(value, value) for value in node.captures]
-
-
-def instantiate(graph: Graph, arguments: Sequence[Value | None]) -> tuple[list[Node], list[Value]]:
-    """Copy a graph's nodes so that they read `arguments`. Returns the copies and the graph's outputs."""
-    copies = {formal: actual for formal, actual in zip(graph.inputs, arguments) if actual is not None}
-    nodes = []
-    for node in graph.nodes:
-        copies.update({value: replace(value) for value in node.results})
-        copy = replace(node, outputs=[value and copies[value] for value in node.outputs])
-        substitute(copy, copies)
-        nodes.append(copy)
-    return nodes, [copies.get(value, value) for value in graph.outputs]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, final
 
 import numpy as np
 import onnx
@@ -19,6 +19,7 @@ Dim: TypeAlias = int | str | None
 Shape: TypeAlias = tuple[Dim, ...]
 
 
+@final
 @dataclass(frozen=True, slots=True)
 class TensorType:
     """A tensor. Strings have dtype `object`, and the shape is None when even the rank is unknown."""
@@ -36,6 +37,7 @@ class TensorType:
         return f"{self.name}[{','.join('?' if dim is None else str(dim) for dim in self.shape)}]"
 
 
+@final
 @dataclass(frozen=True, slots=True)
 class SequenceType:
     """A list at run time."""
@@ -50,6 +52,7 @@ class SequenceType:
         return self.name
 
 
+@final
 @dataclass(frozen=True, slots=True)
 class OptionalType:
     """The element itself at run time, or None."""
@@ -64,6 +67,7 @@ class OptionalType:
         return self.name
 
 
+@final
 @dataclass(frozen=True, slots=True)
 class MapType:
     """A dict at run time."""

@@ -1,0 +1,88 @@
+"""What is known of the contents of short integer vectors, which are usually shapes."""
+
+import contextlib
+import math
+from typing import Any
+
+import numpy as np
+
+from opdock._ir.geometry import slice_range
+from opdock._ir.graph import Node, Value
+from opdock._ir.types import Dim, Shape
+
+_LONGEST = 64
+
+
+class Elements:
+    """Follows sizes from Shape through Gather, Slice and Concat, to where they are used."""
+
+    def __init__(self) -> None:
+        self._known: dict[Value, Shape] = {}
+
+    def of(self, value: Value | None) -> Shape | None:
+        """The elements of an integer scalar or vector, or None if not even their number is known."""
+        if value is None or value.dtype is None or value.dtype.kind != "i" or value.shape is None:
+            return None
+        length = value.shape[0] if value.shape else 1
+        if len(value.shape) > 1 or not isinstance(length, int) or length > _LONGEST:
+            return None
+        if value.const is not None:
+            return tuple(value.const.reshape(-1).tolist())
+        return self._known.get(value, (None,) * length)
+
+    def numbers(self, value: Value | None) -> tuple[int, ...] | None:
+        """The elements, if all of them are known numbers."""
+        elements = self.of(value)
+        numbers = tuple(element for element in elements or () if isinstance(element, int))
+        return numbers if elements is not None and len(numbers) == len(elements) else None
+
+    def copy(self, source: Value, target: Value) -> None:
+        if source in self._known:
+            self._known[target] = self._known[source]
+
+    def propagate(self, node: Node) -> None:
+        result = node.outputs[0] if node.outputs else None
+        if result is not None and result.dtype == np.int64 and result.rank in (0, 1):
+            with contextlib.suppress(ValueError, LookupError, TypeError):
+                elements, expected = self._computed(node), self.of(result)
+                if elements is not None and expected is not None and len(elements) == len(expected):
+                    self._known[result] = elements
+
+    def _computed(self, node: Node) -> Shape | None:
+        source = node.input(0)
+        if source is None:
+            return None
+        if node.operator == "Shape" and source.shape is not None:
+            return source.shape[node.attributes.get("start", 0) : node.attributes.get("end")]
+        if node.operator == "Size" and source.shape is not None:
+            sizes = [dim for dim in source.shape if isinstance(dim, int)]
+            return (math.prod(sizes),) if len(sizes) == len(source.shape) and math.prod(sizes) < 2**63 else None
+        first = self.of(source)
+        if first is None:
+            return None
+        match node.operator:
+            case "Identity" | "Cast" | "Squeeze" | "Unsqueeze" | "Reshape":
+                return first
+            case "Concat":
+                parts: list[Any] = [self.of(value) for value in node.inputs]
+                return None if None in parts else tuple(element for part in parts for element in part)
+            case "Gather" if (indices := self.numbers(node.input(1))) is not None:
+                return tuple(first[index] for index in indices)
+            case "Slice" if (bounds := self.slice_bounds(node)) is not None:
+                ((_, start, end, step),) = bounds
+                if isinstance(start, int) and isinstance(end, int) and isinstance(step, int):
+                    return tuple(first[index] for index in slice_range(len(first), start, end, step))
+        return None
+
+    def slice_bounds(self, node: Node) -> list[tuple[int, Dim, Dim, Dim]] | None:
+        """A Slice's axis, start, end and step for each axis that it cuts, if those axes are known."""
+        if node.version < 10:
+            starts, ends, axes, steps = (node.attributes.get(name) for name in ("starts", "ends", "axes", "steps"))
+        else:
+            starts, ends, steps = (self.of(node.input(index)) for index in (1, 2, 4))
+            axes = self.numbers(node.input(3))
+            if (node.input(3) and axes is None) or (node.input(4) and steps is None):
+                return None
+        if starts is None or ends is None:
+            return None
+        return list(zip(axes or range(len(starts)), starts, ends, steps or (1,) * len(starts), strict=True))

@@ -1,0 +1,135 @@
+"""Output shapes that onnx leaves unknown or gets wrong. A rule replaces onnx's answer."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from opdock._infer.elements import Elements
+from opdock._ir.geometry import normalize_axis, slice_range, sliding_window, transposed_window
+from opdock._ir.graph import Node
+from opdock._ir.types import Dim, Shape
+
+_Rule = Callable[[Node, Elements], Shape | None]
+SHAPE_RULES: dict[str, _Rule] = {}
+
+_ENDLESS = 2**63 - 1
+
+
+def _rule(*op_types: str) -> Callable[[_Rule], _Rule]:
+    def register(rule: _Rule) -> _Rule:
+        SHAPE_RULES.update(dict.fromkeys(op_types, rule))
+        return rule
+
+    return register
+
+
+def _shape(node: Node, index: int = 0) -> Shape | None:
+    value = node.input(index)
+    return value and value.shape
+
+
+def _numbers(dims: Sequence[Dim]) -> list[int] | None:
+    numbers = [dim for dim in dims if isinstance(dim, int)]
+    return numbers if len(numbers) == len(dims) else None
+
+
+def _sizes(elements: Shape | None) -> Shape | None:
+    if elements is not None and any(isinstance(size, int) and size < 0 for size in elements):
+        raise ValueError("negative size")
+    return elements
+
+
+@_rule("Reshape")
+def _reshape(node: Node, elements: Elements) -> Shape | None:
+    source = _shape(node)
+    target = node.attributes.get("shape") if node.version < 5 else elements.of(node.input(1))
+    if target is None:
+        return None
+    copies = not node.attributes.get("allowzero")
+    dims: list[Dim] = [
+        (None if source is None else source[axis]) if dim == 0 and copies else dim for axis, dim in enumerate(target)
+    ]
+    if -1 in dims:
+        axis = dims.index(-1)
+        dims[axis] = None if source is None else _quotient(source, dims[:axis] + dims[axis + 1 :])
+    before, after = _numbers(source or (None,)), _numbers(dims)
+    if before is not None and after is not None and math.prod(before) != math.prod(after):
+        return None
+    return _sizes(tuple(dims))
+
+
+def _quotient(total: Sequence[Dim], factors: Sequence[Dim]) -> Dim:
+    symbols = Counter(dim for dim in total if not isinstance(dim, int))
+    symbols.subtract(dim for dim in factors if not isinstance(dim, int))
+    dividend, divisor = (math.prod(dim for dim in dims if isinstance(dim, int)) for dims in (total, factors))
+    number, rest = divmod(dividend, divisor)
+    left = list(symbols.elements())
+    if rest or None in (*total, *factors) or -symbols:
+        return None
+    return number if not left else left[0] if len(left) == 1 and number == 1 else None
+
+
+@_rule("ConstantOfShape")
+def _constant_of_shape(node: Node, elements: Elements) -> Shape | None:
+    return _sizes(elements.of(node.input(0)))
+
+
+@_rule("Expand")
+def _expand(node: Node, elements: Elements) -> Shape | None:
+    source, target = _shape(node), _sizes(elements.of(node.input(1)))
+    if source is None or target is None:
+        return None
+    rank = max(len(source), len(target))
+    return tuple(map(_broadcast, *((1,) * (rank - len(dims)) + dims for dims in (source, target))))
+
+
+def _broadcast(one: Dim, other: Dim) -> Dim:
+    choices = {one, other} - {1}
+    numbers = [dim for dim in choices if isinstance(dim, int)]
+    if len(numbers) > 1:
+        raise ValueError("the sizes do not broadcast")
+    return numbers[0] if numbers else None if len(choices) > 1 else choices.pop() if choices else 1
+
+
+@_rule("Slice")
+def _slice(node: Node, elements: Elements) -> Shape | None:
+    source, bounds = _shape(node), elements.slice_bounds(node)
+    if source is None or bounds is None:
+        return source and (None,) * len(source)
+    dims = list(source)
+    for axis, start, end, step in bounds:
+        axis = normalize_axis(axis, len(dims))
+        if (numbers := _numbers((dims[axis], start, end, step))) is not None:
+            dims[axis] = len(slice_range(*numbers))
+        elif not (start == 0 and step == 1 and end in (dims[axis], _ENDLESS)):
+            dims[axis] = None
+    return tuple(dims)
+
+
+@_rule("AveragePool", "LpPool", "MaxPool", "Conv", "ConvTranspose")
+def _windowed(node: Node, elements: Elements) -> Shape | None:
+    source, weights = _shape(node), _shape(node, 1)
+    if source is None:
+        return weights and (None, None if node.op_type == "ConvTranspose" else weights[0], *(None for _ in weights[2:]))
+    channels: Dim = source[1]
+    kernel = node.attributes.get("kernel_shape")
+    if node.op_type.startswith("Conv"):
+        kernel, channels = weights and _numbers(weights[2:]), weights[0] if weights else None
+    if node.op_type == "ConvTranspose":
+        channels = weights[1] * node.attributes["group"] if weights and isinstance(weights[1], int) else None
+    if not kernel:
+        return (source[0], channels, *(None for _ in source[2:]))
+    # The axes are independent, so any size can stand in for one that is not known.
+    sizes = [dim if isinstance(dim, int) else 2**40 for dim in source[2:]]
+    window = (transposed_window if node.op_type == "ConvTranspose" else sliding_window)(sizes, kernel, node.attributes)
+    spatial = [
+        after if isinstance(dim, int) else dim if (after, stride) == (before, 1) else None
+        for dim, before, after, stride in zip(source[2:], sizes, window.output, window.strides)
+    ]
+    return (source[0], channels, *spatial)
+
+
+@_rule("STFT")
+def _stft(node: Node, elements: Elements) -> Shape | None:
+    source = _shape(node)
+    return (source[0] if source else None, None, None, 2)

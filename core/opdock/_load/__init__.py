@@ -1,0 +1,1 @@
+"""Stage 1: from a file to a graph, and back."""

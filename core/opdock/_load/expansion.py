@@ -1,0 +1,55 @@
+"""A node said in other operators."""
+
+import onnx
+import onnx.parser
+
+from opdock._ir.catalog import Catalog, StandardSchema, newest_opsets
+from opdock._ir.editing import splice
+from opdock._ir.graph import Node
+from opdock._ir.types import type_to_proto
+from opdock._load.reader import Reader
+from opdock._load.writer import Writer
+from opdock.errors import InvalidGraph, OpdockError
+
+
+def expand(node: Node, catalog: Catalog) -> list[Node] | None:
+    """New nodes that write the node's outputs: those it was raised from, or else its schema's body."""
+    if node.expansion is not None:
+        return splice(node.expansion, node.inputs, node, catalog)
+    writer = Writer()
+    body = _standard_body(node, node.schema, writer) if isinstance(node.schema, StandardSchema) else _offered_body(node)
+    if body is None:
+        return None
+    return Reader(catalog, newest_opsets()).function(body, node, [writer.name(value) for value in node.captures])
+
+
+def _offered_body(node: Node) -> onnx.FunctionProto | None:
+    if node.schema is None or node.schema.body is None:
+        return None
+    try:
+        text = node.schema.body(node)
+    except OpdockError:
+        raise
+    except (ValueError, LookupError, ArithmeticError) as error:
+        raise InvalidGraph(f"The {node} is invalid: {error}.") from error
+    return None if text is None else onnx.parser.parse_function(text)
+
+
+def _standard_body(node: Node, schema: StandardSchema, writer: Writer) -> onnx.FunctionProto | None:
+    source = schema.source
+    if source.has_function:  # type: ignore[attr-defined]
+        data = source.get_function_with_opset_version(max(source.function_opset_versions))  # type: ignore[attr-defined]
+    elif source.has_context_dependent_function:  # type: ignore[attr-defined]
+        types = [type_to_proto(value.type) if value and value.type else onnx.TypeProto() for value in node.inputs]
+        try:
+            data = source.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
+                max(source.context_dependent_function_opset_versions),  # type: ignore[attr-defined]
+                writer.node(node).SerializeToString(),
+                [kind.SerializeToString() for kind in types],
+            )
+        except (RuntimeError, ValueError, onnx.shape_inference.InferenceError):
+            return None
+    else:
+        return None
+    body = onnx.FunctionProto.FromString(data)
+    return body if body.node else None

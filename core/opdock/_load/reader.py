@@ -1,0 +1,185 @@
+"""From protobuf graphs and functions to ours."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import AttributeProto
+
+from opdock._ir.attributes import attribute_from_proto
+from opdock._ir.catalog import Catalog, StandardSchema, newest_opsets
+from opdock._ir.editing import in_running_order, splice
+from opdock._ir.graph import Graph, Node, Value
+from opdock._ir.types import Array, type_from_proto, without_shape
+from opdock._load.local_functions import LocalFunctions
+from opdock._load.tensors import read_tensor
+from opdock.errors import InvalidGraph, NotImplemented
+
+_CONSTANT_DTYPES = {"value_float": np.float32, "value_int": np.int64, "value_string": object}
+
+
+class Scope:
+    """The names that a graph can see. Reading an outer one makes a capture."""
+
+    def __init__(self, outer: Scope | None = None) -> None:
+        self.values: dict[str, Value | None] = {}
+        self.captures: dict[Value, Value] = {}
+        """From an outer value to the inner one that stands for it."""
+        self._outer = outer
+
+    def define(self, name: str) -> Value:
+        if name in self.values:
+            raise InvalidGraph(f"The value {name!r} is defined twice.")
+        value = self.values[name] = Value(name)
+        return value
+
+    def find(self, name: str, reader: str) -> Value | None:
+        if name in self.values:
+            return self.values[name]
+        if self._outer is None:
+            raise InvalidGraph(f"{reader} reads {name!r}, which no input, initializer or node defines.")
+        outer = self._outer.find(name, reader)
+        return outer and self.captures.setdefault(outer, Value(name))
+
+
+def read_opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+    """Each domain's opset. Of repeated imports the last counts."""
+    return {_domain(entry.domain): entry.version for entry in imports}
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+@dataclass(frozen=True)
+class Reader:
+    catalog: Catalog
+    opsets: Mapping[str, int]
+    folder: Path | None = None
+    functions: LocalFunctions = field(default_factory=LocalFunctions)
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    """Inside a function, the attributes of its call."""
+    prefix: str = ""
+    """Starts the names of nodes inside functions, and of unnamed ones inside subgraphs."""
+
+    def graph(self, proto: onnx.GraphProto, scope: Scope, overridden: Collection[str] = ()) -> Graph:
+        """An initializer that is also listed as an input is a constant, unless it is `overridden`."""
+        stored: dict[str, onnx.TensorProto | onnx.SparseTensorProto] = {item.name: item for item in proto.initializer}
+        stored.update({item.values.name: item for item in proto.sparse_initializer})
+        for name, tensor in stored.items():
+            if name not in overridden:
+                scope.define(name).set_constant(self._tensor(tensor))
+        fed = [info for info in proto.input if info.name not in stored or info.name in overridden]
+        inputs = [scope.define(info.name) for info in fed]
+        nodes = self._nodes(proto.node, scope)
+        outputs = self._outputs([info.name for info in proto.output], scope)
+        # Stated types serve where inference has nothing to say, as after an operator with no schema.
+        for info in (*fed, *proto.output, *proto.value_info):
+            value = scope.values.get(info.name)
+            if value is not None and value.type is None and (stated := type_from_proto(info.type)):
+                value.type = without_shape(stated)
+        declared_inputs = tuple(type_from_proto(info.type) for info in fed)
+        declared_outputs = tuple(type_from_proto(info.type) for info in proto.output)
+        return Graph(inputs, nodes, outputs, proto.name, declared_inputs, declared_outputs)
+
+    def function(self, proto: onnx.FunctionProto, call: Node, capture_names: Sequence[str] = ()) -> list[Node]:
+        """The function's nodes, standing in for its call."""
+        defaults = {item.name: attribute_from_proto(item, self._tensor) for item in proto.attribute_proto}
+        inner = replace(
+            self,
+            opsets={**self.opsets, **read_opsets(proto.opset_import)},
+            arguments={**defaults, **call.attributes},
+            prefix=f"{call.name}/",
+        )
+        scope = Scope()
+        scope.values.update({name: call.input(index) for index, name in enumerate(proto.input)})
+        scope.values.update(zip(capture_names, call.captures))
+        nodes = inner._nodes(proto.node, scope)
+        if len(call.outputs) > len(proto.output):
+            raise InvalidGraph(f"The {call} has {len(call.outputs)} outputs, and its function {len(proto.output)}.")
+        wanted = [(name, value) for name, value in zip(proto.output, call.outputs) if value is not None]
+        body = Graph([], nodes, self._outputs([name for name, _ in wanted], scope))
+        return splice(body, (), replace(call, outputs=[value for _, value in wanted]), self.catalog)
+
+    def _tensor(self, proto: onnx.TensorProto | onnx.SparseTensorProto) -> Array:
+        return read_tensor(proto, self.folder)
+
+    def _outputs(self, names: Sequence[str], scope: Scope) -> list[Value]:
+        outputs = [scope.find(name, "The graph's output list") for name in names]
+        if None in outputs:
+            raise InvalidGraph(f"The output {names[outputs.index(None)]!r} is an input that was omitted.")
+        return [value for value in outputs if value is not None]
+
+    def _nodes(self, protos: Sequence[onnx.NodeProto], scope: Scope) -> list[Node]:
+        # All outputs are defined first, because some exporters write nodes out of order.
+        outputs = [[scope.define(name) if name else None for name in proto.output] for proto in protos]
+        nodes = []
+        for index, proto in enumerate(protos):
+            name = f"{self.prefix}{proto.name or f'{proto.op_type}_{index}'}"
+            nodes += self._node(proto, name, outputs[index], scope)
+        return in_running_order(nodes)
+
+    def _node(self, proto: onnx.NodeProto, name: str, outputs: list[Value | None], scope: Scope) -> list[Node]:
+        domain, op_type = _domain(proto.domain), proto.op_type
+        inputs = [scope.find(item, f"Node {name!r} ({op_type})") if item else None for item in proto.input]
+        attributes, captures = self._attributes(proto, name, scope)
+        function = self.functions.called_by(proto)
+        if function is not None and not self.catalog.history(domain, op_type):
+            if captures:
+                raise NotImplemented(f"Node {name!r} passes its function a graph that reads outer values.")
+            return self.function(function, Node(op_type, inputs, outputs, attributes, name, domain))
+        opset = self._opset(domain, name)
+        node = self.catalog.make_node(op_type, inputs, outputs, attributes, name=name, domain=domain, opset=opset)
+        node.captures = captures
+        _check_attribute_types(proto, node)
+        if node.operator != "Constant":
+            return [node]
+        if len(attributes) != 1 or not node.results:
+            raise InvalidGraph(f"The {node} must have one value and one output.")
+        ((form, contents),) = attributes.items()
+        node.results[0].set_constant(np.asarray(contents, _CONSTANT_DTYPES.get(form.removesuffix("s"))))
+        return []
+
+    def _opset(self, domain: str, node_name: str) -> int:
+        label = domain or "ai.onnx"
+        if domain not in self.opsets:
+            raise InvalidGraph(f"Node {node_name!r} is from the domain {label!r}, which the model does not import.")
+        opset = self.opsets[domain]
+        if opset > (newest := newest_opsets().get(domain, opset)):
+            raise NotImplemented(
+                f"The model uses opset {opset} of {label}, and the newest known here is {newest}. "
+                "Upgrade onnx and opdock, or export the model at an older opset."
+            )
+        return opset
+
+    def _attributes(self, proto: onnx.NodeProto, name: str, scope: Scope) -> tuple[dict[str, Any], list[Value]]:
+        attributes: dict[str, Any] = {}
+        scopes: dict[Graph, Scope] = {}
+        for item in proto.attribute:
+            if item.ref_attr_name:
+                if item.ref_attr_name in self.arguments:
+                    attributes[item.name] = self.arguments[item.ref_attr_name]
+            elif item.type == AttributeProto.GRAPH:
+                inner = Scope(scope)
+                attributes[item.name] = replace(self, prefix=f"{name}/{item.name}/").graph(item.g, inner)
+                scopes[attributes[item.name]] = inner
+            elif not item.name.startswith("__"):  # the standard leaves such names to tools
+                attributes[item.name] = attribute_from_proto(item, self._tensor)
+        captures = list(dict.fromkeys(outer for inner in scopes.values() for outer in inner.captures))
+        for graph, inner in scopes.items():
+            graph.inputs += [inner.captures.get(outer) or Value(outer.name) for outer in captures]
+        return attributes, captures
+
+
+def _check_attribute_types(proto: onnx.NodeProto, node: Node) -> None:
+    if isinstance(node.schema, StandardSchema):
+        for item in proto.attribute:
+            expected = node.schema.attribute_types.get(item.name, item.type)
+            if item.type != expected and not item.ref_attr_name:
+                got, want = map(AttributeProto.AttributeType.Name, (item.type, expected))
+                raise InvalidGraph(f"Attribute {item.name!r} of {node} is {got}; the operator takes {want}.")

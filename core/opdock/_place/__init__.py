@@ -1,0 +1,1 @@
+"""Stage 4: a provider for each node, and partitions of neighbours."""

@@ -1,0 +1,101 @@
+"""Grouping placed nodes into partitions.
+
+One topological sweep stays with a provider for as long as it has a node that is ready. Every group reads
+only from groups before it, so there can be no cycle.
+"""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from opdock._contract.provider import Provider
+from opdock._ir.graph import Value
+from opdock._ir.traits import SHAPE_READERS
+from opdock._place.placer import Placed
+
+
+@dataclass(eq=False)
+class Group:
+    provider: Provider | None
+    """None for one control-flow node."""
+    members: list[Placed] = field(default_factory=list)
+
+
+def host_reads(placed: Placed) -> set[int]:
+    """The positions of the inputs whose contents a node needs on the host."""
+    node = placed.node
+    if placed.follows_from_shapes:
+        return set() if node.operator in SHAPE_READERS else set(range(len(node.inputs)))
+    return set(placed.provider.host_inputs(node)) if placed.provider else set()
+
+
+def group(placed: Sequence[Placed], host: Provider) -> list[Group]:
+    groups = _sweep(placed, host)
+    _delay_shape_arithmetic(groups, placed)
+    for item in groups:
+        if all(member.follows_from_shapes for member in item.members):
+            item.provider = host
+    return [item for item in groups if item.members]
+
+
+def _sweep(placed: Sequence[Placed], host: Provider) -> list[Group]:
+    producers = {value: index for index, item in enumerate(placed) for value in item.node.results}
+    waits_for = [{producers[value] for value in item.node.operands if value in producers} for item in placed]
+    readers = defaultdict(list)
+    for index, sources in enumerate(waits_for):
+        for source in sources:
+            readers[source].append(index)
+    ready: dict[Provider | None, list[int]] = defaultdict(list)
+    arithmetic: list[int] = []
+    inliner = next((item.provider for item in placed if item.provider and item.provider.inlines_shape_arithmetic), host)
+
+    def release(index: int) -> None:
+        heapq.heappush(arithmetic if placed[index].follows_from_shapes else ready[placed[index].provider], index)
+
+    for index, sources in enumerate(waits_for):
+        if not sources:
+            release(index)
+    groups: list[Group] = []
+    while arithmetic or any(ready.values()):
+        waiting = [provider for provider, indices in ready.items() if indices]
+        provider = min(waiting, key=lambda each: ready[each][0]) if waiting else inliner
+        inlines = provider is host or (provider is not None and provider.inlines_shape_arithmetic)
+        if arithmetic and not inlines:  # it comes first, or it would cut the provider's partition short
+            provider, inlines = host, True
+        current, computed, postponed = Group(provider), set[Value](), []
+        while (inlines and arithmetic) or (ready[provider] and (provider or not current.members)):
+            index = heapq.heappop(arithmetic if inlines and arithmetic else ready[provider])
+            item = placed[index]
+            # The host can read a value only between partitions.
+            if provider is not host and any(item.node.input(position) in computed for position in host_reads(item)):
+                postponed.append(index)
+                continue
+            current.members.append(item)
+            if not item.follows_from_shapes:
+                computed.update(item.node.results)
+            for reader in readers[index]:
+                waits_for[reader].remove(index)
+                if not waits_for[reader]:
+                    release(reader)
+        groups.append(current)
+        for index in postponed:
+            release(index)
+    return groups
+
+
+def _delay_shape_arithmetic(groups: Sequence[Group], placed: Sequence[Placed]) -> None:
+    """Move shape arithmetic into the first partition that reads it, so that few values cross between them."""
+    homes = {member: position for position, item in enumerate(groups) for member in item.members}
+    first_read: dict[Value, int] = {}
+    for item in reversed(placed):
+        if item.follows_from_shapes and item.node.operator not in SHAPE_READERS:
+            needed = min((first_read[value] for value in item.node.results if value in first_read), default=homes[item])
+            if (provider := groups[needed].provider) is not None and provider.inlines_shape_arithmetic:
+                homes[item] = needed
+        for value in item.node.operands:
+            first_read[value] = min(homes[item], first_read.get(value, len(groups)))
+    for each in groups:
+        each.members = []
+    for item in placed:
+        groups[homes[item]].members.append(item)

@@ -1,0 +1,52 @@
+"""From a group of placed nodes to the partition that its provider compiles."""
+
+from collections.abc import Container
+from dataclasses import replace
+from typing import NamedTuple
+
+from opdock._contract.device import HOST, Device
+from opdock._contract.kernel_provider import KernelProvider
+from opdock._contract.provider import Partition, Provider
+from opdock._ir.graph import Value
+from opdock._place.grouping import Group, host_reads
+
+
+class Need(NamedTuple):
+    """An outer value that a partition reads, and the device that it must be on."""
+
+    value: Value
+    device: Device
+
+
+def make_partition(
+    group: Group, provider: Provider, host: KernelProvider, wanted: Container[Value]
+) -> tuple[Partition, list[Need]]:
+    """The partition, and what to feed to each of its inputs. `wanted` holds the values that are read later."""
+    written = [value for member in group.members for value in member.node.results]
+    inside = set(written)
+    inputs: dict[tuple[Value, bool], Value] = {}
+    host_values, host_nodes, nodes = set(), {}, []
+
+    def operand(value: Value | None, on_host: bool) -> Value | None:
+        if value is None or value.const is not None or value in inside:
+            return value
+        if (value, on_host) not in inputs:
+            # One value may be needed both on the device and on the host, so the host gets a twin.
+            inputs[value, on_host] = replace(value) if on_host else value
+        return inputs[value, on_host]
+
+    for member in group.members:
+        reads = set() if provider is host else host_reads(member)
+        node = replace(member.node, inputs=[operand(item, at in reads) for at, item in enumerate(member.node.inputs)])
+        for value in node.captures:
+            operand(value, False)
+        nodes.append(node)
+        if member.follows_from_shapes and provider is not host:
+            host_nodes[node] = host.bind(node)
+            host_values.update(node.results)
+    host_values.update(twin for (_, on_host), twin in inputs.items() if on_host)
+    outputs = [value for value in written if value in wanted]
+    partition = Partition(
+        list(inputs.values()), nodes, outputs, provider.name, host_values=frozenset(host_values), host_nodes=host_nodes
+    )
+    return partition, [Need(value, HOST if on_host else provider.device) for value, on_host in inputs]

@@ -1,0 +1,64 @@
+"""From a loaded model to something that runs."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from opdock._contract.executable import Executable
+from opdock._contract.kernel_provider import KernelProvider
+from opdock._infer.inference import Inference
+from opdock._ir.catalog import Catalog
+from opdock._ir.graph import Graph, Node
+from opdock._load.model import Model
+from opdock._plan.scheduler import Placement, Providers, Scheduler
+from opdock._simplify.context import Context, Level
+from opdock._simplify.pipeline import simplify
+from opdock.errors import OpdockError
+
+log = logging.getLogger("opdock")
+
+
+@dataclass(frozen=True)
+class Plan:
+    executable: Executable
+    """Takes the graph's inputs in order. Its outputs may be on any device, and may alias inputs and constants."""
+    input_names: Sequence[str]
+    placements: Sequence[Placement]
+    host_only: bool
+    """If so, the inputs must be on the host and the outputs will be. Otherwise inputs may be anywhere."""
+
+
+def prepare(model: Model, catalog: Catalog, host: KernelProvider, level: Level) -> Context:
+    """Infer and simplify the model's graph in place, starting from its declared inputs."""
+    context = Context(catalog, model.opsets, Inference(catalog), partial(_evaluate, host), level)
+    for value, declared in zip(model.graph.inputs, model.graph.declared_inputs):
+        context.inference.assume(value, declared)
+    simplify(model.graph, context)
+    return context
+
+
+def make_plan(graph: Graph, context: Context, providers: Providers) -> Plan:
+    """Compile a prepared graph. This uses the graph up: its constants are gone afterwards."""
+    scheduler = Scheduler(providers, context)
+    program = scheduler.compile(graph)
+    scheduler.release_constants()
+    log.info("Simplifying removed: %s", _tally(+context.removed, "{} nodes by {}"))
+    log.info("Nodes: %s", _tally(Counter(row.provider for row in scheduler.placements), "{} on {}"))
+    log.info("Weights: %s", _tally(Counter(scheduler.weight_bytes), "{:,} bytes on {}"))
+    return Plan(
+        program, [value.name for value in graph.inputs], scheduler.placements, scheduler.roaming_home is not None
+    )
+
+
+def _evaluate(host: KernelProvider, node: Node, inputs: Sequence[Any]) -> Sequence[Any] | None:
+    try:
+        return host.bind(node)(inputs)
+    except OpdockError:
+        return None  # the run reports it, if it ever reaches this node
+
+
+def _tally(counts: Counter[str], form: str) -> str:
+    return ", ".join(form.format(count, name) for name, count in counts.most_common()) or "none"

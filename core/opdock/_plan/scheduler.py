@@ -1,0 +1,175 @@
+"""Turning a simplified graph into a program: place, group, compile, and add the transfers."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from opdock._contract.device import HOST
+from opdock._contract.kernel_provider import KernelProvider
+from opdock._contract.program import Program
+from opdock._contract.provider import Provider
+from opdock._ir.editing import live_nodes
+from opdock._ir.graph import Graph, Node, Value
+from opdock._ir.traits import SHAPE_READERS
+from opdock._load.expansion import expand
+from opdock._place.grouping import Group, group
+from opdock._place.placer import Placed, Placer
+from opdock._plan.control import CONTROL_FLOW_STEPS
+from opdock._plan.partitions import make_partition
+from opdock._plan.steps import Steps
+from opdock._simplify.context import Context, Level
+from opdock._simplify.folding import infer_and_fold
+from opdock._simplify.pipeline import simplify
+from opdock.errors import EPFail, InvalidArgument, InvalidGraph
+
+log = logging.getLogger("opdock")
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where one node runs, and why not earlier in the priority list."""
+
+    node: str
+    op_type: str
+    provider: str
+    """A provider's name, or "core" for control flow."""
+    kernel: str
+    reason: str
+    """Empty if the first provider took the node."""
+
+
+@dataclass(frozen=True)
+class Providers:
+    """The providers that a plan may use."""
+
+    listed: Sequence[Provider]
+    host: KernelProvider
+    """Runs shape arithmetic and constant folding, and with `fallback` whatever else is left."""
+    fallback: bool = True
+
+    @property
+    def in_order(self) -> list[Provider]:
+        return [*self.listed, self.host] if self.fallback and self.host not in self.listed else list(self.listed)
+
+
+class Scheduler:
+    """Compiles a graph and its subgraphs, and keeps account of what went where."""
+
+    def __init__(self, providers: Providers, context: Context) -> None:
+        self.placements: list[Placement] = []
+        self.weight_bytes: Counter[str] = Counter()
+        self.providers = providers
+        self._context = context
+        self._placer = Placer(providers.host, self._expand)
+        self._compiled: list[Node] = []
+        self._failed: set[Provider] = set()
+        self.roaming_home = HOST if all(provider.device is HOST for provider in providers.listed) else None
+        """Where a graph's inputs and control flow's outputs are, or None if that is known only in a run."""
+
+    def compile(self, graph: Graph) -> Program:
+        steps = Steps(self.roaming_home)
+        self._schedule(graph.nodes, graph.outputs, self.providers.in_order, steps)
+        constants = {value: value.const for value in [*graph.outputs, *steps.operands()] if value.const is not None}
+        return Program(graph.inputs, steps.steps, graph.outputs, constants)
+
+    def release_constants(self) -> None:
+        """Executables keep their nodes for errors and profiles, which must not keep weights alive."""
+        for node in self._compiled:
+            node.expansion = None
+            for value in [*node.operands, *(value for body in node.subgraphs for value in body.inputs)]:
+                value.const = None
+
+    def _expand(self, node: Node) -> list[Node] | None:
+        nodes = expand(node, self._context.catalog)
+        if nodes is None:
+            return None
+        # The outputs are already in use elsewhere, so an expansion that is only tried must not change them.
+        before = [(value, value.type) for value in node.results]
+        context = replace(self._context, level=max(self._context.level, Level.BASIC), removed=Counter())
+        kept = set(infer_and_fold(nodes, context, partial(simplify, context=context)))
+        for value, kind in before:
+            value.type, value.const = kind or value.type, None
+        return live_nodes([inner for inner in nodes if inner in kept or _writes_any(inner, node)], node.results)
+
+    def _schedule(
+        self, nodes: Sequence[Node], outputs: Iterable[Value], providers: Sequence[Provider], steps: Steps
+    ) -> None:
+        wanted = set(outputs)
+        groups = group(self._placer.place(nodes, wanted, providers), self.providers.host)
+        for each in groups:
+            written = {value for member in each.members for value in member.node.results}
+            wanted.update(value for member in each.members for value in member.node.operands if value not in written)
+            self._compiled += (member.node for member in each.members)
+        for each in groups:
+            if each.provider is None:
+                self._control_flow(each.members[0], steps)
+            else:
+                self._partition(each, each.provider, wanted, providers, steps)
+
+    def _control_flow(self, placed: Placed, steps: Steps) -> None:
+        node = placed.node
+        self._record(placed, None)
+        bodies = {name: self.compile(body) for name, body in node.attributes.items() if isinstance(body, Graph)}
+        captures = [value if value.const is None else None for value in node.captures]  # bodies hold their constants
+        steps.add(CONTROL_FLOW_STEPS[node.op_type](node, bodies), [*node.inputs, *captures], node.outputs, "core")
+
+    def _partition(
+        self, each: Group, provider: Provider, wanted: set[Value], providers: Sequence[Provider], steps: Steps
+    ) -> None:
+        partition, needs = make_partition(each, provider, self.providers.host, wanted)
+        try:
+            executable = provider.compile(partition)
+        except (InvalidGraph, InvalidArgument):
+            raise  # the model is at fault, and another provider would only hide that
+        except Exception as error:
+            self._fall_back(each, provider, partition.outputs, providers, steps, error)
+            return
+        self._compiled += partition.nodes
+        self.weight_bytes[provider.device.name] += executable.weight_bytes
+        for member in each.members:
+            self._record(member, member.provider)
+        contents = {value for node in partition.nodes if node.operator not in SHAPE_READERS for value in node.operands}
+        inputs = [
+            steps.fetch(need, shape_only=need.device is HOST and value not in contents)
+            for value, need in zip(partition.inputs, needs)
+        ]
+        steps.add(executable, inputs, partition.outputs, provider.name)
+        steps.homes.update(
+            {value: HOST if value in partition.host_values else provider.device for value in partition.outputs}
+        )
+
+    def _fall_back(
+        self,
+        each: Group,
+        provider: Provider,
+        outputs: Sequence[Value],
+        providers: Sequence[Provider],
+        steps: Steps,
+        error: Exception,
+    ) -> None:
+        others = [other for other in providers if other is not provider]
+        if not others or provider is self.providers.host:
+            raise EPFail(f"{provider.name} failed to compile {len(each.members)} nodes: {error}") from error
+        if provider not in self._failed:
+            self._failed.add(provider)
+            log.warning("%s failed to compile a partition, which runs on the next provider: %s", provider.name, error)
+        first = len(self.placements)
+        self._schedule([member.node for member in each.members], outputs, others, steps)
+        failure = f"{provider.name}: failed to compile: {error}"
+        self.placements[first:] = [
+            replace(row, reason="; ".join(filter(None, (failure, row.reason)))) for row in self.placements[first:]
+        ]
+
+    def _record(self, placed: Placed, provider: Provider | None) -> None:
+        node = placed.node
+        reason = "; ".join(f"{name}: {why}" for name, why in placed.refusals.items())
+        if placed.is_shape_arithmetic:
+            reason = "shape arithmetic stays on the host"
+        name, kernel = (provider.name, provider.kernel_name(node)) if provider else ("core", node.op_type)
+        self.placements.append(Placement(node.name, node.op_type, name, kernel, reason))
+
+
+def _writes_any(inner: Node, node: Node) -> bool:
+    return any(value in node.results for value in inner.results)

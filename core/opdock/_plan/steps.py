@@ -1,0 +1,40 @@
+"""The steps of one graph, as they are scheduled."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from opdock._contract.device import Device
+from opdock._contract.executable import Executable
+from opdock._contract.program import Step
+from opdock._ir.graph import Value
+from opdock._plan.partitions import Need
+from opdock._plan.transfers import ShapeOnly, Transfer
+
+
+class Steps:
+    """The steps of one graph so far, and where their values are. A value goes to each device at most once."""
+
+    def __init__(self, roaming_home: Device | None) -> None:
+        self.steps: list[Step] = []
+        self.homes: dict[Value, Device] = {}
+        self._roaming_home = roaming_home
+        self._copies: dict[Need, Value] = {}
+
+    def add(
+        self, executable: Executable, inputs: Sequence[Value | None], outputs: Sequence[Value | None], provider: str
+    ) -> None:
+        self.steps.append(Step(executable, inputs, outputs, provider))
+
+    def operands(self) -> list[Value]:
+        return [value for step in self.steps for value in step.inputs if value is not None]
+
+    def fetch(self, need: Need, shape_only: bool) -> Value:
+        if self.homes.get(need.value, self._roaming_home) is need.device:
+            return need.value
+        if need in self._copies:
+            return self._copies[need]
+        copy = replace(need.value)
+        self.add(ShapeOnly() if shape_only else Transfer(need.device), [need.value], [copy], "core")
+        if not shape_only:
+            self._copies[need] = copy
+        return copy

@@ -1,0 +1,32 @@
+"""Steps that bring a value to where it is needed."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from opdock._contract.device import Device, DeviceTensor, move
+from opdock._contract.executable import Executable, Launch, Launches, RunContext, tensor_types
+
+
+class Transfer(Executable):
+    def __init__(self, device: Device) -> None:
+        self._device = device
+
+    def run(self, inputs: Sequence[Any], context: RunContext) -> Sequence[Any]:
+        return [move(inputs[0], self._device)]
+
+    def launches(self, inputs: Sequence[Any], context: RunContext) -> Launches:
+        outputs = self.run(inputs, context)
+        if outputs[0] is not inputs[0]:
+            yield Launch(f"transfer to {self._device.name}", (), tensor_types(inputs), tensor_types(outputs))
+        return outputs
+
+
+class ShapeOnly(Executable):
+    """Gives the host a tensor's shape with none of its contents, so that no device is waited for."""
+
+    def launches(self, inputs: Sequence[Any], context: RunContext) -> Launches:
+        (value,) = inputs
+        yield from ()
+        return [np.broadcast_to(np.empty((), value.dtype), value.shape) if isinstance(value, DeviceTensor) else value]

@@ -1,0 +1,117 @@
+"""Finding plugins, and collecting what they offer. One that is broken is reported, and the others work."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cache, cached_property
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any
+
+import pluggy
+
+from opdock._contract import hooks
+from opdock._contract.kernels import KernelRegistry
+from opdock._contract.provider import ProviderSpec
+from opdock._ir.catalog import Catalog
+from opdock.errors import PluginError
+
+log = logging.getLogger("opdock")
+
+
+@dataclass(frozen=True)
+class Offer:
+    spec: ProviderSpec
+    package: str
+
+
+@dataclass(frozen=True)
+class Failure:
+    plugin: str
+    package: str
+    reason: str
+
+
+class Plugins:
+    """A set of plugins. Each hook is called when its answer is first needed."""
+
+    def __init__(self, points: Iterable[EntryPoint] = ()) -> None:
+        self.failures: list[Failure] = []
+        self._manager = pluggy.PluginManager("opdock")
+        self._manager.add_hookspecs(hooks)
+        self._packages: dict[str, str] = {}
+        self._registries: dict[str, KernelRegistry] = {}
+        self._lock = threading.RLock()
+        for point in points:
+            package = f"{point.dist.name} {point.dist.version}" if point.dist else point.module
+            self.add(point.value, package, point.load)
+
+    def add(self, name: str, package: str, load: Callable[[], Any]) -> None:
+        """Load one plugin. Do it before anything is asked of the set."""
+        self._packages[name] = package
+        try:
+            plugin = load()
+            needed = getattr(plugin, "OPDOCK_API", None)
+            if needed not in range(1, hooks.API_VERSION + 1):
+                raise PluginError(f"it must set OPDOCK_API to at most {hooks.API_VERSION}, but has {needed}")
+            self._manager.register(plugin, name)
+        except (Exception, SystemExit) as error:
+            if self._manager.has_plugin(name):
+                self._manager.unregister(name=name)
+            self._report(name, error)
+
+    @cached_property
+    def providers(self) -> dict[str, Offer]:
+        offers: dict[str, Offer] = {}
+
+        def accept(specs: Iterable[ProviderSpec], package: str) -> None:
+            for spec in specs:
+                if spec.name in offers:
+                    raise PluginError(f"{offers[spec.name].package} already offers a provider {spec.name!r}")
+                offers[spec.name] = Offer(spec, package)
+
+        self._collect("opdock_providers", accept)
+        return offers
+
+    @cached_property
+    def catalog(self) -> Catalog:
+        catalog = Catalog()
+        self._collect("opdock_schemas", lambda schemas, _: catalog.add(schemas))
+        return catalog
+
+    def kernels(self, provider: str) -> KernelRegistry:
+        with self._lock:
+            if provider not in self._registries:
+                registry = KernelRegistry(self.catalog)
+                owner = self.providers[provider].package if provider in self.providers else None
+                self._collect("opdock_kernels", lambda kernels, _: registry.add(kernels), owner, provider=provider)
+                self._registries[provider] = registry
+            return self._registries[provider]
+
+    def _collect(
+        self, hook: str, accept: Callable[[Any, str], object], first: str | None = None, **arguments: Any
+    ) -> None:
+        """Call each plugin on its own. In a conflict the later one loses, so the `first` package and ours lead."""
+
+        def rank(implementation: pluggy.HookImpl) -> tuple[bool, bool, str]:
+            package = self._packages[implementation.plugin_name]
+            return package != first, package.split()[0] != "opdock", implementation.plugin_name
+
+        for implementation in sorted(getattr(self._manager.hook, hook).get_hookimpls(), key=rank):
+            name = implementation.plugin_name
+            try:
+                offered = implementation.function(*(arguments[key] for key in implementation.argnames))
+                accept(offered or (), self._packages[name])
+            except Exception as error:
+                self._report(name, error)
+
+    def _report(self, name: str, error: BaseException) -> None:
+        reason = str(error) if isinstance(error, PluginError) else f"{type(error).__name__}: {error}"
+        self.failures.append(Failure(name, self._packages[name], reason))
+        log.warning("The plugin %s (%s) is broken: %s", name, self._packages[name], reason)
+
+
+@cache
+def installed() -> Plugins:
+    """The plugins of the entry-point group `opdock`."""
+    return Plugins(entry_points(group="opdock"))

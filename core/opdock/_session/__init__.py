@@ -1,0 +1,1 @@
+"""The API that users call: onnxruntime's, with additions."""

@@ -1,0 +1,115 @@
+"""From the user's priority list to providers that are ready to use."""
+
+import difflib
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from opdock import _plugins
+from opdock._contract.kernel_provider import KernelProvider
+from opdock._contract.provider import Provider, ProviderContext
+from opdock._plan.scheduler import Providers
+from opdock._session.cores import usable_cores
+from opdock.errors import EPFail, InvalidArgument, OpdockError, ProviderUnavailable
+
+log = logging.getLogger("opdock")
+
+HOST_PROVIDER = "cpu-numpy"
+DEFAULT_PROVIDERS = ("cpu-jit", HOST_PROVIDER)
+CPU_ALIAS = "CPUExecutionProvider"
+
+Options = Mapping[str, Any]
+ProviderList = Sequence[str | tuple[str, Options]]
+
+
+def get_available_providers() -> list[str]:
+    """The providers that work here: the default list, its alias "CPUExecutionProvider", then the others."""
+    usable = [name for name in _plugins.installed().providers if why_unusable(name) is None]
+    default = [name for name in DEFAULT_PROVIDERS if name in usable]
+    return [*default, CPU_ALIAS, *sorted(set(usable) - set(default))]
+
+
+def why_unusable(name: str) -> str | None:
+    try:
+        create_provider(name)
+    except ProviderUnavailable as error:
+        return str(error)
+    return None
+
+
+def create_provider(name: str, options: Options | None = None, threads: int = 0) -> Provider:
+    plugins = _plugins.installed()
+    if name not in plugins.providers:
+        raise ProviderUnavailable("opdock has no such provider")
+    context = ProviderContext(
+        name=name, options=options or {}, threads=threads or usable_cores(), kernels=plugins.kernels(name)
+    )
+    try:
+        return plugins.providers[name].spec.create(context)
+    except OpdockError:
+        raise
+    except Exception as error:
+        raise ProviderUnavailable(f"{type(error).__name__}: {error}") from error
+
+
+def open_providers(
+    providers: ProviderList | None, provider_options: Sequence[Options] | None, threads: int, fallback: bool
+) -> Providers:
+    opened: dict[str, Provider] = {}
+    for name, (options, asked_by_name) in _requests(providers, provider_options).items():
+        try:
+            opened[name] = create_provider(name, options, threads)
+        except ProviderUnavailable as error:
+            if asked_by_name and not fallback:
+                raise ProviderUnavailable(f"The provider {name} cannot be used: {error}.") from error
+            log.log(logging.WARNING if asked_by_name else logging.INFO, "Skipping the provider %s: %s.", name, error)
+    if not opened:
+        return open_providers(None, None, threads, fallback) if providers else _no_host()
+    host = opened.get(HOST_PROVIDER) or create_provider(HOST_PROVIDER, None, threads)
+    if not isinstance(host, KernelProvider):
+        return _no_host()
+    log.info("Providers: %s", ", ".join(opened))
+    return Providers(list(opened.values()), host, fallback)
+
+
+def _no_host() -> Providers:
+    raise EPFail(f"{HOST_PROVIDER}, which every session needs, is missing or broken. Reinstall opdock.")
+
+
+def _requests(
+    providers: ProviderList | None, provider_options: Sequence[Options] | None
+) -> dict[str, tuple[Options, bool]]:
+    """Each provider's options, in priority order, and whether it was asked for by its own name."""
+    if isinstance(providers, str):
+        raise InvalidArgument(f"providers must be a list, such as [{providers!r}].")
+    entries = [(entry, {}) if isinstance(entry, str) else entry for entry in providers or [CPU_ALIAS]]
+    if not all(
+        isinstance(entry, tuple | list) and len(entry) == 2 and isinstance(entry[1], Mapping) for entry in entries
+    ):
+        raise InvalidArgument("Each of providers must be a name, or a name and a dict of options.")
+    if provider_options and providers:
+        if len(provider_options) != len(entries):
+            raise InvalidArgument("provider_options must have one dict for each of providers.")
+        entries = [(name, {**own, **given}) for (name, own), given in zip(entries, provider_options)]
+    in_front = [name.strip() for name in os.environ.get("OPDOCK_PROVIDERS", "").split(",") if name.strip()]
+    requests: dict[str, tuple[Options, bool]] = {}
+    for name, options in [*((name, dict(entries).get(name, {})) for name in in_front), *entries]:
+        if name == CPU_ALIAS:  # its options are onnxruntime's, and mean nothing here
+            for default in DEFAULT_PROVIDERS:
+                requests.setdefault(default, ({}, False))
+        else:
+            _check_spelling(name)
+            requests.setdefault(name, (options, True))
+    return requests
+
+
+def _check_spelling(name: str) -> None:
+    plugins = _plugins.installed()
+    if name in plugins.providers or name in DEFAULT_PROVIDERS or str(name).endswith("ExecutionProvider"):
+        return
+    known = [*plugins.providers, CPU_ALIAS]
+    nearest = difflib.get_close_matches(str(name), known, 1)
+    hint = f"Did you mean {nearest[0]!r}?" if nearest else f"The installed ones are {', '.join(known)}."
+    broken = "".join(f"\nThe plugin {item.plugin} is broken: {item.reason}" for item in plugins.failures)
+    raise InvalidArgument(f"There is no provider {name!r}. {hint}{broken}")

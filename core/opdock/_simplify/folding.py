@@ -1,0 +1,61 @@
+"""Constant folding. It goes hand in hand with inference, since each feeds the other."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from opdock._ir.graph import Graph, Node
+from opdock._ir.traits import is_deterministic
+from opdock._simplify.context import Context, Level
+
+_ALWAYS_FOLDED_BYTES = 1 << 20
+_GREATEST_GROWTH = 8
+"""Enough to dequantise 4-bit weights, but not to spell out a large Expand or ConstantOfShape."""
+
+
+def infer_and_fold(nodes: Sequence[Node], context: Context, visit: Callable[[Graph], None]) -> list[Node]:
+    """Infer each node, and return those that remain. The outputs of the others are now constants."""
+    kept = []
+    for node in nodes:
+        context.inference.node(node, visit)
+        if context.level < Level.BASIC or not (_fold_known_sizes(node, context) or _fold(node, context)):
+            kept.append(node)
+    return kept
+
+
+def _fold_known_sizes(node: Node, context: Context) -> bool:
+    if len(node.results) != 1:
+        return False
+    (result,) = node.results
+    numbers = context.inference.elements.numbers(result)
+    if not numbers:
+        return False
+    result.set_constant(np.array(numbers if result.rank else numbers[0], result.dtype))
+    return True
+
+
+def _fold(node: Node, context: Context) -> bool:
+    operands = [value.const for value in node.operands if value.const is not None]
+    if len(operands) < len(node.operands) or node.subgraphs or not is_deterministic(node):
+        return False
+    allowed = max(_ALWAYS_FOLDED_BYTES, _GREATEST_GROWTH * sum(array.nbytes for array in operands))
+    if _least_bytes(node) > allowed:
+        return False
+    results = context.evaluate(node, [value and value.const for value in node.inputs])
+    if results is None:
+        return False
+    pairs = [(value, array) for value, array in zip(node.outputs, results) if value is not None]
+    if not all(isinstance(array, np.ndarray) for _, array in pairs) or sum(a.nbytes for _, a in pairs) > allowed:
+        return False
+    for value, array in pairs:
+        value.set_constant(array)
+    return True
+
+
+def _least_bytes(node: Node) -> int:
+    return sum(
+        value.dtype.itemsize * math.prod(dim for dim in value.shape or () if isinstance(dim, int))
+        for value in node.results
+        if value.dtype is not None
+    )
