@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable
 
-from opdock.plugin import Kernel, KernelProvider, ProviderSpec, hookimpl
+from opdock.plugin import Kernel, Provider, ProviderContext, ProviderSpec, hookimpl
 
 OPDOCK_API = 1
 
 
 @hookimpl
 def opdock_providers() -> Iterable[ProviderSpec]:
-    return [ProviderSpec("cpu-numpy", KernelProvider, "Every operator and type, on NumPy")]
+    return [ProviderSpec("cpu-numpy", _create, "Every operator and type, on NumPy")]
 
 
 @hookimpl
@@ -19,3 +19,9 @@ def opdock_kernels(provider: str) -> Iterable[Kernel] | None:
     from opdock_numpy.registry import all_kernels
 
     return all_kernels()
+
+
+def _create(context: ProviderContext) -> Provider:
+    from opdock_numpy.blas import NumpyProvider
+
+    return NumpyProvider(context)

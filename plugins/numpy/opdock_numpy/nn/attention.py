@@ -1,0 +1,165 @@
+"""Scaled dot-product attention."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from opdock.plugin import Array, Node, dtype_from_onnx
+from opdock_numpy.nn.windows import blocks
+from opdock_numpy.registry import arithmetic
+
+RAW, CAPPED, MASKED, PROBABILITIES = range(4)
+"""The stages at which `attend` can keep the scores."""
+
+
+@arithmetic("Attention")
+def attention(
+    q: Array,
+    k: Array,
+    v: Array,
+    mask: Array | None = None,
+    past_key: Array | None = None,
+    past_value: Array | None = None,
+    key_counts: Array | None = None,
+    *,
+    node: Node,
+    is_causal: int,
+    qk_matmul_output_mode: int,
+    softcap: float,
+    scale: float | None = None,
+    q_num_heads: int = 0,
+    kv_num_heads: int = 0,
+    softmax_precision: int = 1,
+    left_window_size: int = -1,
+    right_window_size: int = -1,
+) -> tuple[Array, Array, Array, Array | None]:
+    packed = q.ndim == 3
+    q, k, v = (split_heads(x, heads) for x, heads in ((q, q_num_heads), (k, kv_num_heads), (v, kv_num_heads)))
+    offset: int | Array = 0
+    if past_key is not None and past_value is not None:
+        offset, k, v = past_key.shape[2], np.concatenate([past_key, k], 2), np.concatenate([past_value, v], 2)
+    elif past_key is not None or past_value is not None:
+        raise ValueError("past_key and past_value must be given together")
+    elif key_counts is not None:
+        offset = key_counts - q.shape[2]
+    masks = [] if mask is None else [_widen_mask(mask, k.shape[2])]
+    if key_counts is not None:
+        masks.append(np.arange(k.shape[2]) < key_counts.reshape(-1, 1, 1, 1))
+    right = 0 if is_causal else right_window_size
+    if max(left_window_size, right) >= 0:
+        masks.append(window_mask(q.shape[2], k.shape[2], offset, left=left_window_size, right=right))
+    if dtype_from_onnx(softmax_precision) == np.float64:
+        q = q.astype(np.float64)
+    keep = qk_matmul_output_mode if any(node.outputs[3:]) else None
+    y, scores = attend(q, k, v, masks, scale=scale, softcap=softcap, keep=keep)
+    return merge_heads(y) if packed else y, k, v, scores
+
+
+def attend(
+    q: Array,
+    k: Array,
+    v: Array,
+    masks: Sequence[Array] = (),
+    *,
+    scale: float | None = None,
+    softcap: float = 0.0,
+    keep: int | None = None,
+) -> tuple[Array, Array | None]:
+    """Attention over [batch, heads, length, size], where neighbouring query heads may share a head of `k` and `v`.
+
+    Each mask broadcasts to [batch, heads, queries, keys]. A boolean one is True where a key takes part, and any
+    other is added. A query with no key gives zeros. Returns the result, and the scores at the stage `keep`.
+    """
+    if q.shape[3] != k.shape[3] or k.shape[1:3] != v.shape[1:3] or not k.shape[1] or q.shape[1] % k.shape[1]:
+        raise ValueError("the heads, lengths or sizes of the queries, keys and values do not suit each other")
+    (batch,), (heads, queries, size), (shared, keys) = (
+        np.broadcast_shapes(len(q), len(k), len(v)),
+        q.shape[1:],
+        k.shape[1:3],
+    )
+    shape = batch, heads, queries, keys
+    q = q * (1 / math.sqrt(size or 1) if scale is None else scale)
+    q, k, v = (x if len(x) == batch else np.broadcast_to(x, (batch, *x.shape[1:])) for x in (q, k, v))
+    biases = [np.broadcast_to(_additive(mask, q), shape) for mask in masks]
+    # Stored by position and then head, so that merging the heads copies nothing.
+    y = np.empty((batch, queries, heads, v.shape[3]), q.dtype).transpose(0, 2, 1, 3)
+    kept = None if keep is None else np.empty(shape, q.dtype)
+    for items in blocks(batch, 2 * heads * queries * keys):
+        for rows in blocks(queries, heads * keys, least=128):
+            part = items, slice(None), rows
+            weights, totals = _weigh(
+                _per_head(q[part], k[items].mT, shared), [bias[part] for bias in biases], softcap, keep, kept, part
+            )
+            np.divide(_per_head(weights, v[items], shared), totals, out=y[part])
+    return y, kept
+
+
+def split_heads(x: Array, heads: int) -> Array:
+    """[batch, length, heads * size] as [batch, heads, length, size]. A tensor of rank 4 is that already."""
+    if x.ndim == 4:
+        return x
+    if x.ndim != 3 or heads < 1 or x.shape[2] % heads:
+        raise ValueError(f"a tensor of shape {list(x.shape)} cannot be split into {heads} heads")
+    return x.reshape(*x.shape[:2], heads, x.shape[2] // heads).transpose(0, 2, 1, 3)
+
+
+def merge_heads(x: Array) -> Array:
+    batch, heads, length, size = x.shape
+    return x.transpose(0, 2, 1, 3).reshape(batch, length, heads * size)
+
+
+def window_mask(queries: int, keys: int, offset: int | Array, *, left: int = -1, right: int = -1) -> Array:
+    """True where a key is at most `left` before and `right` after the query, and -1 is no limit.
+
+    The first query is at the position `offset`, which may differ over the batch.
+    """
+    ahead = np.arange(keys) - np.arange(queries)[:, None] - np.reshape(offset, (-1, 1, 1, 1))
+    return ((ahead >= -left) | (left < 0)) & ((ahead <= right) | (right < 0))
+
+
+def _widen_mask(mask: Array, keys: int) -> Array:
+    """Keys beyond a short mask are hidden, but a last axis of 1 broadcasts."""
+    if not mask.ndim or mask.shape[-1] == 1 or mask.shape[-1] >= keys:
+        return mask
+    hidden = np.full((*mask.shape[:-1], keys - mask.shape[-1]), False if mask.dtype == bool else -np.inf)
+    return np.concatenate([mask, hidden], -1)
+
+
+def _additive(mask: Array, like: Array) -> Array:
+    if mask.dtype == bool:
+        return np.where(mask, like.dtype.type(0), like.dtype.type(-np.inf))
+    return mask.astype(like.dtype, copy=False)
+
+
+def _per_head(a: Array, b: Array, shared: int) -> Array:
+    """The product of each head of `a` with the one of the `shared` heads of `b` that serves it."""
+    batch, heads, rows, depth = a.shape
+    return (a.reshape(batch, shared, heads // shared * rows, depth) @ b).reshape(batch, heads, rows, b.shape[3])
+
+
+def _weigh(
+    scores: Array,
+    biases: Sequence[Array],
+    softcap: float,
+    keep: int | None,
+    kept: Array | None,
+    part: tuple[slice, ...],
+) -> tuple[Array, Array]:
+    """Turn scores into the numerators of their softmax, in place. Also returns the denominators."""
+    if kept is not None and keep == RAW:
+        kept[part] = scores
+    if softcap:
+        scores = softcap * np.tanh(scores / softcap)
+    if kept is not None and keep == CAPPED:
+        kept[part] = scores
+    for bias in biases:
+        scores += bias
+    if kept is not None and keep == MASKED:
+        kept[part] = scores
+    scores -= scores.max(-1, keepdims=True, initial=np.finfo(scores.dtype).min)
+    np.exp(scores, out=scores)
+    totals = np.maximum(scores @ np.ones((scores.shape[-1], 1), scores.dtype), 1)  # below 1 only if all is masked
+    if kept is not None and keep == PROBABILITIES:
+        kept[part] = scores / totals
+    return scores, totals

@@ -1,0 +1,75 @@
+"""Reading a tensor between its elements."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from opdock.plugin import Array, DType
+
+Taps = tuple[Array, Array]
+"""Indices and their weights, with the neighbours of each position on the first axis."""
+
+
+def filter_taps(positions: Array, mode: str, *, cubic_a: float = -0.75, stretch: float = 1.0) -> Taps:
+    """The neighbours of each position under a "linear" or "cubic" filter that is `stretch` times as wide as usual."""
+    if mode not in ("linear", "bilinear", "cubic", "bicubic"):
+        raise ValueError(f"unknown mode {mode!r}")
+    cubic = mode.endswith("cubic")
+    reach = math.ceil(stretch * (1 + cubic))
+    offsets = np.arange(1 - reach, reach + 1).reshape(-1, *[1] * positions.ndim)
+    before = np.floor(positions)
+    d = np.abs(offsets.astype(positions.dtype) - (positions - before)) / stretch
+    if cubic:
+        near, far = ((cubic_a + 2) * d - (cubic_a + 3)) * d * d + 1, cubic_a * (d - 1) * (d - 2) ** 2
+        weights = np.where(d <= 1, near, np.where(d >= 2, 0, far))
+    else:
+        weights = np.maximum(1 - d, 0)
+    return to_index(before) + offsets, weights
+
+
+def to_index(positions: Array) -> Array:
+    """Whole positions as integers. One that is infinite or NaN ends up far outside any tensor."""
+    return np.fmin(np.fmax(positions, -(2.0**62)), 2.0**62).astype(np.int64)
+
+
+def zero_outside(taps: Taps, length: int) -> Taps:
+    indices, weights = taps
+    inside = indices.clip(0, length - 1)
+    return inside, np.where(inside == indices, weights, 0)
+
+
+def sample(x: Array, axes: Sequence[Taps]) -> Array:
+    """Interpolate [batch, channel, ...] at [batch, *points], given the taps on each spatial axis.
+
+    The result is [batch, *points, channel].
+    """
+    pixels = np.ascontiguousarray(np.moveaxis(x, 1, -1)).reshape(len(x) * math.prod(x.shape[2:]), x.shape[1])
+    points = axes[0][0].shape[1:]
+    y = np.zeros((*points, x.shape[1]), x.dtype)
+    for corner in itertools.product(*(zip(*taps) for taps in axes)):
+        flat = np.arange(len(x)).reshape(-1, *[1] * (len(points) - 1))
+        for (index, _), length in zip(corner, x.shape[2:]):
+            flat = flat * length + index
+        weight = math.prod(weight for _, weight in corner)[..., None]
+        values = pixels.take(flat, 0)
+        values[weight[..., 0] == 0] = 0  # an infinity that is not sampled must not spread
+        values *= weight
+        y += values
+    return y
+
+
+def blendable(x: Array) -> Array:
+    """`x` in a type whose values can be averaged."""
+    if x.dtype == object:
+        raise ValueError("strings can only be sampled in the mode 'nearest'")
+    return x if x.dtype.kind in "fc" else x.astype(np.float64)
+
+
+def saturated(y: Array, dtype: DType) -> Array:
+    """Blended values in their tensor's own type. An integer type gets the whole part, held within its range."""
+    if dtype.kind not in "iu":
+        return y.astype(dtype, copy=False)
+    limits = np.iinfo(dtype)
+    return np.where(y >= limits.max, dtype.type(limits.max), np.maximum(y, limits.min).astype(dtype))

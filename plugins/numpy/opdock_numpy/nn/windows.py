@@ -1,0 +1,111 @@
+"""Sliding windows as views, and their inverse: adding windows back into an image."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from opdock.plugin import Array, DType
+from opdock.toolkit import Window
+
+BLOCK_ELEMENTS = 1 << 19
+"""How large a temporary may be and still stay in the cache."""
+
+
+def blocks(count: int, elements_each: int, least: int = 1) -> Iterator[slice]:
+    """Split `count` items evenly into runs that fit the cache, but hold about `least` items or more."""
+    runs = max(1, min(-(-count * elements_each // BLOCK_ELEMENTS), count // least))
+    return (slice(run * count // runs, (run + 1) * count // runs) for run in range(runs))
+
+
+def extents(window: Window) -> list[int]:
+    """The length of each padded axis that the windows cover."""
+    return [
+        (count - 1) * stride + (taps - 1) * dilation + 1 if count else 0
+        for count, stride, taps, dilation in zip(window.output, window.strides, window.kernel, window.dilations)
+    ]
+
+
+def region(x: Array, pads: Sequence[int], size: Sequence[int], fill: float = 0) -> Array:
+    """A box of `size` on the last axes, which starts `pads` before `x` does. It is a view if it lies inside."""
+    front = x.ndim - len(size)
+    inside = x[(..., *(slice(max(-pad, 0), max(length - pad, 0)) for pad, length in zip(pads, size)))]
+    if inside.shape[front:] == tuple(size):
+        return inside
+    box = np.full((*x.shape[:front], *size), fill, x.dtype)
+    box[(..., *(slice(max(pad, 0), max(pad, 0) + length) for pad, length in zip(pads, inside.shape[front:])))] = inside
+    return box
+
+
+def patches(x: Array, window: Window, fill: float = 0) -> Array:
+    """A view [..., *kernel, *output] of what each tap of each window sees."""
+    padded = region(x, window.pads_begin, extents(window), fill)
+    front = x.ndim - len(window.kernel)
+    steps = padded.strides[front:]
+    taps = (step * dilation for step, dilation in zip(steps, window.dilations))
+    windows = (step * stride for step, stride in zip(steps, window.strides))
+    shape = (*x.shape[:front], *window.kernel, *window.output)
+    return as_strided(padded, shape, (*padded.strides[:front], *taps, *windows), writeable=False)
+
+
+def output_rows(window: Window, rows: slice) -> Window:
+    """The windows of some positions of the first axis."""
+    pad = window.pads_begin[0] - rows.start * window.strides[0]
+    return replace(
+        window, pads_begin=(pad, *window.pads_begin[1:]), output=(rows.stop - rows.start, *window.output[1:])
+    )
+
+
+def on_axes(window: Window, axes: slice) -> Window:
+    """The window along some of its axes."""
+    fields = window.kernel, window.strides, window.dilations, window.pads_begin, window.pads_end, window.output
+    return Window(*(values[axes] for values in fields))
+
+
+def tap_positions(window: Window, axis: int) -> Array:
+    """[output, kernel]: where on one axis of the unpadded input each tap falls."""
+    starts = np.arange(window.output[axis]) * window.strides[axis] - window.pads_begin[axis]
+    return starts[:, None] + np.arange(window.kernel[axis]) * window.dilations[axis]
+
+
+class Canvas:
+    """An image that windows are added into. `window.output` counts the windows.
+
+    Pixels that are a stride apart are stored side by side, so that every addition is contiguous.
+    """
+
+    def __init__(self, front: Sequence[int], window: Window, dtype: DType) -> None:
+        self._window, self._front = window, len(front)
+        self._size = [-(-length // stride) for length, stride in zip(extents(window), window.strides)]
+        self._phases = np.zeros((*front, *window.strides, *self._size), dtype)
+
+    def add(self, columns: Array, first_row: int = 0) -> None:
+        """Add `columns`, which is [..., *kernel, *windows], for the windows from `first_row` on."""
+        window, rank = self._window, len(self._size)
+        counts, firsts = columns.shape[-rank:], (first_row, *[0] * (rank - 1))
+        axes = [
+            [
+                (tap, phase, slice(first + shift, first + shift + count))
+                for tap in range(taps)
+                for shift, phase in [divmod(tap * dilation, stride)]
+            ]
+            for taps, dilation, stride, first, count in zip(
+                window.kernel, window.dilations, window.strides, firsts, counts
+            )
+        ]
+        for choice in itertools.product(*axes):
+            taps, phases, span = zip(*choice)
+            target = self._phases[(..., *phases, *span)]
+            target += columns[(..., *taps, *[slice(None)] * rank)]
+
+    def image(self, size: Sequence[int]) -> Array:
+        """The result, with the padding cut off."""
+        strides, rank = self._window.strides, len(self._size)
+        lengths = (length * stride for length, stride in zip(self._size, strides))
+        full = np.empty((*self._phases.shape[: self._front], *lengths), self._phases.dtype)
+        for phase in np.ndindex(*strides):
+            pixels = (slice(first, None, stride) for first, stride in zip(phase, strides))
+            full[(..., *pixels)] = self._phases[(..., *phase, *[slice(None)] * rank)]
+        return region(full, [-pad for pad in self._window.pads_begin], size)

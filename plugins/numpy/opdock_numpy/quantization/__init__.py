@@ -1,0 +1,1 @@
+"""Quantised tensors, and exact products of them."""
