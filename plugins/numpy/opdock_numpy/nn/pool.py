@@ -23,7 +23,14 @@ def max_pool(x: Array, *, node: Node, storage_order: int = 0, **attributes: Any)
 
 @arithmetic("AveragePool")
 def average_pool(x: Array, *, count_include_pad: int = 0, **attributes: Any) -> Array:
+    """`ceil_mode` can make a window overhang the padding.
+
+    onnx's reference counts the overhang as padding. PyTorch and onnxruntime do not, and exported models rely on that,
+    so they are followed for the windows that PyTorch has, which are those without dilation.
+    """
     window = _window(x, attributes)
+    if count_include_pad and max(window.dilations) > 1:
+        return _reduce(np.add, x, window, 0) / math.prod(window.kernel)
     counts = np.ones((), x.dtype)
     for axis, length in enumerate(x.shape[2:]):
         low, high = (-window.pads_begin[axis], length + window.pads_end[axis]) if count_include_pad else (0, length)
