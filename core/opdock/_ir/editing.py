@@ -27,9 +27,14 @@ def splice(graph: Graph, arguments: Sequence[Value | None], node: Node, catalog:
     for inner, outer in wanted:
         source = copies.get(inner, inner)
         if source is not outer:
-            name = f"{node.name}/{outer.name}"
-            nodes.append(catalog.make_node("Identity", [source], [outer], {}, name=name, opset=newest_opsets()[""]))
+            nodes.append(identity(source, outer, node, catalog))
     return nodes
+
+
+def identity(source: Value, output: Value, node: Node, catalog: Catalog) -> Node:
+    """A node that gives one of `node`'s outputs the contents of `source`."""
+    name = f"{node.name}/{output.name}"
+    return catalog.make_node("Identity", [source], [output], {}, name=name, opset=newest_opsets()[""])
 
 
 def live_nodes(nodes: Sequence[Node], outputs: Iterable[Value]) -> list[Node]:

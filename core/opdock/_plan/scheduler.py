@@ -10,7 +10,7 @@ from opdock._contract.device import HOST
 from opdock._contract.kernel_provider import KernelProvider
 from opdock._contract.program import Program
 from opdock._contract.provider import Provider
-from opdock._ir.editing import live_nodes
+from opdock._ir.editing import identity, live_nodes
 from opdock._ir.graph import Graph, Node, Value
 from opdock._ir.traits import SHAPE_READERS
 from opdock._load.expansion import expand
@@ -88,10 +88,12 @@ class Scheduler:
         # The outputs are already in use elsewhere, so an expansion that is only tried must not change them.
         before = [(value, value.type) for value in node.results]
         context = replace(self._context, level=max(self._context.level, Level.BASIC), removed=Counter())
-        kept = set(infer_and_fold(nodes, context, partial(simplify, context=context)))
+        nodes = infer_and_fold(nodes, context, partial(simplify, context=context))
         for value, kind in before:
+            if value.const is not None:
+                nodes.insert(0, identity(replace(value), value, node, context.catalog))
             value.type, value.const = kind or value.type, None
-        return live_nodes([inner for inner in nodes if inner in kept or _writes_any(inner, node)], node.results)
+        return live_nodes(nodes, node.results)
 
     def _schedule(
         self, nodes: Sequence[Node], outputs: Iterable[Value], providers: Sequence[Provider], steps: Steps
@@ -169,7 +171,3 @@ class Scheduler:
             reason = "shape arithmetic stays on the host"
         name, kernel = (provider.name, provider.kernel_name(node)) if provider else ("core", node.op_type)
         self.placements.append(Placement(node.name, node.op_type, name, kernel, reason))
-
-
-def _writes_any(inner: Node, node: Node) -> bool:
-    return any(value in node.results for value in inner.results)

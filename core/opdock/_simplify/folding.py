@@ -7,6 +7,7 @@ import numpy as np
 
 from opdock._ir.graph import Graph, Node
 from opdock._ir.traits import is_deterministic
+from opdock._simplify.branches import chosen_branch
 from opdock._simplify.context import Context, Level
 
 _ALWAYS_FOLDED_BYTES = 1 << 20
@@ -16,10 +17,18 @@ _GREATEST_GROWTH = 8
 
 def infer_and_fold(nodes: Sequence[Node], context: Context, visit: Callable[[Graph], None]) -> list[Node]:
     """Infer each node, and return those that remain. The outputs of the others are now constants."""
-    kept = []
-    for node in nodes:
+    folds = context.level >= Level.BASIC
+    kept, pending = [], list(reversed(nodes))
+    while pending:
+        node = pending.pop()
+        if folds and (branch := chosen_branch(node, context.catalog)) is not None:
+            context.removed["inlining branches"] += 1
+            pending += reversed(branch)
+            continue
         context.inference.node(node, visit)
-        if context.level < Level.BASIC or not (_fold_known_sizes(node, context) or _fold(node, context)):
+        if folds and (_fold_known_sizes(node, context) or _fold(node, context)):
+            context.removed["folding constants"] += 1
+        else:
             kept.append(node)
     return kept
 

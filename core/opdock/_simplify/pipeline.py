@@ -1,15 +1,62 @@
 """The order of the passes."""
 
+from collections.abc import Callable
 from functools import partial
 
-from opdock._ir.editing import live_nodes
+from opdock._ir.catalog import Catalog
+from opdock._ir.editing import live_nodes, splice
 from opdock._ir.graph import Graph
-from opdock._simplify.context import Context
+from opdock._simplify.attention import raise_attention
+from opdock._simplify.context import Context, Level
+from opdock._simplify.conv_padding import fold_padding
+from opdock._simplify.conv_scaling import fold_channel_scaling
+from opdock._simplify.duplicates import merge_duplicates
+from opdock._simplify.editor import Editor
 from opdock._simplify.folding import infer_and_fold
+from opdock._simplify.gelu import raise_gelus
+from opdock._simplify.no_ops import drop_no_ops
+from opdock._simplify.normalization import raise_normalizations
+from opdock._simplify.reshapes import fix_reshape_targets
+from opdock._simplify.transposes import merge_transposes
+
+_PASSES: tuple[tuple[Level, str, Callable[[Editor], None]], ...] = (
+    (Level.BASIC, "dropping no-ops", drop_no_ops),
+    (Level.BASIC, "fixing Reshape targets", fix_reshape_targets),
+    (Level.BASIC, "merging Transposes", merge_transposes),
+    (Level.BASIC, "merging duplicates", merge_duplicates),
+    (Level.BASIC, "folding into convolutions", fold_padding),
+    (Level.BASIC, "folding into convolutions", fold_channel_scaling),
+    (Level.ALL, "raising normalisations", raise_normalizations),
+    (Level.ALL, "raising Gelu", raise_gelus),
+    (Level.ALL, "raising Attention", raise_attention),
+    (Level.ALL, "merging Transposes", merge_transposes),  # Attention's keys come through a new one
+)
 
 
 def simplify(graph: Graph, context: Context) -> None:
-    """Infer and rewrite, in place, a graph whose inputs are typed. Its outputs keep their positions."""
-    graph.nodes = live_nodes(graph.nodes, graph.outputs)
+    """Infer and rewrite, in place, a graph whose inputs are typed. Its outputs stay the same values."""
+    _drop_dead_nodes(graph, context)
     graph.nodes = infer_and_fold(graph.nodes, context, partial(simplify, context=context))
+    _drop_dead_nodes(graph, context)
+    for level, label, rewrite in _PASSES:
+        if level <= context.level:
+            before, editor = len(graph.nodes), Editor(graph, context)
+            rewrite(editor)
+            editor.finish()
+            context.removed[label] += before - len(graph.nodes)
+
+
+def lower(graph: Graph, catalog: Catalog) -> None:
+    """Put back, in place, the nodes that others were raised from. The graph is then valid at the model's opsets."""
+    nodes = []
+    for node in graph.nodes:
+        nodes += [node] if node.expansion is None else splice(node.expansion, node.inputs, node, catalog)
+        for subgraph in node.subgraphs:
+            lower(subgraph, catalog)
+    graph.nodes = live_nodes(nodes, graph.outputs)
+
+
+def _drop_dead_nodes(graph: Graph, context: Context) -> None:
+    before = len(graph.nodes)
     graph.nodes = live_nodes(graph.nodes, graph.outputs)
+    context.removed["dropping dead nodes"] += before - len(graph.nodes)

@@ -1,0 +1,43 @@
+"""What the patterns share: reading arithmetic, and putting one standard operator in the place of its parts."""
+
+import math
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from opdock._ir.editing import in_running_order, splice
+from opdock._ir.graph import Graph, Node, Value
+from opdock._ir.types import dtype_name
+from opdock._simplify.editor import Editor, names_of
+
+
+def is_raisable(value: Value) -> bool:
+    """float64 is not, because the operators' attributes and inner arithmetic are float32."""
+    return value.dtype is not None and dtype_name(value.dtype) in ("float32", "float16", "bfloat16")
+
+
+def scalar(value: Value | None, beside: Value) -> float | None:
+    """A finite constant of one element, which adds no axes when it is broadcast with `beside`."""
+    if value is None or value.const is None or value.const.size != 1 or value.const.ndim > (beside.rank or 0):
+        return None
+    number = float(value.const.item()) if value.const.dtype.kind not in "Oc" else math.nan
+    return number if math.isfinite(number) else None
+
+
+def other_operand(node: Node, value: Value) -> Value:
+    first, second = node.operands
+    return second if first is value else first
+
+
+def raised(
+    editor: Editor, op_type: str, opset: int, inputs: Sequence[Value], parts: Collection[Node], **attributes: Any
+) -> Node:
+    """One node for `parts`, which compute a single result from `inputs` and constants."""
+    catalog, ordered = editor.context.catalog, in_running_order(list(parts))
+    last = ordered[-1]
+    node = catalog.make_node(op_type, inputs, last.outputs, attributes, name=f"{last.name}/{op_type}", opset=opset)
+    formals, results = ([Value(value.name, value.type) for value in values] for values in (inputs, last.results))
+    copies = splice(Graph(list(inputs), ordered, last.results), formals, Node(op_type, [], [*results]), catalog)
+    node.expansion, node.origins = Graph(formals, copies, results), names_of(*ordered)
+    for part in ordered:
+        editor.replace(part, [node] if part is last else ())
+    return node
