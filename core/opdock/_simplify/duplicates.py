@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opdock._infer.elements import Elements
-from opdock._ir.graph import Node
+from opdock._ir.graph import Node, Value
 from opdock._ir.traits import is_deterministic
 from opdock._simplify.editor import Editor, names_of
 
@@ -34,7 +34,7 @@ def merge_duplicates(editor: Editor) -> None:
 
 
 def _merge_constants(editor: Editor) -> None:
-    originals = {}
+    originals: dict[Hashable, Value] = {}
     for value in editor.graph.constants():
         key = _frozen(value.const)
         if key in originals:

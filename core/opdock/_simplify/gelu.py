@@ -8,8 +8,6 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-import ml_dtypes
-
 from opdock._ir.graph import Node, Value
 from opdock._simplify.editor import Editor
 from opdock._simplify.raising import is_raisable, raised, scalar
@@ -116,5 +114,5 @@ def _is_close(found: _Polynomial | None, wanted: _Polynomial, x: Value) -> bool:
     """Equal but for the rounding of the constants."""
     if found is None or found.keys() != wanted.keys() or not is_raisable(x):
         return False
-    tolerance = max(1e-5, float(ml_dtypes.finfo(x.dtype).eps))
+    tolerance = {"float16": 1e-3, "bfloat16": 8e-3}.get(str(x.dtype), 1e-5)
     return all(math.isclose(found[powers], wanted[powers], rel_tol=tolerance) for powers in wanted)

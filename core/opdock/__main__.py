@@ -1,0 +1,8 @@
+"""`python -m opdock`."""
+
+import sys
+
+from opdock._cli import main
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,46 @@
+"""The `opdock` command.
+
+Each command is a line in `_COMMANDS` and a module of that name, with `add_arguments(parser)` and
+`main(arguments)`, which returns an exit status. It reports a failure by raising an `OpdockError`, and
+imports NumPy and onnx only inside `main`, so that `--help` is quick.
+"""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from opdock.errors import OpdockError
+
+_COMMANDS = {
+    "run": "Run a model and show its outputs.",
+    "providers": "List the installed providers.",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    try:
+        status: int = arguments.main(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:  # as with `| head`. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (OpdockError, OSError) as error:
+        print(f"opdock: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return status
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="opdock", description="An ONNX inference runtime.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary in _COMMANDS.items():
+        module = importlib.import_module(f"{__name__}.{name}")
+        command = commands.add_parser(name, help=summary, description=summary)
+        module.add_arguments(command)
+        command.set_defaults(main=module.main)
+    return parser
