@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Sequence
-from functools import cache, partial
-from typing import Any, cast
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +14,7 @@ from opdock._contract.program import Program, Step
 from opdock._contract.provider import Partition, Provider
 from opdock._ir.graph import Node, Value
 from opdock._ir.types import is_narrow_float
-from opdock.errors import InvalidGraph, OpdockError
+from opdock.errors import InvalidGraph
 
 
 class KernelProvider(Provider):
@@ -68,7 +66,7 @@ class BoundKernel(Executable):
 
     def __init__(self, kernel: Kernel, node: Node) -> None:
         self._node, self._name = node, kernel.name
-        self._function = np.errstate(all="ignore")(_apply_attributes(kernel.function, node))
+        self._function = np.errstate(all="ignore")(kernel.bind(node))
         self._dtypes = [value and value.dtype for value in node.outputs]
         self._widen = kernel.widen and any(
             value.dtype is None or is_narrow_float(value.dtype) for value in node.operands
@@ -95,31 +93,6 @@ class BoundKernel(Executable):
         results = self(inputs)
         yield Launch(self._name, (self._node,), tensor_types(inputs), tensor_types(results))
         return results
-
-
-def _apply_attributes(function: Callable[..., Any], node: Node) -> Callable[..., Any]:
-    names, takes_all = _keywords(function)
-    keywords = {name: value for name, value in node.attributes.items() if takes_all or name in names}
-    if "node" in names:
-        keywords["node"] = node
-    if not inspect.isclass(function):
-        return partial(function, **keywords)
-    try:
-        return cast("Callable[..., Any]", function(**keywords))
-    except OpdockError:
-        raise
-    except (ValueError, LookupError, ArithmeticError) as error:
-        raise InvalidGraph(f"The {node} is invalid: {error}.") from error
-
-
-@cache
-def _keywords(function: Callable[..., Any]) -> tuple[frozenset[str], bool]:
-    """The keyword-only parameters of a kernel, and whether it takes any others."""
-    if isinstance(function, np.ufunc):
-        return frozenset(), False
-    parameters = inspect.signature(function).parameters.values()
-    names = frozenset(item.name for item in parameters if item.kind is item.KEYWORD_ONLY)
-    return names, any(item.kind is item.VAR_KEYWORD for item in parameters)
 
 
 def _widened(value: Any) -> Any:

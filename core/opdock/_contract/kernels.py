@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from functools import cache, partial
+from typing import Any, TypeVar, cast
+
+import numpy as np
 
 from opdock._ir.catalog import Catalog
 from opdock._ir.graph import Node
 from opdock._ir.schema import Schema, typed_parameters
-from opdock.errors import PluginError
+from opdock.errors import InvalidGraph, OpdockError, PluginError
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -36,6 +40,24 @@ class Kernel:
     def __str__(self) -> str:
         module = getattr(self.function, "__module__", "?")
         return f"{module}.{self.name} ({self.op_type} {self.since} to {self.until})"
+
+    def bind(self, node: Node) -> Callable[..., Any]:
+        """The function with the node's attributes applied. A class is constructed from them instead.
+
+        It gets those attributes that it names as keyword-only (all, with `**`), and the node if it names `node`.
+        """
+        names, takes_all = _keywords(self.function)
+        keywords = {name: value for name, value in node.attributes.items() if takes_all or name in names}
+        if "node" in names:
+            keywords["node"] = node
+        if not inspect.isclass(self.function):
+            return partial(self.function, **keywords)
+        try:
+            return cast("Callable[..., Any]", self.function(**keywords))
+        except OpdockError:
+            raise
+        except (ValueError, LookupError, ArithmeticError) as error:
+            raise InvalidGraph(f"The {node} is invalid: {error}.") from error
 
     def covers(self, version: int) -> bool:
         return self.since <= version <= self.until
@@ -168,6 +190,16 @@ class KernelRegistry:
             for schema in self.schemas(one)
             if other.covers(schema.since_version)
         )
+
+
+@cache
+def _keywords(function: Callable[..., Any]) -> tuple[frozenset[str], bool]:
+    """The keyword-only parameters of a kernel, and whether it takes any others."""
+    if isinstance(function, np.ufunc):
+        return frozenset(), False
+    parameters = inspect.signature(function).parameters.values()
+    names = frozenset(item.name for item in parameters if item.kind is item.KEYWORD_ONLY)
+    return names, any(item.kind is item.VAR_KEYWORD for item in parameters)
 
 
 def _type_mismatch(kernel: Kernel, node: Node) -> str | None:
