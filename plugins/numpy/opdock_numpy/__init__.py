@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from opdock.plugin import Kernel, Provider, ProviderContext, ProviderSpec, hookimpl
+from opdock.plugin import Kernel, Provider, ProviderContext, ProviderSpec, Schema, hookimpl
 
 OPDOCK_API = 1
 
@@ -25,3 +25,10 @@ def _create(context: ProviderContext) -> Provider:
     from opdock_numpy.blas import NumpyProvider
 
     return NumpyProvider(context)
+
+
+@hookimpl
+def opdock_schemas() -> Iterable[Schema]:
+    from opdock_numpy.microsoft import all_schemas
+
+    return all_schemas()

@@ -1,0 +1,243 @@
+"""The attention operators of encoders and of older decoders."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from opdock_numpy.microsoft.body import INT64, Body
+from opdock_numpy.microsoft.declaration import BYTES, SINGLE_OR_HALF, operator
+from opdock_numpy.microsoft.heads import check_heads, merge_heads, split_heads
+from opdock_numpy.microsoft.integer_products import matmul_integer_to_float
+
+_MASKED_SCORES = 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Attend:
+    """What these operators share once their inputs are queries, keys and values."""
+
+    g: Body
+    heads: int
+    scale: float
+    causal: int
+    mask: str | None
+    mask_value: float
+    bias: str | None = None
+    past_length: str | None = None
+    """If given, the past is a buffer with this many rows in use, and the present is that buffer updated."""
+
+    def __call__(self, q: str, k: str, v: str, past: Sequence[str], outputs: int, *, split: bool = False) -> list[str]:
+        """The first `outputs` of the standard operator. The inputs have rank 4 if they are `split`, or else 3."""
+        g, axis, buffers = self.g, 2 if split else 1, past if self.past_length else ()
+        if buffers:
+            past = [g.Slice(x, [0], g.Reshape(g.Cast(self.past_length, to=INT64), [1]), [2]) for x in buffers]
+        keys = g.Add(g.size(past[0], 2), g.size(k, axis)) if past else g.size(k, axis)
+        bias = self.bias
+        if self.mask:
+            bias = g.plus(g.Where(self._visible(self.mask, q, axis, keys), 0.0, self.mask_value), bias)
+        if self.causal and split and not past:  # these keys may be a whole cache, all of which a single query sees
+            rows = g.Unsqueeze(g.count(g.size(q, axis)), [1])
+            seen = g.Or(g.LessOrEqual(g.count(keys), rows), g.Equal(g.size(q, axis), [1]))
+            bias = g.plus(g.Where(seen, 0.0, float("-inf")), bias)
+        options: dict[str, Any] = {} if split else {"q_num_heads": self.heads, "kv_num_heads": self.heads}
+        options.update(scale=self.scale or None, is_causal=int(bool(self.causal and (past or not split))))
+        if outputs == 4:
+            options.update(qk_matmul_output_mode=_MASKED_SCORES)
+        results = g.several("Attention", outputs, q, k, v, bias, *past, **options)
+        for index, buffer in zip(range(1, outputs), buffers):
+            results[index] = g.TensorScatter(buffer, results[index])
+        return results
+
+    def _visible(self, mask: str, q: str, axis: int, keys: Any) -> str:
+        """Booleans of rank 4 from any form of padding mask."""
+        g = self.g
+        numbers, batch = g.Cast(mask, to=INT64), g.size(q, 0)
+
+        def from_lengths() -> str:
+            """The end of each sequence, followed by its start if there are exactly two numbers for each."""
+            ends, positions = g.Slice(numbers, [0], batch), g.count(keys)
+            last = g.Slice(numbers, g.Neg(batch), g.size(mask, 0))
+            starts = g.Where(g.Equal(g.size(mask, 0), g.Mul(batch, [2])), last, 0)
+            ends, starts = (g.Unsqueeze(x, [1, 2, 3]) for x in (ends, starts))
+            return g.And(g.Less(positions, ends), g.GreaterOrEqual(positions, starts))
+
+        def from_table() -> str:
+            """A mask for the longest sequence that the model takes."""
+            corner = g.Concat(g.Sub(keys, g.size(q, axis)), [0], axis=0)
+            return g.Greater(g.Slice(numbers, corner, g.Concat(keys, keys, axis=0), [2, 3]), 0)
+
+        forms = {
+            2: lambda: g.Unsqueeze(g.Expand(g.Greater(numbers, 0), keys), [1, 2]),
+            3: lambda: g.Unsqueeze(g.Greater(numbers, 0), [1]),
+            1: from_lengths,
+            4: from_table,
+        }
+        return g.by_rank(mask, "the mask", forms)
+
+
+@operator(
+    "MultiHeadAttention",
+    "query: T, key?: T, value?: T, bias?: T, key_padding_mask?: M, attention_bias?: T, past_key?: T, past_value?: T, "
+    "past_sequence_length?: M, cache_indirection?: M",
+    "output: T, present_key?: T, present_value?: T, qk?: QK",
+    T=SINGLE_OR_HALF,
+    QK=SINGLE_OR_HALF,
+    M=("int32",),
+)
+def multi_head_attention(
+    g: Body,
+    q: str,
+    k: str | None,
+    v: str | None,
+    bias: str | None,
+    mask: str | None,
+    attention_bias: str | None,
+    past_key: str | None,
+    past_value: str | None,
+    past_length: str | None,
+    cache_indirection: str | None,
+    *,
+    num_heads: int,
+    scale: float = 0.0,
+    unidirectional: int = 0,
+    mask_filter_value: float = -10000.0,
+) -> list[str] | None:
+    check_heads(num_heads=num_heads)
+    if cache_indirection:
+        return None
+    if (past_key is None) != (past_value is None) or (v and not k):
+        raise ValueError("past_key and past_value must be given together, and a value needs a key")
+    merged = v is None or g.rank(v) == 3
+    if k is None:
+        q, k, v = _unpacked(g, q, 3)
+    elif v is None:
+        k, v = _unpacked(g, k, 2)
+    width = g.size(q, 2)
+    ends = [[0], width, g.Add(width, width), g.size(bias, 0)] if bias else []
+    biases = [g.Slice(bias, ends[index], ends[index + 1]) if bias else None for index in range(3)]
+
+    def with_heads(x: str, term: str | None) -> str:
+        """Keys and values of rank 4 come from a cache, and have their bias already."""
+        forms = {3: lambda: split_heads(g, g.plus(x, term), [num_heads], g.size(x, 2, num_heads)), 4: lambda: x}
+        return g.by_rank(x, "a query, key or value", forms)
+
+    q, k, v = (g.plus(x, term) if merged else with_heads(x, term) for x, term in zip((q, k, v), biases))
+    attend = _Attend(
+        g=g,
+        heads=num_heads,
+        scale=scale,
+        causal=unidirectional,
+        mask=mask,
+        mask_value=mask_filter_value,
+        bias=attention_bias,
+        past_length=past_length,
+    )
+    # As in onnxruntime, a node that has no present has no past either.
+    has_present = g.wants(1) or g.wants(2)
+    past = [past_key, past_value] if past_key and past_value and has_present else []
+    y, *others = attend(q, k, v, past, 4 if g.wants(3) else 3 if has_present else 1, split=not merged)
+    return [y if merged else merge_heads(g, y), *others]
+
+
+@operator(
+    "Attention",
+    "input: T, weights: T, bias?: T, mask_index?: M, past?: T, attention_bias?: T, past_sequence_length?: M",
+    "output: T, present?: T",
+    T=SINGLE_OR_HALF,
+    M=("int32",),
+)
+def attention(
+    g: Body,
+    x: str,
+    weights: str,
+    bias: str | None,
+    mask: str | None,
+    past: str | None,
+    attention_bias: str | None,
+    past_length: str | None,
+    *,
+    num_heads: int,
+    scale: float = 0.0,
+    unidirectional: int = 0,
+    mask_filter_value: float = -10000.0,
+    qkv_hidden_sizes: Sequence[int] | None = None,
+    past_present_share_buffer: int = 0,
+    do_rotary: int = 0,
+    rotary_embedding_dim: int | None = None,
+) -> tuple[str, str | None] | None:
+    if do_rotary:
+        return None
+    if qkv_hidden_sizes and len(qkv_hidden_sizes) != 3:
+        raise ValueError(f"qkv_hidden_sizes is {list(qkv_hidden_sizes)}; expected 3 sizes")
+    if past_present_share_buffer and past and not past_length:
+        raise ValueError("past_present_share_buffer needs past_sequence_length")
+    # Splitting the weights costs nothing once they are folded, and splitting the product would copy it.
+    biases = _thirds(g, bias, qkv_hidden_sizes) if bias else [None] * 3
+    qkv = [g.plus(g.MatMul(x, part), term) for part, term in zip(_thirds(g, weights, qkv_hidden_sizes), biases)]
+    attend = _Attend(
+        g=g,
+        heads=num_heads,
+        scale=scale,
+        causal=unidirectional,
+        mask=mask,
+        mask_value=mask_filter_value,
+        bias=attention_bias,
+        past_length=past_length if past_present_share_buffer else None,
+    )
+    return _with_stacked_cache(attend, qkv, past)
+
+
+@operator(
+    "QAttention",
+    "input: T1, weight: T2, bias: T3, input_scale: T3, weight_scale: T3, mask_index?: T4, "
+    "input_zero_point?: T1, weight_zero_point?: T2, past?: T3",
+    "output: T3, present?: T3",
+    T1=BYTES,
+    T2=BYTES,
+    T3=("float16", "float32"),
+    T4=("int32",),
+    widen=True,
+)
+def quantized_attention(
+    g: Body,
+    x: str,
+    weights: str,
+    bias: str,
+    x_scale: str,
+    weight_scale: str,
+    mask: str | None,
+    x_zero: str | None,
+    weight_zero: str | None,
+    past: str | None,
+    *,
+    num_heads: int,
+    scale: float = 0.0,
+    unidirectional: int = 0,
+    mask_filter_value: float = -10000.0,
+    past_present_share_buffer: int = 0,
+    do_rotary: int = 0,
+) -> tuple[str, str | None] | None:
+    if do_rotary or past_present_share_buffer:
+        return None
+    qkv = _thirds(g, matmul_integer_to_float(g, x, weights, x_scale, weight_scale, x_zero, weight_zero, bias))
+    attend = _Attend(g=g, heads=num_heads, scale=scale, causal=unidirectional, mask=mask, mask_value=mask_filter_value)
+    return _with_stacked_cache(attend, qkv, past)
+
+
+def _with_stacked_cache(attend: _Attend, qkv: Sequence[str], past: str | None) -> tuple[str, str | None]:
+    """The past and the present hold the keys and then the values, along a first axis of 2."""
+    g, (q, k, v) = attend.g, qkv
+    check_heads(num_heads=attend.heads)
+    cache = [g.Gather(past, index) for index in range(2)] if past else []
+    y, *present = attend(q, k, v, cache, 3 if past or g.wants(1) else 1)
+    return y, g.Concat(*(g.Unsqueeze(x, [0]) for x in present), axis=0) if present else None
+
+
+def _thirds(g: Body, x: str, sizes: Sequence[int] | None = None) -> list[str]:
+    return g.several("Split", 3, x, sizes or None, axis=-1, num_outputs=None if sizes else 3)
+
+
+def _unpacked(g: Body, packed: str, count: int) -> list[str]:
+    """From [batch, length, heads, count, size] to `count` tensors of rank 3."""
+    shape = g.Concat([0, 0], g.Mul(g.size(packed, 2), g.size(packed, 4)), axis=0)
+    return [g.Reshape(g.Gather(packed, index, axis=3), shape) for index in range(count)]

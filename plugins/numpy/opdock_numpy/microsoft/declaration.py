@@ -1,0 +1,77 @@
+"""Declaring an operator by its body."""
+
+import inspect
+import typing
+from collections.abc import Callable, Collection, Sequence
+from types import UnionType
+from typing import Any, TypeVar
+
+from opdock.plugin import Node, Schema
+from opdock_numpy.microsoft.body import Body
+
+DOMAIN = "com.microsoft"
+SCHEMAS: list[Schema] = []
+
+SINGLE_OR_HALF = ("bfloat16", "float16", "float32")
+BYTES = ("int8", "uint8")
+
+_Expansion = TypeVar("_Expansion", bound=Callable[..., str | Sequence[str | None] | None])
+
+
+def operator(
+    op_type: str,
+    inputs: str,
+    outputs: str,
+    *,
+    domain: str = DOMAIN,
+    widen: bool = False,
+    exact: bool = True,
+    **types: Collection[str],
+) -> Callable[[_Expansion], _Expansion]:
+    """Offer a schema whose body the decorated function writes.
+
+    The function takes a `Body` and then the names of the inputs. Its keyword-only parameters are the
+    operator's attributes, required if they have no default. It returns the names of the outputs, or None
+    for a form that standard operators cannot say.
+    """
+
+    def declare(expansion: _Expansion) -> _Expansion:
+        parameters = inspect.signature(expansion).parameters.values()
+        attributes = {item.name: item for item in parameters if item.kind is item.KEYWORD_ONLY}
+        required = [name for name, item in attributes.items() if item.default is item.empty]
+        formals = inputs.split(", ")
+
+        def body(node: Node) -> str | None:
+            for name, value in node.attributes.items():
+                if not _is_instance(value, attributes[name].annotation):
+                    raise ValueError(f"its attribute {name!r} has the wrong type")
+            g = Body(node, widen=widen)
+            results = expansion(g, *g.inputs, *[None] * (len(formals) - len(g.inputs)), **node.attributes)
+            return None if results is None else g.text([results] if isinstance(results, str) else results)
+
+        defaults = {name: None if name in required else item.default for name, item in attributes.items()}
+        SCHEMAS.append(
+            Schema(
+                op_type,
+                formals,
+                outputs.split(", "),
+                domain=domain,
+                types=types,
+                attributes=defaults,
+                required=required,
+                body=body,
+                exact_body=exact,
+            )
+        )
+        return expansion
+
+    return declare
+
+
+def _is_instance(value: Any, annotation: Any) -> bool:
+    kinds = typing.get_args(annotation)
+    if isinstance(annotation, UnionType):
+        return any(_is_instance(value, kind) for kind in kinds)
+    if kinds:
+        return isinstance(value, tuple) and all(isinstance(item, kinds) for item in value)
+    return isinstance(value, annotation)

@@ -1,0 +1,102 @@
+"""Layer normalisation, fused with what comes before it."""
+
+import numpy as np
+
+from opdock.plugin import dtype_to_onnx
+from opdock_numpy.microsoft.body import FLOAT, Body
+from opdock_numpy.microsoft.declaration import SINGLE_OR_HALF, operator
+from opdock_numpy.type_groups import FLOATS
+
+_SKIP_OUTPUTS = "output: T, mean?: U, inv_std_var?: U, input_skip_bias_sum?: T"
+
+
+@operator(
+    "SimplifiedLayerNormalization",
+    "X: T, scale: V",
+    "Y: V, inv_std_var?: U",
+    domain="",
+    T=FLOATS,
+    V=FLOATS,
+    U=("float32", "float64"),
+)
+def simplified_layer_normalization(
+    g: Body, x: str, scale: str, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = FLOAT
+) -> tuple[str, str | None]:
+    y = g.RMSNormalization(x, scale, axis=axis, epsilon=epsilon, stash_type=stash_type)
+    return y, _inverse_rms(g, g.Cast(x, to=stash_type), axis, epsilon) if g.wants(1) else None
+
+
+@operator(
+    "SkipLayerNormalization",
+    "input: T, skip: T, gamma: T, beta?: T, bias?: T",
+    _SKIP_OUTPUTS,
+    T=SINGLE_OR_HALF,
+    U=("float32",),
+    widen=True,
+)
+def skip_layer_normalization(
+    g: Body, x: str, skip: str, gamma: str, beta: str | None, bias: str | None, *, epsilon: float = 1e-12
+) -> tuple[str | None, ...]:
+    total = g.plus(x, skip, bias)
+    if g.wants(1) or g.wants(2):
+        return *g.several("LayerNormalization", 3, total, gamma, beta, epsilon=epsilon), total
+    return g.LayerNormalization(total, gamma, beta, epsilon=epsilon), None, None, total
+
+
+@operator(
+    "SkipSimplifiedLayerNormalization",
+    "input: T, skip: T, gamma: T, bias?: T",
+    _SKIP_OUTPUTS,
+    T=SINGLE_OR_HALF,
+    U=("float32",),
+    widen=True,
+)
+def skip_simplified_layer_normalization(
+    g: Body, x: str, skip: str, gamma: str, bias: str | None, *, epsilon: float = 1e-12
+) -> tuple[str | None, ...]:
+    total = g.plus(x, skip, bias)
+    y = g.RMSNormalization(total, gamma, epsilon=epsilon)
+    if not (g.wants(1) or g.wants(2)):
+        return y, None, None, total
+    inverse = _inverse_rms(g, total, -1, epsilon)
+    return y, g.ConstantOfShape(g.Shape(inverse)), inverse, total
+
+
+@operator(
+    "EmbedLayerNormalization",
+    "input_ids: T1, segment_ids?: T1, word_embedding: T, position_embedding: T, segment_embedding?: T, "
+    "gamma: T, beta: T, mask?: T1, position_ids?: T1",
+    "output: T, mask_index?: T1, embedding_sum?: T",
+    T=("float16", "float32"),
+    T1=("int32",),
+)
+def embed_layer_normalization(
+    g: Body,
+    ids: str,
+    segment_ids: str | None,
+    words: str,
+    positions: str,
+    segments: str | None,
+    gamma: str,
+    beta: str,
+    mask: str | None,
+    position_ids: str | None,
+    *,
+    epsilon: float = 1e-12,
+    mask_index_type: int | None = None,
+) -> tuple[str, str, str]:
+    if (segments is None) != (segment_ids is None):
+        raise ValueError("segment_ids and segment_embedding must be given together")
+    position = g.Gather(positions, position_ids or g.count(g.size(ids, 1)))
+    total = g.plus(g.Gather(words, ids), position, segments and g.Gather(segments, segment_ids))
+    int32 = dtype_to_onnx(np.dtype(np.int32))
+    if mask is None:
+        lengths = g.Cast(g.ConstantOfShape(g.size(ids, 0)), to=int32)
+    else:
+        lengths = g.ReduceSum(g.Cast(g.Equal(mask, g.Cast(1, to=int32)), to=int32), [1], keepdims=0)
+    return g.LayerNormalization(total, gamma, beta, epsilon=epsilon), lengths, total
+
+
+def _inverse_rms(g: Body, x: str, axis: int, epsilon: float) -> str:
+    axes = g.Range(axis, 0 if axis < 0 else g.Size(g.Shape(x)), 1)
+    return g.Reciprocal(g.Sqrt(g.Add(g.ReduceMean(g.Mul(x, x), axes), g.CastLike(g.Constant(value_float=epsilon), x))))

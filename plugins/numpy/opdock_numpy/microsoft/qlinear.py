@@ -1,0 +1,122 @@
+"""Operators from quantised tensors to quantised tensors: dequantise, compute, quantise."""
+
+from collections.abc import Callable, Sequence
+
+from opdock_numpy.microsoft.body import Body
+from opdock_numpy.microsoft.declaration import BYTES, operator
+
+_UNARY = "X: T, X_scale: float32, X_zero_point?: T, Y_scale: float32, Y_zero_point?: T"
+_BINARY = (
+    "A: T, A_scale: float32, A_zero_point?: T, B: T, B_scale: float32, B_zero_point?: T, "
+    "C_scale: float32, C_zero_point?: T"
+)
+_QUANTIZED = (*BYTES, "int16", "uint16", "int4", "uint4")
+_REAL = ("float16", "float32")
+
+
+@operator("QuantizeLinear", "x: T1, y_scale: T1, y_zero_point?: T2", "y: T2", T1=_REAL, T2=_QUANTIZED)
+def quantize_linear(g: Body, x: str, scale: str, zero_point: str | None, *, axis: int | None = None) -> str:
+    return g.QuantizeLinear(x, scale, zero_point, axis=axis)
+
+
+@operator("DequantizeLinear", "x: T1, x_scale: T2, x_zero_point?: T1", "y: T2", T1=(*_QUANTIZED, "int32"), T2=_REAL)
+def dequantize_linear(g: Body, x: str, scale: str, zero_point: str | None, *, axis: int | None = None) -> str:
+    return g.DequantizeLinear(x, scale, zero_point, axis=axis)
+
+
+@operator("QLinearAdd", _BINARY, "C: T", T=BYTES)
+def qlinear_add(g: Body, *inputs: str | None) -> str:
+    return _between(g, g.Add, inputs)
+
+
+@operator("QLinearMul", _BINARY, "C: T", T=BYTES)
+def qlinear_mul(g: Body, *inputs: str | None) -> str:
+    return _between(g, g.Mul, inputs)
+
+
+@operator("QLinearSigmoid", _UNARY, "Y: T", T=BYTES)
+def qlinear_sigmoid(g: Body, *inputs: str | None) -> str:
+    return _between(g, g.Sigmoid, inputs)
+
+
+@operator("QLinearLeakyRelu", _UNARY, "Y: T", T=BYTES)
+def qlinear_leaky_relu(g: Body, *inputs: str | None, alpha: float = 0.01) -> str:
+    return _between(g, lambda x: g.LeakyRelu(x, alpha=alpha), inputs)
+
+
+@operator("QLinearSoftmax", _UNARY, "Y: T", T=BYTES)
+def qlinear_softmax(g: Body, *inputs: str | None, opset: int, axis: int = -1) -> str:
+    def softmax(x: str) -> str:
+        if opset >= 13 or axis == -1:
+            return g.Softmax(x, axis=axis)
+        return g.Reshape(g.Softmax(g.Flatten(x, axis=axis)), g.Shape(x), allowzero=1)
+
+    return _between(g, softmax, inputs)
+
+
+@operator("QLinearGlobalAveragePool", _UNARY, "Y: T", T=BYTES)
+def qlinear_global_average_pool(g: Body, x: str, *parameters: str | None, channels_last: int = 0) -> str:
+    def pool(real: str) -> str:
+        if not channels_last:
+            return g.GlobalAveragePool(real)
+        rank = g.rank(x)
+        return g.ReduceMean(real, [*range(1, rank - 1)] if rank else g.Range(1, g.Sub(g.Size(g.Shape(x)), 1), 1))
+
+    return _between(g, pool, (x, *parameters))
+
+
+@operator("QLinearAveragePool", _UNARY, "Y: T", T=BYTES)
+def qlinear_average_pool(
+    g: Body,
+    *inputs: str | None,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    channels_last: int = 0,
+    count_include_pad: int = 0,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> str:
+    window = {"kernel_shape": kernel_shape, "auto_pad": auto_pad or None, "pads": pads, "strides": strides}
+    last = len(kernel_shape) + 1
+
+    def pool(x: str) -> str:
+        x = g.Transpose(x, perm=[0, last, *range(1, last)]) if channels_last else x
+        y = g.AveragePool(x, ceil_mode=ceil_mode, count_include_pad=count_include_pad, **window)
+        return g.Transpose(y, perm=[0, *range(2, last + 1), 1]) if channels_last else y
+
+    return _between(g, pool, inputs)
+
+
+@operator(
+    "QLinearConcat",
+    "Y_scale: TF, Y_zero_point: T8, inputs**: TV",
+    "Y: T8",
+    T8=BYTES,
+    TF=("float32",),
+    TV=(*BYTES, "float32"),
+)
+def qlinear_concat(g: Body, scale: str, zero_point: str, *inputs: str | None, axis: int) -> str:
+    if len(inputs) % 3:
+        raise ValueError("each tensor needs a scale and a zero point")
+    return _between(g, lambda *parts: g.Concat(*parts, axis=axis), (*inputs, scale, zero_point))
+
+
+@operator(
+    "QLinearWhere",
+    "condition: B, X: T, x_scale: TF, x_zero_point: T, Y: T, y_scale: TF, y_zero_point: T, "
+    "z_scale: TF, z_zero_point: T",
+    "Z: T",
+    B=("bool",),
+    T=BYTES,
+    TF=("float32",),
+)
+def qlinear_where(g: Body, condition: str, *inputs: str | None) -> str:
+    return _between(g, lambda x, y: g.Where(condition, x, y), inputs)
+
+
+def _between(g: Body, compute: Callable[..., str], inputs: Sequence[str | None]) -> str:
+    """`inputs` are each operand with its scale and zero point, and then the result's scale and zero point."""
+    *operands, scale, zero_point = inputs
+    result = compute(*(g.DequantizeLinear(*operands[start : start + 3]) for start in range(0, len(operands), 3)))
+    return g.QuantizeLinear(result, scale, zero_point or g.CastLike(0, operands[0]))

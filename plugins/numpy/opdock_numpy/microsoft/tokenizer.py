@@ -1,0 +1,64 @@
+"""Cutting strings into tokens, as skl2onnx's text vectorisers do."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from opdock.plugin import Array, Node, Schema, TensorType
+from opdock_numpy.microsoft.declaration import DOMAIN, SCHEMAS
+from opdock_numpy.registry import kernel
+from opdock_numpy.text.regex import Regex
+from opdock_numpy.text.strings import padded_tokens
+
+
+def _infer(node: Node) -> list[TensorType]:
+    shape = node.operands[0].shape
+    return [TensorType(np.dtype(object), None if shape is None else (*shape, None))]
+
+
+SCHEMAS.append(
+    Schema(
+        "Tokenizer",
+        ["X: T"],
+        ["Y: T"],
+        domain=DOMAIN,
+        types={"T": ["string"]},
+        attributes=dict.fromkeys(["mark", "mincharnum", "pad_value", "separators", "tokenexp"]),
+        required=["mark", "mincharnum", "pad_value"],
+        infer=_infer,
+    )
+)
+
+
+@kernel("Tokenizer", domain=DOMAIN)
+class Tokenizer:
+    def __init__(
+        self, *, mark: int, mincharnum: int, pad_value: str, separators: Sequence[str] = (), tokenexp: str = ""
+    ) -> None:
+        if bool(separators) == bool(tokenexp) or mincharnum < 1:
+            raise ValueError("it needs either separators or tokenexp, and a mincharnum of at least 1")
+        self._marks, self._shortest, self._padding = mark, mincharnum, pad_value
+        self._by_character = tuple(separators) == ("",) or tokenexp == "."
+        self._token = Regex(tokenexp) if tokenexp else None
+        self._separators = list(map(Regex, separators))
+
+    def __call__(self, x: Array) -> Array:
+        tokens = list(map(self._tokens, x.flat))
+        if self._marks and any(tokens):
+            tokens = [["\x02", *row, "\x03"] for row in tokens]
+        return padded_tokens(tokens, x.shape, self._padding)
+
+    def _tokens(self, text: str) -> list[str]:
+        if self._by_character:
+            return list(text)
+        if self._token:
+            return [text[start:end] for start, end in self._token.spans(text, self._shortest)]
+        pieces = [text]
+        for separator in self._separators:
+            pieces = [part for piece in pieces for part in _split(piece, separator) if len(part) >= self._shortest]
+        return pieces
+
+
+def _split(text: str, separator: Regex) -> list[str]:
+    edges = [0, *(edge for span in separator.spans(text) for edge in span), len(text)]
+    return [text[start:end] for start, end in zip(edges[::2], edges[1::2])]

@@ -1,0 +1,51 @@
+"""Between tensors and maps, which are dicts of Python scalars."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from opdock.plugin import Array, Node
+from opdock_numpy.arguments import choose
+from opdock_numpy.ml.common import feature_rows, ml_kernel, typed_list
+from opdock_numpy.ml.scores import class_labels
+
+
+@ml_kernel("ZipMap")
+class ZipMap:
+    def __init__(self, **attributes: Any) -> None:
+        self._labels = class_labels(attributes).tolist()
+
+    def __call__(self, x: Array) -> list[dict[Any, float]]:
+        return [dict(zip(self._labels, row)) for row in feature_rows(x, len(self._labels)).tolist()]
+
+
+@ml_kernel("DictVectorizer")
+class DictVectorizer:
+    """Keys outside the vocabulary are ignored, as scikit-learn and onnxruntime do."""
+
+    def __init__(self, *, node: Node) -> None:
+        self._vocabulary = typed_list(node.attributes, "string_vocabulary", "int64_vocabulary").tolist()
+        self._dtype = node.results[0].dtype
+
+    def __call__(self, x: Mapping[Any, Any]) -> Array:
+        absent = "" if self._dtype == object else 0
+        return np.array([[x.get(key, absent) for key in self._vocabulary]], self._dtype)
+
+
+@ml_kernel("CastMap")
+def cast_map(x: Mapping[int, Any], *, cast_to: str, map_form: str, max_map: int) -> Array:
+    targets: dict[str, tuple[Any, Any]] = {
+        "TO_FLOAT": (float, np.float32),
+        "TO_INT64": (int, np.int64),
+        "TO_STRING": (lambda value: value if isinstance(value, str) else f"{value:f}", object),
+    }
+    convert, dtype = choose(targets, cast_to, "cast_to")
+    if choose({"DENSE": True, "SPARSE": False}, map_form, "map_form"):
+        return np.array([[convert(x[key]) for key in sorted(x)]], dtype)
+    if min(x, default=0) < 0:
+        raise ValueError(f"the key {min(x)} is negative")
+    row = np.full((1, max_map), "" if dtype is object else 0, dtype)
+    keys = [key for key in x if key < max_map]
+    row[0, keys] = [convert(x[key]) for key in keys]
+    return row

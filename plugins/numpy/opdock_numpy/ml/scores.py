@@ -1,0 +1,56 @@
+"""From a model's raw scores to what it outputs."""
+
+from collections.abc import Callable, Mapping
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from opdock.plugin import Array
+from opdock_numpy.arguments import choose
+from opdock_numpy.ml.common import typed_list
+from opdock_numpy.special import sigmoid, softmax
+
+Transform = Callable[[Array], Array]
+
+
+def _softmax_zero(scores: Array) -> Array:
+    """Softmax among the scores that are not zero. The others stay zero."""
+    counted = np.abs(scores) > 1e-7
+    return np.where(counted, softmax(np.where(counted, scores, -np.inf), axis=-1), 0)
+
+
+def _probit(scores: Array) -> Array:
+    inside = (scores > 0) & (scores < 1)
+    result = np.select([scores == 0, scores == 1], [-np.inf, np.inf], np.nan)
+    result[inside] = list(map(NormalDist().inv_cdf, scores[inside].tolist()))  # NumPy has no inverse of erf
+    return result
+
+
+# In the order of TreeEnsemble's numbers for them.
+TRANSFORMS: Mapping[str, Transform] = {
+    "NONE": lambda scores: scores,
+    "SOFTMAX": lambda scores: softmax(scores, axis=-1),
+    "LOGISTIC": sigmoid,
+    "SOFTMAX_ZERO": _softmax_zero,
+    "PROBIT": _probit,
+}
+
+
+def score_transform(name: str) -> Transform:
+    return choose(TRANSFORMS, name, "post_transform")
+
+
+def two_class_scores(positive: Array, post_transform: str, *, is_probability: bool) -> Array:
+    """Both classes' outputs, from a column of scores for the second. As in onnxruntime, they get no softmax."""
+    negative = 1 - positive if is_probability and post_transform != "LOGISTIC" else -positive
+    scores = np.concatenate([negative, positive], axis=1)
+    return scores if post_transform.startswith("SOFTMAX") else score_transform(post_transform)(scores)
+
+
+def class_labels(attributes: Mapping[str, Any]) -> Array:
+    integers = "classlabels_ints" if "classlabels_ints" in attributes else "classlabels_int64s"
+    labels = typed_list(attributes, "classlabels_strings", integers)
+    if not labels.size:
+        raise ValueError("there are no class labels")
+    return labels

@@ -1,0 +1,1 @@
+"""Audio and image signals: Fourier transforms, windows and decoding."""
