@@ -4,6 +4,8 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from opdock._infer.elements import Elements
 from opdock._ir.geometry import normalize_axis, slice_range, sliding_window, transposed_window
 from opdock._ir.graph import Node
@@ -127,6 +129,22 @@ def _windowed(node: Node, elements: Elements) -> Shape | None:
         for dim, before, after, stride in zip(source[2:], sizes, window.output, window.strides)
     ]
     return (source[0], channels, *spatial)
+
+
+@_rule("Resize", "Upsample")
+def _resize(node: Node, elements: Elements) -> Shape | None:
+    """onnx scales in float64, where 20 times float32's 1.3 falls short of 26. Kernels scale in float32."""
+    source, inferred = _shape(node), node.results[0].shape
+    scales = node.attributes.get("scales", node.constant(2 if node.version >= 11 else 1))
+    if node.attributes.get("keep_aspect_ratio_policy", "stretch") != "stretch":
+        return inferred and (None,) * len(inferred)  # it rounds in floats here too
+    if source is None or inferred is None or scales is None or np.ndim(scales) != 1 or not len(scales):
+        return inferred
+    dims = list(inferred)
+    for axis, scale in zip(node.attributes.get("axes") or range(len(source)), scales, strict=True):
+        size = source[axis]
+        dims[axis] = size if scale == 1 else int(size * np.float32(scale)) if isinstance(size, int) else None
+    return _sizes(tuple(dims))
 
 
 @_rule("STFT")

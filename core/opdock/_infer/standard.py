@@ -9,8 +9,17 @@ import onnx
 
 from opdock._ir.catalog import StandardSchema
 from opdock._ir.graph import Node, Value
-from opdock._ir.types import Array, ValueType, type_from_proto, type_to_proto, without_shape
+from opdock._ir.types import (
+    Array,
+    TensorType,
+    ValueType,
+    dtype_from_onnx,
+    type_from_proto,
+    type_to_proto,
+    without_shape,
+)
 from opdock._load.writer import Writer
+from opdock.errors import InvalidGraph
 
 _LARGEST_ARGUMENT = 64
 """Constants with more elements than this are weights, whose contents do not decide a shape."""
@@ -20,6 +29,8 @@ _Types = Sequence[ValueType | None]
 
 def infer_standard(node: Node, schema: StandardSchema, known: dict[Hashable, _Types]) -> _Types:
     """The outputs' types. `known` remembers them, since models repeat their layers."""
+    if node.op_type == "Cast" and node.version < 6:  # onnx has no inference for a type that is given by name
+        return [TensorType(dtype_from_onnx(_type_code(node)), node.operands[0].shape)]
     if any(isinstance(item, np.ndarray) for item in node.attributes.values()):
         return _ask_onnx(node, schema)
     key = (
@@ -31,6 +42,13 @@ def infer_standard(node: Node, schema: StandardSchema, known: dict[Hashable, _Ty
     if key not in known:
         known[key] = _ask_onnx(node, schema)
     return known[key]
+
+
+def _type_code(cast: Node) -> int:
+    name = str(cast.attributes["to"])
+    if name.upper() not in onnx.TensorProto.DataType.keys():  # noqa: SIM118 (it is not a mapping)
+        raise InvalidGraph(f"The {cast} casts to {name!r}, which is not an ONNX element type.")
+    return onnx.TensorProto.DataType.Value(name.upper())
 
 
 def _argument(value: Value) -> Array | None:

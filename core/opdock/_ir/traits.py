@@ -34,6 +34,8 @@ def is_deterministic(node: Node) -> bool:
     """Whether equal inputs are known to give equal outputs."""
     if node.schema is None or node.operator in _RANDOM:
         return False
+    if node.operator == "Dropout" and node.attributes.get("is_test") == 0:
+        return False
     if node.operator == "Dropout" and node.input(2) is not None:
         training = node.constant(2)
         return training is not None and not training.any()
