@@ -2,6 +2,7 @@
 
 import math
 from functools import cache
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -16,9 +17,9 @@ _ROUNDS_UP_FROM = {"up": math.nextafter(0.5, 1), "nearest": 0.75, "down": 1.0}
 
 
 def convert(x: Array, dtype: DType, *, saturate: bool = True, round_mode: str = "up") -> Array:
-    """`x` in another element type, or `x` itself if it has that type. The options concern 8-bit floats only."""
+    """`x` in another element type, which may be `x` itself. The options concern 8-bit floats only."""
     source, target = dtype_name(x.dtype), dtype_name(dtype)
-    if source == target:
+    if source == target != "float8_e5m2":  # whose infinities saturate even so
         return x
     if source == "string":
         x = _parse(x, integers="int" in target)
@@ -40,9 +41,18 @@ def convert(x: Array, dtype: DType, *, saturate: bool = True, round_mode: str = 
 @cache
 def type_range(dtype: DType) -> tuple[float, float]:
     """The lowest and the highest finite value of a numeric type, as Python numbers."""
-    if "int" in dtype_name(dtype):
-        return int(ml_dtypes.iinfo(dtype).min), int(ml_dtypes.iinfo(dtype).max)
-    return float(ml_dtypes.finfo(dtype).min), float(ml_dtypes.finfo(dtype).max)
+    info, number = _type_info(dtype), int if "int" in dtype_name(dtype) else float
+    return number(info.min), number(info.max)
+
+
+def type_bits(dtype: DType) -> int:
+    """The width of a type, which may be less than the byte that holds each element."""
+    return 8 * dtype.itemsize if dtype.kind in "bc" else _type_info(dtype).bits
+
+
+def _type_info(dtype: DType) -> Any:
+    describe: Any = ml_dtypes.iinfo if "int" in dtype_name(dtype) else ml_dtypes.finfo
+    return describe(dtype)
 
 
 def _biased_exponents(x: Array, saturate: bool, round_mode: str) -> Array:

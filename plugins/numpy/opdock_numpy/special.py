@@ -14,10 +14,11 @@ _BLOCK = 24576  # elements: a polynomial's few temporaries then stay in the L2 c
 # Minimax fits in x², highest power first. erf(x) = x P / Q within 7e-8 (relative) for |x| <= 4.
 _ERF_P = (1.91107552e-08, -1.942323e-06, 1.47289959e-04, 3.99072188e-03, 0.0515253547, 0.207128802, 1.12837909)
 _ERF_Q = (1.02114858e-03, 0.0149583735, 0.117972216, 0.516894368, 1.0)
-# gelu(x) = x / (1 + exp(x P)) within 2e-7 for |x| <= 6. Unlike 1 + erf, this form does not cancel for x < 0.
+# gelu(x) = x / (1 + exp(x P)) within 1e-7 |x|. Unlike 1 + erf, this form does not cancel for x < 0.
+# The fit ends at |x| = 5.5, beyond which P only falls.
 _GELU_P = (
-    *(3.32815783e-11, -4.7884385e-09, 2.72948654e-07, -7.80398626e-06),
-    *(1.0894936e-04, 7.13645409e-05, -0.0726739856, -1.59576744),
+    *(-7.78080305e-13, 1.33545681e-10, -9.67756374e-09, 3.8565585e-07, -9.07558445e-06),
+    *(1.15881271e-04, 5.41840759e-05, -0.0726573493, -1.59577164),
 )
 _GELU_TANH_P = (-0.044715 * math.sqrt(8 / math.pi), -math.sqrt(8 / math.pi))
 
@@ -31,11 +32,11 @@ def erf(x: Array) -> Array:
 
 def gelu(x: Array, *, approximate: str = "none") -> Array:
     if approximate == "tanh":
-        return _blockwise(partial(_gelu_logistic, _GELU_TANH_P, math.inf), x)
+        return _blockwise(partial(_gelu_logistic, _GELU_TANH_P), x)
     if approximate != "none":
         raise ValueError(f"approximate is {approximate!r}; expected 'none' or 'tanh'")
     if x.dtype == np.float32:
-        return _blockwise(partial(_gelu_logistic, _GELU_P, 36.0), x)
+        return _blockwise(partial(_gelu_logistic, _GELU_P), x)
     return 0.5 * x * (1 + erf(x * math.sqrt(0.5)))
 
 
@@ -80,9 +81,8 @@ def _erf_rational(x: Array, out: Array) -> None:
     out.clip(-1, 1, out=out)
 
 
-def _gelu_logistic(coefficients: tuple[float, ...], largest_square: float, x: Array, out: Array) -> None:
-    square = x * x
-    _polynomial(coefficients, square.clip(0, largest_square, out=square), out)
+def _gelu_logistic(coefficients: tuple[float, ...], x: Array, out: Array) -> None:
+    _polynomial(coefficients, x * x, out)
     out *= x
     np.exp(out, out=out)
     out += 1

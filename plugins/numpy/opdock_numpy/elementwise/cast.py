@@ -1,11 +1,10 @@
 """Changing the element type."""
 
-import ml_dtypes
 import numpy as np
 import onnx
 
-from opdock.plugin import Array, DType, dtype_from_onnx, dtype_name
-from opdock_numpy.conversion import convert
+from opdock.plugin import Array, dtype_from_onnx, dtype_name
+from opdock_numpy.conversion import convert, type_bits
 from opdock_numpy.registry import kernel
 
 
@@ -26,15 +25,9 @@ def cast_like(x: Array, target: Array, *, saturate: int = 1, round_mode: str = "
 
 @kernel("BitCast")
 def bit_cast(x: Array, *, to: int) -> Array:
-    dtype = dtype_from_onnx(to)
-    if _bits(dtype) != _bits(x.dtype):
-        raise ValueError(f"{dtype_name(x.dtype)} has {_bits(x.dtype)} bits, but {dtype_name(dtype)} has {_bits(dtype)}")
-    if _bits(dtype) < 8:  # the rest of each element's byte is not defined
-        x = np.asarray(x.view(np.uint8) & (2 ** _bits(dtype) - 1))
+    dtype, bits = dtype_from_onnx(to), type_bits(x.dtype)
+    if type_bits(dtype) != bits:
+        raise ValueError(f"{dtype_name(x.dtype)} has {bits} bits, but {dtype_name(dtype)} has {type_bits(dtype)}")
+    if bits < 8:  # the rest of each element's byte is not defined
+        x = np.asarray(x.view(np.uint8) & (2**bits - 1))
     return x.view(dtype)
-
-
-def _bits(dtype: DType) -> int:
-    if dtype.kind in "bc":
-        return 8 * dtype.itemsize
-    return ml_dtypes.iinfo(dtype).bits if "int" in dtype_name(dtype) else ml_dtypes.finfo(dtype).bits

@@ -19,6 +19,8 @@ def scatter_elements(x: Array, indices: Array, updates: Array, *, axis: int, red
 
 @arithmetic("ScatterND")
 def scatter_nd(x: Array, indices: Array, updates: Array, *, reduction: str = "none") -> Array:
+    if indices.shape[-1:] == (0,):  # an index without coordinates names the whole tensor
+        return scatter_nd(x[None], np.zeros((*indices.shape[:-1], 1), np.int64), updates, reduction=reduction)[0, ...]
     subscript = tuple_subscript(x, indices)
     expected = indices.shape[:-1] + x.shape[indices.shape[-1] :]
     if updates.shape != expected:
@@ -71,7 +73,7 @@ def _average(result: Array, subscript: tuple[Array, ...], updates: Array) -> Non
     if wide is None:
         raise TypeError
     counts = np.ones(result.shape, wide)
-    np.add.at(counts, subscript, wide(1))
+    np.add.at(counts, subscript, 1)
 
     def summed(share: np.ufunc) -> Array:
         totals = share(result, counts)

@@ -56,7 +56,7 @@ def split_into_outputs(
         if num_outputs is None and length % count:
             raise ValueError(f"an axis of {length} does not split into {count} equal parts")
         part = -(-length // count)
-        lengths = [min(part, max(length - index * part, 0)) for index in range(count)]
+        lengths = [part] * (count - 1) + [length - part * (count - 1)]
     if len(lengths) != count or num_outputs not in (None, count):
         raise ValueError(f"{num_outputs or len(lengths)} parts are asked for, but the node has {count} outputs")
     return tuple(cut(x, lengths, axis))
