@@ -9,12 +9,20 @@ class Fail(OpdockError):
     """A run could not finish: it was cancelled, or memory ran out."""
 
 
+class StaleModel(Fail):
+    """A file that a session still needs was overwritten."""
+
+
+class ModelLoadCanceled(OpdockError):
+    """Loading was cancelled through `SessionOptions.set_load_cancellation_flag`."""
+
+
 class InvalidArgument(OpdockError, ValueError):
     """A feed, a name or an option is wrong."""
 
 
 class NoSuchFile(OpdockError, FileNotFoundError):
-    """The model or its external data does not exist."""
+    """The model or its external data is not a file that can be read."""
 
 
 class InvalidProtobuf(OpdockError):
@@ -29,7 +37,7 @@ class NotImplemented(OpdockError):
     """No provider can run some nodes of the model."""
 
 
-class RuntimeException(OpdockError):
+class RuntimeException(OpdockError, RuntimeError):
     """A kernel failed for a reason other than its inputs."""
 
 
@@ -43,3 +51,24 @@ class ProviderUnavailable(EPFail):
 
 class PluginError(OpdockError):
     """A plugin's declarations are wrong or conflict with another's."""
+
+
+# Programs written for onnxruntime may name the rest, which opdock never raises.
+
+
+class DeviceReset(OpdockError): ...
+
+
+class EngineError(OpdockError): ...
+
+
+class ModelLoaded(OpdockError): ...
+
+
+class ModelRequiresCompilation(OpdockError): ...
+
+
+class NoModel(OpdockError): ...
+
+
+class NotFound(OpdockError): ...

@@ -46,6 +46,8 @@ class Program(Executable):
             self._steps.append(_Slotted(step.executable, reads, writes, [*{*reads, *writes} - needed], step.provider))
             needed.update(reads)
         self._steps.reverse()
+        if len(steps) == 1 and [*steps[0].inputs] == [*inputs] and [*steps[0].outputs] == [*outputs]:
+            self.run = steps[0].executable.run  # type: ignore[method-assign]  # slots would cost a small model dearly
 
     def run(self, inputs: Sequence[Any], context: RunContext) -> Sequence[Any]:
         slots = self._initial.copy()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from opdock._ir.catalog import Catalog, StandardSchema, newest_opsets
 from opdock._ir.editing import in_running_order, splice
 from opdock._ir.graph import Graph, Node, Value
 from opdock._ir.types import Array, type_from_proto, without_shape
+from opdock._load.external import ExternalData
 from opdock._load.local_functions import LocalFunctions
 from opdock._load.tensors import read_tensor
 from opdock.errors import InvalidGraph, NotImplemented
@@ -60,20 +60,26 @@ def _domain(name: str) -> str:
 class Reader:
     catalog: Catalog
     opsets: Mapping[str, int]
-    folder: Path | None = None
+    external: ExternalData = field(default_factory=ExternalData)
     functions: LocalFunctions = field(default_factory=LocalFunctions)
     arguments: Mapping[str, Any] = field(default_factory=dict)
     """Inside a function, the attributes of its call."""
     prefix: str = ""
     """Starts the names of nodes inside functions, and of unnamed ones inside subgraphs."""
 
-    def graph(self, proto: onnx.GraphProto, scope: Scope, overridden: Collection[str] = ()) -> Graph:
-        """An initializer that is also listed as an input is a constant, unless it is `overridden`."""
+    def graph(
+        self,
+        proto: onnx.GraphProto,
+        scope: Scope,
+        overridden: Collection[str] = (),
+        given: Mapping[str, Array] | None = None,
+    ) -> Graph:
+        """An initializer is a constant, with the `given` contents if any. An `overridden` one is an input instead."""
         stored: dict[str, onnx.TensorProto | onnx.SparseTensorProto] = {item.name: item for item in proto.initializer}
         stored.update({item.values.name: item for item in proto.sparse_initializer})
         for name, tensor in stored.items():
             if name not in overridden:
-                scope.define(name).set_constant(self._tensor(tensor))
+                scope.define(name).set_constant(given[name] if given and name in given else self._tensor(tensor))
         fed = [info for info in proto.input if info.name not in stored or info.name in overridden]
         inputs = [scope.define(info.name) for info in fed]
         nodes = self._nodes(proto.node, scope)
@@ -107,7 +113,7 @@ class Reader:
         return splice(body, (), replace(call, outputs=[value for _, value in wanted]), self.catalog)
 
     def _tensor(self, proto: onnx.TensorProto | onnx.SparseTensorProto) -> Array:
-        return read_tensor(proto, self.folder)
+        return read_tensor(proto, self.external)
 
     def _outputs(self, names: Sequence[str], scope: Scope) -> list[Value]:
         outputs = [scope.find(name, "The graph's output list") for name in names]

@@ -26,6 +26,7 @@ class Plan:
     executable: Executable
     """Takes the graph's inputs in order. Its outputs may be on any device, and may alias inputs and constants."""
     input_names: Sequence[str]
+    output_names: Sequence[str]
     placements: Sequence[Placement]
     host_only: bool
     """If so, the inputs must be on the host and the outputs will be. Otherwise inputs may be anywhere."""
@@ -40,7 +41,7 @@ def prepare(model: Model, catalog: Catalog, host: KernelProvider, level: Level) 
     return context
 
 
-def make_plan(graph: Graph, context: Context, providers: Providers) -> Plan:
+def make_plan(graph: Graph, output_names: Sequence[str], context: Context, providers: Providers) -> Plan:
     """Compile a prepared graph. This uses the graph up: its constants are gone afterwards."""
     scheduler = Scheduler(providers, context)
     program = scheduler.compile(graph)
@@ -48,9 +49,8 @@ def make_plan(graph: Graph, context: Context, providers: Providers) -> Plan:
     log.info("Simplifying removed: %s", _tally(+context.removed, "{} nodes by {}"))
     log.info("Nodes: %s", _tally(Counter(row.provider for row in scheduler.placements), "{} on {}"))
     log.info("Weights: %s", _tally(Counter(scheduler.weight_bytes), "{:,} bytes on {}"))
-    return Plan(
-        program, [value.name for value in graph.inputs], scheduler.placements, scheduler.roaming_home is not None
-    )
+    input_names = [value.name for value in graph.inputs]
+    return Plan(program, input_names, output_names, scheduler.placements, scheduler.roaming_home is not None)
 
 
 def _evaluate(host: KernelProvider, node: Node, inputs: Sequence[Any]) -> Sequence[Any] | None:

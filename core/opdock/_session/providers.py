@@ -1,12 +1,14 @@
 """From the user's priority list to providers that are ready to use."""
 
+import contextlib
 import difflib
 import logging
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from opdock import _plugins
+from opdock._contract.device import HOST, Device
 from opdock._contract.kernel_provider import KernelProvider
 from opdock._contract.provider import Provider, ProviderContext
 from opdock._plan.scheduler import Providers
@@ -28,6 +30,31 @@ def get_available_providers() -> list[str]:
     usable = [name for name in _plugins.installed().providers if why_unusable(name) is None]
     default = [name for name in DEFAULT_PROVIDERS if name in usable]
     return [*default, CPU_ALIAS, *sorted(set(usable) - set(default))]
+
+
+def get_all_providers() -> list[str]:
+    """The installed providers, whether or not they work here."""
+    return [*_plugins.installed().providers, CPU_ALIAS]
+
+
+def find_device(name: str, index: int = 0, preferred: Sequence[Provider] = ()) -> Device:
+    """The device that is called `name`, or whose provider is. An `index` is that provider's option "device_id"."""
+    if name.lower() in ("cpu", HOST.name):
+        return HOST
+    for provider in preferred:
+        if name in (provider.name, provider.device.name):
+            return provider.device
+    options = {"device_id": index} if index else None
+    if name in _plugins.installed().providers:
+        return create_provider(name, options).device
+    known = {"cpu": HOST}
+    for each in _plugins.installed().providers:
+        with contextlib.suppress(ProviderUnavailable):
+            device = create_provider(each, options).device
+            known.update({} if device is HOST else {each: device, device.name: device})
+    if name not in known:
+        raise InvalidArgument(f"There is no device {name!r}. Use one of: {', '.join(known)}.")
+    return known[name]
 
 
 def why_unusable(name: str) -> str | None:
@@ -55,9 +82,11 @@ def create_provider(name: str, options: Options | None = None, threads: int = 0)
 
 def open_providers(
     providers: ProviderList | None, provider_options: Sequence[Options] | None, threads: int, fallback: bool
-) -> Providers:
+) -> tuple[Providers, dict[str, dict[str, Any]]]:
+    """The usable providers of the list, and the options that each was given."""
     opened: dict[str, Provider] = {}
-    for name, (options, asked_by_name) in _requests(providers, provider_options).items():
+    requests = _requests(providers, provider_options)
+    for name, (options, asked_by_name) in requests.items():
         try:
             opened[name] = create_provider(name, options, threads)
         except ProviderUnavailable as error:
@@ -70,10 +99,10 @@ def open_providers(
     if not isinstance(host, KernelProvider):
         return _no_host()
     log.info("Providers: %s", ", ".join(opened))
-    return Providers(list(opened.values()), host, fallback)
+    return Providers(list(opened.values()), host, fallback), {name: dict(requests[name][0]) for name in opened}
 
 
-def _no_host() -> Providers:
+def _no_host() -> NoReturn:
     raise EPFail(f"{HOST_PROVIDER}, which every session needs, is missing or broken. Reinstall opdock.")
 
 

@@ -1,0 +1,1 @@
+"""Standing in for onnxruntime, in one process or in a whole tree of them."""

@@ -1,0 +1,153 @@
+"""Inputs and outputs that are tied to their places before a run."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from opdock._contract.device import HOST, Device, DeviceTensor, move
+from opdock._ir.types import Array
+from opdock._session.ort_value import OrtValue, check_fits, device_of, element_dtype, is_tensor, overwrite
+from opdock._session.providers import find_device
+from opdock._session.request import Request, check_names
+from opdock._session.results import owned
+from opdock.errors import InvalidArgument
+
+if TYPE_CHECKING:
+    from opdock._session.session import InferenceSession
+
+
+class IOBinding:
+    """Where a run finds its inputs and leaves its outputs. Use one from one thread at a time."""
+
+    def __init__(self, session: InferenceSession) -> None:
+        self._session = session
+        self._feeds: dict[str, Any] = {}
+        self._targets: dict[str, OrtValue | Device] = {}
+        """For each output, the caller's buffer or else the device to leave it on."""
+        self._outputs: dict[str, OrtValue] = {}
+
+    def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
+        """Bind anything that `run` takes as a feed. An array is read when the run starts."""
+        planner = self._session._planner
+        check_names([name], planner.feedable, "input", planner.inputs)
+        self._feeds[name] = arr_on_cpu
+
+    def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
+        self.bind_cpu_input(name, ortvalue)
+
+    def bind_input(
+        self, name: str, device_type: str, device_id: int, element_type: Any, shape: Sequence[int], buffer_ptr: int
+    ) -> None:
+        """Bind host memory by its address. The caller keeps it alive."""
+        self.bind_cpu_input(name, _at_address(name, device_type, element_type, shape, buffer_ptr))
+
+    def bind_output(
+        self,
+        name: str,
+        device_type: str = "cpu",
+        device_id: int = 0,
+        element_type: Any = None,
+        shape: Sequence[int] | None = None,
+        buffer_ptr: int | None = None,
+    ) -> None:
+        """Have each run leave a new value on the device, or with `buffer_ptr` write into that host memory."""
+        if buffer_ptr is None:
+            self._bind_output(name, find_device(device_type, device_id, self._session._planner.providers.listed))
+        else:
+            self._bind_output(name, OrtValue(_at_address(name, device_type, element_type, shape, buffer_ptr)))
+
+    def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
+        """Have each run write into this tensor."""
+        if not isinstance(ortvalue, OrtValue):
+            raise InvalidArgument(f"The buffer for output {name!r} must be an OrtValue: use ortvalue_from_numpy.")
+        self._bind_output(name, ortvalue)
+
+    def get_outputs(self) -> list[OrtValue]:
+        """The last run's outputs, in the order of their binding."""
+        for name in self._targets:
+            if name not in self._outputs:
+                raise InvalidArgument(f"Output {name!r} has no value until a run with this binding has finished.")
+        return [self._outputs[name] for name in self._targets]
+
+    def copy_outputs_to_cpu(self) -> list[Any]:
+        contents = [value._contents for value in self.get_outputs()]
+        return owned(contents, contents)
+
+    def clear_binding_inputs(self) -> None:
+        self._feeds.clear()
+
+    def clear_binding_outputs(self) -> None:
+        self._targets.clear()
+        self._outputs.clear()
+
+    def synchronize_inputs(self) -> None:
+        _wait_for(self._feeds.values())
+
+    def synchronize_outputs(self) -> None:
+        _wait_for(self._outputs.values())
+
+    def _bind_output(self, name: str, target: OrtValue | Device) -> None:
+        planner = self._session._planner
+        check_names([name], planner.value_names, "output", planner.output_names)
+        self._targets[name] = target
+        self._outputs.pop(name, None)
+        if isinstance(target, OrtValue):
+            self._outputs[name] = target
+
+    def _request(self, session: InferenceSession) -> Request:
+        if not self._targets:
+            raise InvalidArgument("The binding has no outputs. Call bind_output for each one that you want.")
+        return session._planner.request(list(self._targets), self._feeds)
+
+    def _deliver(self, names: Sequence[str], results: Sequence[Any], inputs: Sequence[Any]) -> None:
+        targets = [self._targets[name] for name in names]
+        for name, result, target in zip(names, results, targets):  # all are checked before any is written
+            if isinstance(target, OrtValue):
+                check_fits(result, target._tensor, f"Output {name!r}")
+        buffers = [target._tensor for target in targets if isinstance(target, OrtValue)]
+        # A buffer may be an input as well, and so the memory of another result.
+        results = [copy_of(result) if any(_overlap(result, each) for each in buffers) else result for result in results]
+        kept = [(name, result, at) for name, result, at in zip(names, results, targets) if isinstance(at, Device)]
+        values = self._session._ort_values(
+            [name for name, _, _ in kept],
+            [move(result, device) for _, result, device in kept],
+            inputs,
+        )
+        for result, target in zip(results, targets):
+            if isinstance(target, OrtValue):
+                overwrite(target._tensor, result)
+        self._outputs.update(zip((name for name, _, _ in kept), values))
+
+
+def copy_of(tensor: Array | DeviceTensor) -> Array | DeviceTensor:
+    copy = device_of(tensor).allocate(tuple(tensor.shape), tensor.dtype)
+    overwrite(copy, tensor)
+    return copy
+
+
+def _overlap(result: Any, buffer: Array | DeviceTensor) -> bool:
+    if isinstance(buffer, np.ndarray):
+        return isinstance(result, np.ndarray) and np.may_share_memory(result, buffer)
+    return result is buffer
+
+
+def _wait_for(values: Any) -> None:
+    tensors = [value._contents for value in values if isinstance(value, OrtValue) and is_tensor(value._contents)]
+    for device in set(map(device_of, tensors)):
+        device.wait()
+
+
+def _at_address(name: str, device_type: str, element_type: Any, shape: Sequence[int] | None, address: int) -> Array:
+    if find_device(device_type) is not HOST:
+        raise InvalidArgument(f"Only host memory can be bound by its address. Bind {name!r} as an OrtValue.")
+    if element_type is None or shape is None or min(shape, default=0) < 0:
+        raise InvalidArgument(f"To bind {name!r} by its address, give its element type and its sizes.")
+    dtype, count = element_dtype(element_type), math.prod(shape)
+    if dtype.hasobject or (count and not address):
+        raise InvalidArgument(f"{name!r} cannot be bound by its address: that is null, or its elements are strings.")
+    return np.frombuffer((ctypes.c_byte * (count * dtype.itemsize)).from_address(address or 1), dtype).reshape(shape)

@@ -1,0 +1,162 @@
+"""A value that may stay on a device between runs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from opdock._contract.device import HOST, Device, DeviceTensor, move
+from opdock._ir.types import Array, DType, TensorType, dtype_from_onnx, dtype_to_onnx
+from opdock._session import dlpack
+from opdock._session.metadata import type_string
+from opdock._session.providers import find_device
+from opdock.errors import InvalidArgument
+
+
+class OrtValue:
+    """A tensor on the host or on a device, or a sequence, a map or an empty optional.
+
+    A `device_type` is "cpu", or the name of a provider or of its device.
+    """
+
+    def __init__(self, contents: Any, type_name: str = "") -> None:
+        self._contents = contents
+        self._type_name = type_name
+
+    @classmethod
+    def ortvalue_from_numpy(
+        cls, array: Array, /, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
+    ) -> OrtValue:
+        """On the host it shares the array's memory. On a device it is a copy."""
+        array = np.asarray(array)
+        native = array.astype(object if array.dtype.kind == "U" else array.dtype.newbyteorder("="), copy=False)
+        return cls(find_device(device_type, device_id).upload(native))
+
+    @classmethod
+    def ortvalue_from_numpy_with_onnx_type(cls, data: Array, /, onnx_element_type: int) -> OrtValue:
+        """The array's memory, read as an ONNX type of the same width: uint16 as bfloat16, say."""
+        dtype = element_dtype(onnx_element_type)
+        if dtype.itemsize != data.itemsize or dtype.hasobject:
+            raise InvalidArgument(f"The memory of a {data.dtype} array cannot be read as {dtype}.")
+        return cls(data.view(dtype))
+
+    @classmethod
+    def ortvalue_from_shape_and_type(
+        cls, shape: Sequence[int], element_type: Any, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
+    ) -> OrtValue:
+        """A tensor with any contents. `element_type` is NumPy's, or a `TensorProto.DataType`."""
+        return cls(find_device(device_type, device_id).allocate(tuple(shape), element_dtype(element_type)))
+
+    @classmethod
+    def from_dlpack(cls, data: Any, /) -> OrtValue:
+        """Share the memory of another library's CPU tensor."""
+        return cls(import_tensor(data))
+
+    def numpy(self) -> Any:
+        """The contents on the host: the same memory if they are there, or else a copy once the device is done."""
+        return move(self._contents, HOST)
+
+    def update_inplace(self, data: Any) -> None:
+        """Overwrite the tensor with an array or an OrtValue of the same type and shape."""
+        source = data._tensor if isinstance(data, OrtValue) else np.asarray(data)
+        check_fits(source, self._tensor, "The data")
+        overwrite(self._tensor, source)
+
+    def shape(self) -> list[int]:
+        return list(self._tensor.shape)
+
+    def data_type(self) -> str:
+        """Such as "tensor(float)"."""
+        return type_string(TensorType(self._tensor.dtype)) if self.is_tensor() else self._type_name
+
+    def element_type(self) -> int:
+        """The `TensorProto.DataType` of a tensor, or of a sequence's tensors."""
+        return dtype_to_onnx((self._contents[0] if self.is_tensor_sequence() else self._tensor).dtype)
+
+    def device_name(self) -> str:
+        return self._contents.device.name if isinstance(self._contents, DeviceTensor) else "cpu"
+
+    def tensor_size_in_bytes(self) -> int:
+        return math.prod(self._tensor.shape) * self._tensor.dtype.itemsize
+
+    def data_ptr(self) -> int:
+        """The address of a tensor on the host."""
+        return self._host_array("has no address").ctypes.data
+
+    def has_value(self) -> bool:
+        return self._contents is not None
+
+    def is_tensor(self) -> bool:
+        return is_tensor(self._contents)
+
+    def is_tensor_sequence(self) -> bool:
+        return isinstance(self._contents, list) and all(map(is_tensor, self._contents))
+
+    def is_sparse_tensor(self) -> bool:
+        return False
+
+    def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Array:
+        return np.array(self.numpy(), dtype, copy=copy)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return dlpack.to_dlpack(self._host_array("cannot be shared through DLPack"), **options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        self._host_array("cannot be shared through DLPack")
+        return dlpack.HOST_DEVICE
+
+    def __repr__(self) -> str:
+        return f"OrtValue({tensor_type(self._contents) if self.is_tensor() else self._type_name}, {self.device_name()})"
+
+    @property
+    def _tensor(self) -> Array | DeviceTensor:
+        if not self.is_tensor():
+            raise InvalidArgument(f"This OrtValue is not a tensor, but {self._type_name or 'empty'}.")
+        return self._contents
+
+    def _host_array(self, otherwise: str) -> Array:
+        if isinstance(self._tensor, DeviceTensor):
+            raise InvalidArgument(f"A tensor on {self.device_name()} {otherwise}. Copy it to the host with .numpy().")
+        return self._tensor
+
+
+def is_tensor(value: Any) -> bool:
+    return isinstance(value, np.ndarray | DeviceTensor)
+
+
+def tensor_type(tensor: Array | DeviceTensor) -> TensorType:
+    return TensorType(tensor.dtype, tuple(tensor.shape))
+
+
+def device_of(tensor: Array | DeviceTensor) -> Device:
+    return tensor.device if isinstance(tensor, DeviceTensor) else HOST
+
+
+def element_dtype(element_type: Any) -> DType:
+    return dtype_from_onnx(element_type) if isinstance(element_type, int) else np.dtype(element_type)
+
+
+def import_tensor(source: Any, subject: str = "The tensor") -> Array:
+    try:
+        return dlpack.from_dlpack(source)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        reason = str(error).rstrip(".")
+        raise InvalidArgument(f"{subject} cannot be read through DLPack as a CPU tensor: {reason}.") from error
+
+
+def check_fits(source: Any, target: Array | DeviceTensor, subject: str) -> None:
+    """Refuse to write `source` into `target` unless they agree. The shapes () and (1,) stand in for each other."""
+    if not is_tensor(source):
+        raise InvalidArgument(f"{subject} is not a tensor, so it cannot be written into a buffer.")
+    if source.dtype != target.dtype or (tuple(source.shape) or (1,)) != (tuple(target.shape) or (1,)):
+        raise InvalidArgument(f"{subject} is {tensor_type(source)}, but its buffer is {tensor_type(target)}.")
+    if isinstance(target, np.ndarray) and not target.flags.writeable:
+        raise InvalidArgument(f"{subject} cannot be written, because its buffer is read-only.")
+
+
+def overwrite(target: Array | DeviceTensor, source: Array | DeviceTensor) -> None:
+    device = device_of(target)
+    device.copy(move(source, device), target)
