@@ -15,6 +15,7 @@ from opdock.errors import OpdockError
 
 _COMMANDS = {
     "run": "Run a model and show its outputs.",
+    "exec": "Run a Python program with opdock in place of onnxruntime.",
     "providers": "List the installed providers.",
 }
 

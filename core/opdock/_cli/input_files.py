@@ -11,6 +11,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from opdock._ir.types import Array, DType, TensorType, dtype_name
+from opdock._load.external import ExternalData
 from opdock._load.tensors import read_tensor
 from opdock.errors import InvalidArgument, InvalidGraph, NoSuchFile
 
@@ -59,7 +60,7 @@ def _read(path: Path) -> Any:
                 return dict(archive)
         case ".pb":
             tensor = onnx.TensorProto.FromString(path.read_bytes())
-            return {tensor.name: read_tensor(tensor, path.parent)}
+            return {tensor.name: read_tensor(tensor, ExternalData([path.parent]))}
         case ".json":
             return json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
     raise ValueError("its name must end in .npy, .npz, .pb or .json")

@@ -150,4 +150,5 @@ def _at_address(name: str, device_type: str, element_type: Any, shape: Sequence[
     dtype, count = element_dtype(element_type), math.prod(shape)
     if dtype.hasobject or (count and not address):
         raise InvalidArgument(f"{name!r} cannot be bound by its address: that is null, or its elements are strings.")
-    return np.frombuffer((ctypes.c_byte * (count * dtype.itemsize)).from_address(address or 1), dtype).reshape(shape)
+    memory = (ctypes.c_byte * (count * dtype.itemsize)).from_address(address or 1)
+    return np.frombuffer(memoryview(memory), dtype).reshape(shape)

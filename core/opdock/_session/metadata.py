@@ -55,7 +55,7 @@ def type_string(kind: ValueType) -> str:
 
 
 def element_string(dtype: DType) -> str:
-    return onnx.TensorProto.DataType.Name(dtype_to_onnx(dtype)).lower()  # type: ignore[arg-type]
+    return onnx.TensorProto.DataType.Name(dtype_to_onnx(dtype)).lower()
 
 
 def model_metadata(header: onnx.ModelProto) -> ModelMetadata:

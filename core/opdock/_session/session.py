@@ -22,6 +22,7 @@ from opdock._session.profiling import Profiler
 from opdock._session.providers import Options, ProviderList, find_device, open_providers
 from opdock._session.request import Feeds, Request
 from opdock._session.results import owned
+from opdock._session.saving import save_optimized
 from opdock._session.stepping import SteppedRun
 from opdock.errors import InvalidArgument, ModelLoadCanceled
 
@@ -60,6 +61,8 @@ class InferenceSession:
         self._profiling_start_time_ns = self._profiler.start_time_ns if self._profiler else 0
         source = Source(model, options._config.get(_FOLDER_ENTRY), options._files)
         self._open(source, copy.deepcopy(options), providers or options._providers, provider_options, fallback)
+        if options.optimized_model_filepath:
+            save_optimized(self._planner)
         if self._profiler:
             self._profiler.record("session_initialization")
 
@@ -201,13 +204,12 @@ class InferenceSession:
 
     def __getstate__(self) -> dict[str, Any]:
         planner = self._planner
-        recipe = planner.source, planner.options, self._asked_providers, planner.providers.fallback
+        recipe = planner.source, planner.options, *self._asked_providers, planner.providers.fallback
         return {**vars(self), "_planner": recipe, "_profiler": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        source, options, asked, fallback = state["_planner"]
-        self._open(source, options, *asked, fallback)
+        self._open(*state["_planner"])
 
     def _open(
         self,
