@@ -77,7 +77,16 @@ def _ask_onnx(node: Node, schema: StandardSchema) -> _Types:
         data = {name: onnx.numpy_helper.from_array(array) for name, array in arguments.items() if array is not None}
         with contextlib.suppress(Exception):
             inferred = onnx.shape_inference.infer_node_outputs(schema.source, proto, types, data)
-            return [
+            results = [
                 type_from_proto(inferred[value.name]) if value and value.name in inferred else None for value in outputs
             ]
+            is_static = all(isinstance(dim, int) for value in given for dim in value.shape or ())
+            return results if is_static else list(map(_without_zeros, results))
     return ()
+
+
+def _without_zeros(kind: ValueType | None) -> ValueType | None:
+    """Some of onnx's rules, such as Attention's, calculate with an unknown size as if it were 0."""
+    if isinstance(kind, TensorType) and kind.shape:
+        return TensorType(kind.dtype, tuple(dim or None for dim in kind.shape))
+    return kind
