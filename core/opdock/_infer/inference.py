@@ -79,9 +79,9 @@ class Inference:
                 shape = rule(node, self.elements)
             except _MALFORMED:
                 shape = None  # the run reports it, if it ever reaches this node
-            for value in node.results:
-                if value.dtype is not None and value.const is None:
-                    self._assign(value, TensorType(value.dtype, shape))
+            for value, dims in zip(node.outputs, shape if isinstance(shape, list) else itertools.repeat(shape)):
+                if value is not None and value.dtype is not None and value.const is None:
+                    self._assign(value, TensorType(value.dtype, dims))
         self.elements.propagate(node)
 
     def _assign(self, value: Value, kind: ValueType | None) -> None:

@@ -11,10 +11,12 @@ from opdock._ir.geometry import normalize_axis, slice_range, sliding_window, tra
 from opdock._ir.graph import Node
 from opdock._ir.types import Dim, Shape
 
-_Rule = Callable[[Node, Elements], Shape | None]
+_Rule = Callable[[Node, Elements], Shape | list[Shape] | None]
+"""Gives the shape of all outputs, or a list with the shape of each."""
 SHAPE_RULES: dict[str, _Rule] = {}
 
 _ENDLESS = 2**63 - 1
+_MOST_JOINED = 8
 
 
 def _rule(*op_types: str) -> Callable[[_Rule], _Rule]:
@@ -79,18 +81,34 @@ def _constant_of_shape(node: Node, elements: Elements) -> Shape | None:
 @_rule("Expand")
 def _expand(node: Node, elements: Elements) -> Shape | None:
     source, target = _shape(node), _sizes(elements.of(node.input(1)))
-    if source is None or target is None:
-        return None
-    rank = max(len(source), len(target))
-    return tuple(map(_broadcast, *((1,) * (rank - len(dims)) + dims for dims in (source, target))))
+    return None if source is None or target is None else _broadcast_shapes([source, target])
 
 
-def _broadcast(one: Dim, other: Dim) -> Dim:
-    choices = {one, other} - {1}
+@_rule("Add", "Sub", "Mul", "Div", "Pow", "Where", "And", "Or", "Equal", "Less", "Greater")
+def _elementwise(node: Node, elements: Elements) -> Shape | None:
+    shapes = [value.shape for value in node.operands if value.shape is not None]
+    if "broadcast" in node.attributes:  # before opset 7, only the second input is stretched
+        return _shape(node)
+    return _broadcast_shapes(shapes) if len(shapes) == len(node.operands) else None
+
+
+def _broadcast_shapes(shapes: Sequence[Shape]) -> Shape:
+    rank = max(map(len, shapes))
+    return tuple(map(_broadcast, *((1,) * (rank - len(dims)) + dims for dims in shapes)))
+
+
+def _broadcast(*dims: Dim) -> Dim:
+    """Symbols a and b give "a|b", so that masking a value a second time keeps its symbols."""
+    choices = set(dims) - {1}
+    if len(choices) < 2:
+        return choices.pop() if choices else 1
     numbers = [dim for dim in choices if isinstance(dim, int)]
     if len(numbers) > 1:
         raise ValueError("the sizes do not broadcast")
-    return numbers[0] if numbers else None if len(choices) > 1 else choices.pop() if choices else 1
+    if numbers or None in choices:
+        return numbers[0] if numbers else None
+    symbols = {symbol for dim in choices for symbol in str(dim).split("|")}
+    return "|".join(sorted(symbols)) if len(symbols) <= _MOST_JOINED else None
 
 
 @_rule("Slice")
@@ -145,6 +163,27 @@ def _resize(node: Node, elements: Elements) -> Shape | None:
         size = source[axis]
         dims[axis] = size if scale == 1 else int(size * np.float32(scale)) if isinstance(size, int) else None
     return _sizes(tuple(dims))
+
+
+@_rule("Attention")
+def _attention(node: Node, elements: Elements) -> list[Shape] | None:
+    """onnx takes a size that it does not know for 0."""
+    heads = (node.attributes.get(name) for name in ("q_num_heads", "kv_num_heads", "kv_num_heads"))
+    q, k, v = (_by_head(_shape(node, index), count) for index, count in enumerate(heads))
+    total = k[2]
+    if node.input(4) is not None:
+        lengths = _numbers([total, _by_head(_shape(node, 4), None)[2]])
+        total = sum(lengths) if lengths else None
+    batch, widths = q[0] if q[0] != 1 else _broadcast(k[0], v[0]), _numbers([q[1], v[3]])
+    results = {3: (batch, q[2], math.prod(widths) if widths else None), 4: (batch, *q[1:3], v[3])}
+    y = results[len(_shape(node) or ())]
+    return [y, (*k[:2], total, k[3]), (*v[:2], total, v[3]), (batch, *q[1:3], total)]
+
+
+def _by_head(shape: Shape | None, heads: int | None) -> Shape:
+    if shape is not None and len(shape) == 3:
+        return shape[0], heads, shape[1], _quotient(shape[2:], [heads])
+    return shape or (None,) * 4
 
 
 @_rule("STFT")
