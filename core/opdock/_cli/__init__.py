@@ -17,6 +17,7 @@ _COMMANDS = {
     "run": "Run a model and show its outputs.",
     "exec": "Run a Python program with opdock in place of onnxruntime.",
     "providers": "List the installed providers.",
+    "kernels": "List the installed kernels, or check them against a saved list.",
 }
 
 

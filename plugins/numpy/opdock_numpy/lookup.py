@@ -19,7 +19,7 @@ class Lookup:
             self._sorted = keys[self._order]
 
     def __call__(self, x: Array) -> Array:
-        if (x.dtype == object) != (self._dtype == object):
+        if (x.dtype.kind == "O") != (self._dtype.kind == "O"):
             raise ValueError(f"cannot look up {dtype_name(x.dtype)} among keys of {dtype_name(self._dtype)}")
         if x.dtype == object:
             return np.fromiter(map(self._positions.get, x.flat, repeat(-1)), np.int64, x.size).reshape(x.shape)

@@ -69,7 +69,8 @@ def group_query_attention(
     # Each sequence has `lengths` tokens after this step, and had `starts` before it.
     queries, total = g.size(query, 1), g.Reshape(g.Cast(total_length, to=INT64), [1])
     lengths = g.Add(g.Reshape(g.Cast(last_positions, to=INT64), [-1]), 1)
-    starts = g.Sub(lengths, g.Cast(query_lengths, to=INT64) if query_lengths else g.Min(lengths, queries))
+    added = g.Cast(query_lengths, to=INT64) if query_lengths else g.Min(g.Max(lengths, 0), queries)
+    starts = g.Sub(lengths, added)
     positions = g.Add(g.Unsqueeze(starts, [1]), g.count(queries))
     if do_rotary:
         if cos is None or sin is None:

@@ -35,6 +35,9 @@ class Tokenizer:
     def __init__(
         self, *, mark: int, mincharnum: int, pad_value: str, separators: Sequence[str] = (), tokenexp: str = ""
     ) -> None:
+        texts = [pad_value, tokenexp, *separators] if isinstance(separators, tuple) else [None]
+        if not (isinstance(mincharnum, int) and all(isinstance(text, str) for text in texts)):
+            raise ValueError("one of its attributes has the wrong type")
         if bool(separators) == bool(tokenexp) or mincharnum < 1:
             raise ValueError("it needs either separators or tokenexp, and a mincharnum of at least 1")
         self._marks, self._shortest, self._padding = mark, mincharnum, pad_value

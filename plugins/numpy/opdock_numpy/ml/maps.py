@@ -29,7 +29,7 @@ class DictVectorizer:
         self._dtype = node.results[0].dtype
 
     def __call__(self, x: Mapping[Any, Any]) -> Array:
-        absent = "" if self._dtype == object else 0
+        absent = "" if self._dtype == "object" else 0
         return np.array([[x.get(key, absent) for key in self._vocabulary]], self._dtype)
 
 

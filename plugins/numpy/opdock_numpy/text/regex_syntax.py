@@ -40,10 +40,23 @@ Expression: TypeAlias = Character | Assertion | Repeat | Choice
 _ASCII_CLASSES = {
     name: re.compile(f"[{members}]").fullmatch
     for name, members in {
-        **{"alnum": "0-9A-Za-z", "alpha": "A-Za-z", "ascii": "\0-\x7f", "blank": "\t ", "cntrl": "\0-\x1f\x7f"},
-        **{"digit": "0-9", "graph": "!-~", "lower": "a-z", "print": " -~", "punct": r"!-/:-@\[-`{-~"},
-        **{"space": "\t-\r ", "upper": "A-Z", "word": "0-9A-Za-z_", "xdigit": "0-9A-Fa-f"},
-        **{r"\d": "0-9", r"\s": "\t\n\f\r ", r"\w": "0-9A-Za-z_"},
+        "alnum": "0-9A-Za-z",
+        "alpha": "A-Za-z",
+        "ascii": "\0-\x7f",
+        "blank": "\t ",
+        "cntrl": "\0-\x1f\x7f",
+        "digit": "0-9",
+        "graph": "!-~",
+        "lower": "a-z",
+        "print": " -~",
+        "punct": r"!-/:-@\[-`{-~",
+        "space": "\t-\r ",
+        "upper": "A-Z",
+        "word": "0-9A-Za-z_",
+        "xdigit": "0-9A-Fa-f",
+        r"\d": "0-9",
+        r"\s": "\t\n\f\r ",
+        r"\w": "0-9A-Za-z_",
     }.items()
 }
 _CATEGORY = re.compile("C[cfos]?|L[lmotu]?|M[cen]?|N[dlo]?|P[cdefios]?|S[ckmo]?|Z[lps]?")
