@@ -37,15 +37,21 @@ def clip_by_attributes(x: Array, *, min: float = -np.inf, max: float = np.inf) -
 
 @arithmetic("LeakyRelu")
 def leaky_relu(x: Array, *, alpha: float) -> Array:
-    if 0 < alpha <= 1:
-        scaled = np.multiply(x, alpha, out=np.empty_like(x))
-        return np.maximum(x, scaled, out=scaled)
-    return np.where(x < 0, x * alpha, x)
+    return prelu(x, np.array(alpha, x.dtype))
 
 
-@arithmetic("PRelu", since=7)
+@arithmetic("PRelu", since=7, types={"T": FLOATS})
 def prelu(x: Array, slope: Array) -> Array:
-    return np.maximum(x, 0) + np.minimum(x, 0) * np.broadcast_to(slope, x.shape)
+    y = np.empty_like(x)
+    if ((slope <= 1) & (slope != 0)).all():  # the usual case takes two passes; a slope of 0 would turn inf into NaN
+        return np.maximum(x, np.multiply(x, slope, out=y), out=y)
+    np.multiply(x.clip(-np.inf, 0, out=y), slope, out=y)
+    return np.add(y, relu(x), out=y)
+
+
+@arithmetic("PRelu", since=9, types={"T": INTEGERS})
+def integer_prelu(x: Array, slope: Array) -> Array:
+    return np.where(x < 0, x * np.broadcast_to(slope, x.shape), x)
 
 
 @arithmetic("PRelu", until=6)
