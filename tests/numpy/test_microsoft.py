@@ -36,7 +36,8 @@ def v():
 def test_schemas_take_all_that_onnxruntime_takes(schema):
     from onnxruntime.capi._pybind_state import get_all_operator_schema
 
-    (peer,) = (s for s in get_all_operator_schema() if (s.domain, s.name) == (schema.domain, schema.op_type))
+    key = schema.domain, schema.op_type, schema.since_version
+    (peer,) = (s for s in get_all_operator_schema() if (s.domain, s.name, s.since_version) == key)
     assert set(schema.attributes) == set(peer.attributes)
     assert set(schema.required) == {name for name, attribute in peer.attributes.items() if attribute.required}
     for ours, theirs in ((schema.input_parameters, peer.inputs), (schema.output_parameters, peer.outputs)):
@@ -84,6 +85,17 @@ def test_skip_normalization(v, op_type, skip):
 def test_simplified_layer_normalization_is_in_the_default_domain(v, axis):
     x = v.floats(2, 3, 8)
     assert_matches_peer("SimplifiedLayerNormalization", [x, v.floats(*x.shape[axis:])], outputs=2, axis=axis, opset=14)
+
+
+@pytest.mark.parametrize("outputs", [1, 3])
+def test_layer_normalization_before_it_was_standard(v, outputs):
+    assert_matches_peer(
+        "LayerNormalization", [v.floats(2, 3, 8), *v.floats(2, 3, 8)], outputs=outputs, axis=1, opset=11
+    )
+
+
+def test_image_scaler(v):
+    assert_matches_peer("ImageScaler", [v.floats(1, 3, 2, 2)], scale=0.5, bias=[1.0, 2.0, 3.0], opset=8)
 
 
 @pytest.mark.parametrize("full", [False, True])

@@ -1,4 +1,6 @@
-"""Gelu and its relatives."""
+"""Gelu and its relatives, and other elementwise operators."""
+
+from collections.abc import Sequence
 
 from opdock_numpy.microsoft.body import Body
 from opdock_numpy.microsoft.declaration import operator
@@ -34,3 +36,9 @@ def bias_split_gelu(g: Body, x: str, bias: str) -> str:
 @operator("BiasAdd", "X: T, bias: T, skip: T", "Y: T", T=("float16", "float32"), widen=True)
 def bias_add(g: Body, x: str, bias: str, skip: str) -> str:
     return g.plus(x, bias, skip)
+
+
+@operator("ImageScaler", "input: T", "output: T", domain="", T=("float16", "float32", "float64"), widen=True)
+def image_scaler(g: Body, x: str, *, scale: float = 1.0, bias: Sequence[float] | None = None) -> str:
+    """An experiment that left the standard, and that early image models still start with."""
+    return g.plus(g.Mul(x, scale), g.Unsqueeze(g.real(g.Constant(value_floats=bias)), [1, 2]) if bias else None)

@@ -11,6 +11,24 @@ _SKIP_OUTPUTS = "output: T, mean?: U, inv_std_var?: U, input_skip_bias_sum?: T"
 
 
 @operator(
+    "LayerNormalization",
+    "X: T, Scale: V, B?: V",
+    "Y: V, Mean?: U, InvStdDev?: U",
+    domain="",
+    T=FLOATS,
+    V=FLOATS,
+    U=("float32", "float64"),
+)
+def early_layer_normalization(
+    g: Body, x: str, scale: str, bias: str | None, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = FLOAT
+) -> list[str]:
+    """onnxruntime's optimiser writes this into models older than opset 17, where it became standard."""
+    x = x if g.dtype(x) == g.dtype(scale) else g.CastLike(x, scale)
+    outputs = 3 if g.wants(1) or g.wants(2) else 1
+    return g.several("LayerNormalization", outputs, x, scale, bias, axis=axis, epsilon=epsilon, stash_type=stash_type)
+
+
+@operator(
     "SimplifiedLayerNormalization",
     "X: T, scale: V",
     "Y: V, inv_std_var?: U",
