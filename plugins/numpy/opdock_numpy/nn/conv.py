@@ -12,6 +12,7 @@ from opdock_numpy.nn.windows import blocks, on_axes, output_rows, patches
 from opdock_numpy.registry import arithmetic
 
 _LEAST_PIXELS = 1024  # BLAS packs the weights anew for each product, which needs this many columns to pay
+_LEAST_DEPTH = 16  # a product of fewer terms spends its time on storing results
 
 
 @arithmetic("Conv")
@@ -19,6 +20,8 @@ def conv(x: Array, w: Array, bias: Array | None = None, *, group: int = 1, **att
     check_filters(x, w, group, attributes)
     window = sliding_window(x.shape[2:], w.shape[2:], attributes)
     check_bias(bias, len(w))
+    if len(w) == group == x.shape[1] and group > 2 * window.output[-1] > 0:
+        return _depthwise(x, w, bias, window)
     y = np.empty((len(x), len(w), *window.output), x.dtype)
     if y.size:
         filters = w.reshape(group, len(w) // group, *w.shape[1:])
@@ -50,6 +53,19 @@ def check_bias(bias: Array | None, channels: int) -> None:
         raise ValueError(f"the bias must have one value for each of the {channels} output channels")
 
 
+def _depthwise(x: Array, w: Array, bias: Array | None, window: Window) -> Array:
+    """With many channels and short rows, the channels make the better inner loop."""
+    taps = range(1, x.ndim - 1)
+    pixels = range(x.ndim, 2 * x.ndim - 2)
+    batch, channel = 0, x.ndim - 1
+    seen = patches(np.moveaxis(x, 1, -1), window, trailing=1)
+    weights = np.ascontiguousarray(np.moveaxis(w[:, 0], 0, -1))
+    y = np.einsum(seen, [batch, *taps, *pixels, channel], weights, [*taps, channel], [batch, *pixels, channel])
+    if bias is not None:
+        y += bias
+    return np.moveaxis(y, -1, 1)
+
+
 def _multiply_patches(images: Array, filters: Array, bias: Array | None, window: Window, y: Array) -> None:
     """Copy each window into a column, and multiply. `images` is [batch, group, channel, ...]."""
     groups, outputs = filters.shape[:2]
@@ -74,7 +90,7 @@ def _rows_pay(x: Array, filters: Array, window: Window) -> bool:
     outputs, taps, depth = filters.shape[1], window.kernel[0], math.prod(filters.shape[2:])
     if window.strides[0] > 1 or x.shape[2] > 2 * window.output[0] or math.prod(window.output) < _LEAST_PIXELS:
         return False
-    return depth // taps + 1.5 * taps * outputs < depth
+    return depth // taps >= _LEAST_DEPTH and depth // taps + 1.5 * taps * outputs < depth
 
 
 def _sum_shifted_rows(images: Array, filters: Array, bias: Array | None, window: Window, y: Array) -> None:

@@ -124,7 +124,8 @@ def _bin_maxima(x: Array, first: float, last: float, bins: int) -> Array:
 def _suppress(edges: Array, limit: int, overlap: float) -> list[int]:
     """Keep the first box, drop those that overlap it, and repeat. `edges` is two low and two high edges by box."""
     areas = (edges[2:] - edges[:2]).prod(0)
-    left, kept = np.arange(len(areas)), []
+    left = np.arange(len(areas))
+    kept: list[int] = []
     while len(left) and len(kept) < limit:
         best, left = left[0], left[1:]
         kept.append(best)

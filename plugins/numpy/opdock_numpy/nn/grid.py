@@ -11,6 +11,7 @@ from opdock_numpy.nn.conv import check_bias, check_filters
 from opdock_numpy.nn.interpolation import Taps, blendable, filter_taps, sample, saturated, to_index, zero_outside
 from opdock_numpy.nn.windows import tap_positions
 from opdock_numpy.registry import arithmetic
+from opdock_numpy.tensor.creation import zeros
 
 
 @arithmetic("AffineGrid")
@@ -30,9 +31,8 @@ def grid_sample(x: Array, grid: Array, *, align_corners: int, mode: str, padding
         raise ValueError("the grid must have the input's batch and rank, and one coordinate for each spatial axis")
     if padding_mode not in ("zeros", "border", "reflection"):
         raise ValueError(f"unknown padding_mode {padding_mode!r}")
-    blank = "" if x.dtype == object else 0
     if not x.size:
-        return np.full((*x.shape[:2], *grid.shape[1:-1]), blank, x.dtype)
+        return zeros((*x.shape[:2], *grid.shape[1:-1]), x.dtype)
     grid = grid.astype(np.float64) if x.dtype in (np.float64, np.complex128) else grid
     axes = [
         _axis_taps(coordinates, length, mode, padding_mode, align_corners)
@@ -42,7 +42,7 @@ def grid_sample(x: Array, grid: Array, *, align_corners: int, mode: str, padding
         return np.moveaxis(saturated(sample(blendable(x), axes), x.dtype), -1, 1)
     batch = np.arange(len(x)).reshape(-1, *[1] * len(axes))
     y = np.moveaxis(x, 1, -1)[batch, *(indices[0] for indices, _ in axes)]
-    y[np.any([weights[0] == 0 for _, weights in axes], 0)] = blank
+    y[np.any([weights[0] == 0 for _, weights in axes], 0)] = zeros((), x.dtype)
     return np.moveaxis(y, -1, 1)
 
 

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -52,7 +53,7 @@ def sample(x: Array, axes: Sequence[Taps]) -> Array:
         flat = np.arange(len(x)).reshape(-1, *[1] * (len(points) - 1))
         for (index, _), length in zip(corner, x.shape[2:]):
             flat = flat * length + index
-        weight = math.prod(weight for _, weight in corner)[..., None]
+        weight = reduce(np.multiply, (weight for _, weight in corner))[..., None]
         values = pixels.take(flat, 0)
         values[weight[..., 0] == 0] = 0  # an infinity that is not sampled must not spread
         values *= weight

@@ -7,6 +7,7 @@ import numpy as np
 
 from opdock.plugin import Array, Node, dtype_from_onnx
 from opdock.toolkit import normalize_axis, sliding_window
+from opdock_numpy.arguments import distinct_axes
 from opdock_numpy.nn.windows import patches
 from opdock_numpy.registry import arithmetic
 
@@ -54,7 +55,7 @@ def group_normalization_by_group(x: Array, scale: Array, bias: Array, *, epsilon
 
 @arithmetic("MeanVarianceNormalization")
 def mean_variance_normalization(x: Array, *, axes: Sequence[int], epsilon: float = 1e-9) -> Array:
-    chosen = tuple(normalize_axis(axis, x.ndim) for axis in axes) or None
+    chosen = distinct_axes(axes, x.ndim) or None
     if not x.size:
         return x
     centered = x - x.mean(chosen, keepdims=True)
@@ -71,9 +72,8 @@ def lp_normalization(x: Array, *, axis: int, p: int) -> Array:
 
 @arithmetic("LRN")
 def local_response_normalization(x: Array, *, alpha: float, beta: float, bias: float, size: int) -> Array:
-    squares = np.moveaxis(np.square(x), 1, -1)
-    window = sliding_window(squares.shape[-1:], [size], {"auto_pad": "SAME_UPPER"})
-    sums = np.moveaxis(patches(squares, window).sum(-2), -1, 1)
+    window = sliding_window(x.shape[1:2], [size], {"auto_pad": "SAME_UPPER"})
+    sums = patches(np.square(x), window, trailing=x.ndim - 2).sum(1)
     return x / (bias + alpha / size * sums) ** beta
 
 
@@ -103,7 +103,7 @@ def inverse_rms(x: Array, axis: int, epsilon: float) -> Array:
 
 def _standardize(x: Array, axis: int, epsilon: float) -> tuple[Array, Array, Array]:
     rows = _rows(x, axis)
-    mean = _kept(np.vecdot(rows, np.ones(rows.shape[1], x.dtype)) / rows.shape[1], x, axis)
+    mean = _kept(rows.sum(1) / rows.shape[1], x, axis)
     y = rows.reshape(x.shape) - mean
     inverse = inverse_rms(y, axis, epsilon)
     y *= inverse

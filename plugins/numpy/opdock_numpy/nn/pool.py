@@ -89,8 +89,8 @@ def _lowest(x: Array) -> float:
 
 def _reduce(combine: np.ufunc, x: Array, window: Window, fill: float) -> Array:
     for axis, count in enumerate(window.kernel):
-        taps = patches(x, _along(window, axis, x.shape[3 + axis :]), fill)
-        taps = np.moveaxis(taps, 2 + axis, 0)[(..., *[0] * (x.ndim - 3 - axis), *[slice(None)] * (x.ndim - 2 - axis))]
+        along = patches(x, on_axes(window, slice(axis, axis + 1)), fill, trailing=x.ndim - 3 - axis)
+        taps = np.moveaxis(along, 2 + axis, 0)
         if 1 < count <= _FEW_TAPS:
             x = combine(taps[0], taps[1])
             for tap in taps[2:]:
@@ -98,13 +98,6 @@ def _reduce(combine: np.ufunc, x: Array, window: Window, fill: float) -> Array:
         else:
             x = combine.reduce(taps)
     return x
-
-
-def _along(window: Window, axis: int, later: tuple[int, ...]) -> Window:
-    """The window on one axis, leaving the `later` ones as they are."""
-    one, ones, zeros = on_axes(window, slice(axis, axis + 1)), (1,) * len(later), (0,) * len(later)
-    pads = one.pads_begin + zeros, one.pads_end + zeros
-    return Window(one.kernel + ones, one.strides + ones, one.dilations + ones, *pads, one.output + later)
 
 
 def _positions(x: Array, maxima: Array, window: Window, *, column_major: bool) -> Array:

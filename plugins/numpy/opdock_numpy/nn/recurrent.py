@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from opdock.plugin import Array
+from opdock_numpy.arguments import choose
 from opdock_numpy.nn.linear import matmul
 from opdock_numpy.registry import arithmetic
 from opdock_numpy.special import sigmoid
@@ -124,18 +125,21 @@ def _run(
     layout: int = 0,
     **attributes: Any,
 ) -> tuple[Array, ...]:
-    if direction not in _BACKWARDS:
-        raise ValueError(f"unknown direction {direction!r}")
+    directions = choose(_BACKWARDS, direction, "direction")
     if x.ndim != 3 or r.ndim != 3:
         raise ValueError("X and R must have rank 3")
     if layout:
         x, initial = x.swapaxes(0, 1), [state if state is None else state.swapaxes(0, 1) for state in initial]
-    (steps, batch, features), count = x.shape, len(_BACKWARDS[direction])
-    size = attributes.get("hidden_size", r.shape[2])
+    (steps, batch, features), count = x.shape, len(directions)
+    size = attributes.get("hidden_size") or r.shape[2]
     w, r = _shaped("W", w, (count, gates * size, features)), _shaped("R", r, (count, gates * size, size))
     biases = _shaped("B", bias, (count, 2 * gates * size), x).reshape(count, 2, gates * size)
     states = [_shaped("an initial state", state, (count, batch, size), x).copy() for state in initial]
-    lengths = np.full(batch, steps) if lengths is None else _shaped("sequence_lens", lengths, (batch,))
+    if lengths is None:
+        lengths = np.full(batch, steps)
+    else:
+        for state in states:  # the standard is silent on a sequence of length 0; onnxruntime gives zeros
+            state[:, _shaped("sequence_lens", lengths, (batch,)) == 0] = 0
     if ((lengths < 0) | (lengths > steps)).any():
         raise ValueError(f"sequence_lens must be from 0 to {steps}")
     each = len(default_activations)
@@ -143,7 +147,7 @@ def _run(
     if len(functions) < each * count:
         raise ValueError(f"expected {each * count} activations")
     y = np.zeros((steps, count, batch, size), x.dtype)
-    for index, backwards in enumerate(_BACKWARDS[direction]):
+    for index, backwards in enumerate(directions):
         offset, step = cell(index, r[index].T, biases[index], functions[index * each : (index + 1) * each])
         _scan(step, matmul(x, w[index].T) + offset, lengths, backwards, [state[index] for state in states], y[:, index])
     return (y.transpose(2, 0, 1, 3), *(state.swapaxes(0, 1) for state in states)) if layout else (y, *states)
@@ -179,9 +183,7 @@ def _activations(
     supplies = iter(activation_alpha), iter(activation_beta)
 
     def bind(name: str) -> Activation:
-        if name.lower() not in _ACTIVATIONS:
-            raise ValueError(f"unknown activation {name!r}")
-        function, defaults = _ACTIVATIONS[name.lower()]
+        function, defaults = choose(_ACTIVATIONS, name.lower(), "an activation")
         arguments = [next(supply, default) for supply, default in zip(supplies, defaults)]
         return lambda x: function(x if clip is None else x.clip(-clip, clip), *arguments)
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from opdock.plugin import Array
-from opdock.toolkit import normalize_axis
+from opdock_numpy.arguments import along, choose, distinct_axes
 from opdock_numpy.nn.interpolation import blendable, filter_taps, saturated, zero_outside
 from opdock_numpy.registry import arithmetic
 
@@ -48,8 +48,8 @@ class _Axis:
             case "align_corners":
                 return x * last / (self.resized - 1) if self.resized > 1 else x
             case "tf_crop_and_resize":
-                along = x / (self.resized - 1) if self.resized > 1 else x + 0.5
-                return (self.start * (1 - along) + self.end * along) * last
+                x, steps = (x, self.resized - 1) if self.resized > 1 else (x + 1, 2)
+                return (self.start * (steps - x) + self.end * x) * last / steps
         raise ValueError(f"unknown coordinate_transformation_mode {transformation!r}")
 
 
@@ -68,16 +68,18 @@ def resize(
     nearest_mode: str,
     **filter_attributes: Any,
 ) -> Array:
-    chosen = [normalize_axis(axis, x.ndim) for axis in axes] or list(range(x.ndim))
+    chosen = distinct_axes(axes or range(x.ndim), x.ndim)
     crop = coordinate_transformation_mode == "tf_crop_and_resize"
     plan = _plan(x.shape, chosen, roi if crop else None, scales, sizes, keep_aspect_ratio_policy)
     shape = [{axis.index: axis.resized for axis in plan}.get(index, length) for index, length in enumerate(x.shape)]
     if not math.prod(shape):
         return np.empty(shape, x.dtype)
-    np.broadcast_to(np.empty(shape, np.bool_), shape)  # a result too large for memory fails here, before any work
+    np.empty(shape, np.bool_)  # a result too large for memory fails here, before any work
     y, outside = x, []
+    # Shrink first and grow last, so that the slow gather along the last axis has the least to do.
     for axis in sorted(plan, key=lambda axis: (axis.scale > 1, -axis.index if axis.scale > 1 else axis.index)):
-        if axis.scale == 1 and (axis.start, axis.end) == (0, 1):
+        # As in onnxruntime, the batch and channel axes of an image are cropped only if they are also scaled.
+        if axis.scale == 1 and ((axis.start, axis.end) == (0, 1) or (x.ndim > 3 and axis.index < 2)):
             continue
         sources = axis.sources(coordinate_transformation_mode)
         if mode == "nearest":
@@ -85,7 +87,7 @@ def resize(
         else:
             y = _blend(blendable(y), axis, sources, mode, **filter_attributes)
         if crop:
-            outside.append((*[slice(None)] * axis.index, (sources < 0) | (sources > axis.length - 1)))
+            outside.append(along(axis.index, (sources < 0) | (sources > axis.length - 1)))
     for part in outside:
         y[part] = "" if y.dtype == object else extrapolation_value
     return y if y.dtype == x.dtype else saturated(np.rint(y), x.dtype)
@@ -95,7 +97,7 @@ def resize(
 @arithmetic("Upsample", since=9)
 def resize_asymmetric(x: Array, scales: Array, *, mode: str) -> Array:
     """The standard leaves the sampling of these versions open. This is onnxruntime's."""
-    fixed = {"coordinate_transformation_mode": "asymmetric", "mode": mode}
+    fixed: dict[str, Any] = {"coordinate_transformation_mode": "asymmetric", "mode": mode}
     if mode == "nearest" and (scales < 1).any():
         x, scales = resize(x, None, np.minimum(scales, 1), nearest_mode="ceil", **fixed), np.maximum(scales, 1)
     return resize(x, None, scales, nearest_mode="floor", **fixed)
@@ -112,7 +114,7 @@ def upsample_image(x: Array, *, height_scale: float, width_scale: float, mode: s
 
 
 def _plan(
-    shape: Sequence[int], axes: list[int], roi: Array | None, scales: Array | None, sizes: Array | None, policy: str
+    shape: Sequence[int], axes: Sequence[int], roi: Array | None, scales: Array | None, sizes: Array | None, policy: str
 ) -> list[_Axis]:
     lengths = [shape[axis] for axis in axes]
     given = [values for values in (scales, sizes) if values is not None and values.size]
@@ -147,16 +149,12 @@ def _by_sizes(lengths: list[int], sizes: Array, policy: str) -> tuple[list[int],
     ratios = [Fraction(size, length) if length else Fraction(1) for size, length in zip(wanted, lengths)]
     if policy == "stretch":
         return wanted, ratios
-    if policy not in ("not_larger", "not_smaller"):
-        raise ValueError(f"unknown keep_aspect_ratio_policy {policy!r}")
-    common = min(ratios) if policy == "not_larger" else max(ratios)
+    common = choose({"not_larger": min(ratios), "not_smaller": max(ratios)}, policy, "keep_aspect_ratio_policy")
     return [math.floor(length * common + Fraction(1, 2)) for length in lengths], [common] * len(lengths)
 
 
 def _nearest(x: Array, axis: int, sources: Array, rounding: str) -> Array:
-    if rounding not in _ROUNDINGS:
-        raise ValueError(f"unknown nearest_mode {rounding!r}")
-    return x.take(_ROUNDINGS[rounding](sources).astype(np.intp), axis, mode="clip")
+    return x.take(choose(_ROUNDINGS, rounding, "nearest_mode")(sources).astype(np.intp), axis, mode="clip")
 
 
 def _blend(

@@ -3,12 +3,14 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from opdock.plugin import Array, DType
 from opdock.toolkit import Window
+from opdock_numpy.tensor.creation import zeros
 
 BLOCK_ELEMENTS = 1 << 19
 """How large a temporary may be and still stay in the cache."""
@@ -28,26 +30,28 @@ def extents(window: Window) -> list[int]:
     ]
 
 
-def region(x: Array, pads: Sequence[int], size: Sequence[int], fill: float = 0) -> Array:
+def region(x: Array, pads: Sequence[int], size: Sequence[int], fill: float | str = 0) -> Array:
     """A box of `size` on the last axes, which starts `pads` before `x` does. It is a view if it lies inside."""
     front = x.ndim - len(size)
-    inside = x[(..., *(slice(max(-pad, 0), max(length - pad, 0)) for pad, length in zip(pads, size)))]
+    inside = _on_last(x, [slice(max(-pad, 0), max(length - pad, 0)) for pad, length in zip(pads, size)])
     if inside.shape[front:] == tuple(size):
         return inside
     box = np.full((*x.shape[:front], *size), fill, x.dtype)
-    box[(..., *(slice(max(pad, 0), max(pad, 0) + length) for pad, length in zip(pads, inside.shape[front:])))] = inside
+    place = [slice(max(pad, 0), max(pad, 0) + length) for pad, length in zip(pads, inside.shape[front:])]
+    _on_last(box, place)[:] = inside
     return box
 
 
-def patches(x: Array, window: Window, fill: float = 0) -> Array:
-    """A view [..., *kernel, *output] of what each tap of each window sees."""
-    padded = region(x, window.pads_begin, extents(window), fill)
-    front = x.ndim - len(window.kernel)
-    steps = padded.strides[front:]
-    taps = (step * dilation for step, dilation in zip(steps, window.dilations))
-    windows = (step * stride for step, stride in zip(steps, window.strides))
-    shape = (*x.shape[:front], *window.kernel, *window.output)
-    return as_strided(padded, shape, (*padded.strides[:front], *taps, *windows), writeable=False)
+def patches(x: Array, window: Window, fill: float = 0, *, trailing: int = 0) -> Array:
+    """A view [..., *kernel, *output] of what each tap of each window sees. The `trailing` axes come after those."""
+    back = x.ndim - trailing
+    front, rest = back - len(window.kernel), x.shape[back:]
+    padded = region(x, window.pads_begin + (0,) * trailing, (*extents(window), *rest), fill)
+    steps = padded.strides
+    taps = (step * dilation for step, dilation in zip(steps[front:], window.dilations))
+    windows = (step * stride for step, stride in zip(steps[front:], window.strides))
+    shape = (*x.shape[:front], *window.kernel, *window.output, *rest)
+    return as_strided(padded, shape, (*steps[:front], *taps, *windows, *steps[back:]), writeable=False)
 
 
 def output_rows(window: Window, rows: slice) -> Window:
@@ -70,6 +74,11 @@ def tap_positions(window: Window, axis: int) -> Array:
     return starts[:, None] + np.arange(window.kernel[axis]) * window.dilations[axis]
 
 
+def _on_last(x: Array, index: Sequence[int | slice]) -> Array:
+    subscript: tuple[Any, ...] = (..., *index)
+    return x[subscript]
+
+
 class Canvas:
     """An image that windows are added into. `window.output` counts the windows.
 
@@ -77,9 +86,11 @@ class Canvas:
     """
 
     def __init__(self, front: Sequence[int], window: Window, dtype: DType) -> None:
-        self._window, self._front = window, len(front)
+        strides = tuple(max(min(pair), 1) for pair in zip(window.strides, extents(window)))
+        self._window = window = replace(window, strides=strides)  # a stride beyond the image is never taken
+        self._front = len(front)
         self._size = [-(-length // stride) for length, stride in zip(extents(window), window.strides)]
-        self._phases = np.zeros((*front, *window.strides, *self._size), dtype)
+        self._phases = zeros((*front, *window.strides, *self._size), dtype)
 
     def add(self, columns: Array, first_row: int = 0) -> None:
         """Add `columns`, which is [..., *kernel, *windows], for the windows from `first_row` on."""
@@ -97,8 +108,8 @@ class Canvas:
         ]
         for choice in itertools.product(*axes):
             taps, phases, span = zip(*choice)
-            target = self._phases[(..., *phases, *span)]
-            target += columns[(..., *taps, *[slice(None)] * rank)]
+            target = _on_last(self._phases, (*phases, *span))
+            target += _on_last(columns, (*taps, *[slice(None)] * rank))
 
     def image(self, size: Sequence[int]) -> Array:
         """The result, with the padding cut off."""
@@ -106,6 +117,6 @@ class Canvas:
         lengths = (length * stride for length, stride in zip(self._size, strides))
         full = np.empty((*self._phases.shape[: self._front], *lengths), self._phases.dtype)
         for phase in np.ndindex(*strides):
-            pixels = (slice(first, None, stride) for first, stride in zip(phase, strides))
-            full[(..., *pixels)] = self._phases[(..., *phase, *[slice(None)] * rank)]
-        return region(full, [-pad for pad in self._window.pads_begin], size)
+            pixels = [slice(first, None, stride) for first, stride in zip(phase, strides)]
+            _on_last(full, pixels)[:] = _on_last(self._phases, (*phase, *[slice(None)] * rank))
+        return region(full, [-pad for pad in self._window.pads_begin], size, zeros((), full.dtype).item())

@@ -1,11 +1,10 @@
 """Linear quantisation: per tensor, per axis or per block."""
 
-import ml_dtypes
 import numpy as np
 
 from opdock.plugin import Array, DType, dtype_from_onnx
 from opdock.toolkit import is_narrow_float, normalize_axis
-from opdock_numpy.conversion import convert
+from opdock_numpy.conversion import convert, type_range
 from opdock_numpy.registry import kernel
 
 
@@ -62,13 +61,13 @@ def round_steps(steps: Array, zero_point: Array | None, dtype: DType, *, saturat
         steps += zero_point.astype(steps.dtype)
     if not integral:
         return convert(steps, dtype, saturate=saturate)
-    limits = ml_dtypes.iinfo(dtype)
-    return np.clip(steps, limits.min, limits.max, out=steps).astype(dtype)
+    low, high = type_range(dtype)
+    return steps.clip(low, high, out=steps).astype(dtype)
 
 
 def _precision_of(scale: DType) -> DType:
     """The scale's own type, unless a quotient cannot be held in it."""
-    return {"int32": np.dtype(np.float64), "float8_e8m0fnu": np.dtype(np.float32)}.get(scale.name, scale)
+    return np.dtype({"int32": "float64", "float8_e8m0fnu": "float32"}.get(scale.name, scale.name))
 
 
 def _spread(parameter: Array, x: Array, axis: int, block_size: int) -> Array:

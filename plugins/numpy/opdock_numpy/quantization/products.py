@@ -8,6 +8,7 @@ import numpy as np
 
 from opdock.plugin import Array
 from opdock.toolkit import is_narrow_float
+from opdock_numpy.arguments import scalar
 from opdock_numpy.nn.conv import check_bias, check_filters, conv
 from opdock_numpy.nn.linear import check_factors, matmul
 from opdock_numpy.quantization.linear import round_steps
@@ -56,6 +57,7 @@ def conv_integer(
     **attributes: Any,
 ) -> Array:
     check_filters(x, w, group, attributes)
+    x_zero_point = None if x_zero_point is None else scalar(x_zero_point, "x_zero_point")
     w_zero_point = None if w_zero_point is None else w_zero_point.reshape(-1, *[1] * (w.ndim - 1))
     channels = _EXACT // (_reach(x, x_zero_point) * _reach(w, w_zero_point) * max(math.prod(w.shape[2:]), 1))
     x, w = _centered(x, x_zero_point), _centered(w, w_zero_point)
@@ -89,7 +91,7 @@ def qlinear_conv(
     by_channel = (-1, *[1] * (x.ndim - 2))
     if bias is not None:
         sums += bias.reshape(by_channel)
-    return requantize(sums, x_scale, w_scale.reshape(by_channel), y_scale, y_zero_point)
+    return requantize(sums, scalar(x_scale, "x_scale"), w_scale.reshape(by_channel), y_scale, y_zero_point)
 
 
 def requantize(sums: Array, a_scale: Array, b_scale: Array, y_scale: Array, y_zero_point: Array) -> Array:
