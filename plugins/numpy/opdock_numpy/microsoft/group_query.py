@@ -4,7 +4,7 @@ from opdock_numpy.microsoft.body import INT64, Body, Operand
 from opdock_numpy.microsoft.declaration import SINGLE_OR_HALF, operator
 from opdock_numpy.microsoft.heads import check_heads, merge_heads, split_heads
 
-_SCORE_STAGES = {1: 0, 2: 3}
+SCORE_STAGES = {1: 0, 2: 3}
 """The standard's `qk_matmul_output_mode` for each `qk_output`."""
 
 
@@ -58,10 +58,14 @@ def group_query_attention(
     kv_cache_bit_width: int | None = None,
 ) -> tuple[str | None, ...] | None:
     check_heads(num_heads=num_heads, kv_num_heads=kv_num_heads)
-    if sliding_window_cache or {k_quant_type, v_quant_type} != {"NONE"}:
-        return None
     if (key is None) != (value is None) or (past_key is None) != (past_value is None):
         raise ValueError("key and value must be given together, and so must past_key and past_value")
+    if do_rotary and not (cos and sin):
+        raise ValueError("do_rotary needs cos_cache and sin_cache")
+    if local_window_size == 0 or (g.wants(3) and qk_output not in SCORE_STAGES):
+        raise ValueError("local_window_size cannot be 0, and output_qk needs a qk_output of 1 or 2")
+    if sliding_window_cache or {k_quant_type, v_quant_type} != {"NONE"}:
+        return None
     q, k, v = _heads(g, query, key, value, num_heads, kv_num_heads)
     q = g.RMSNormalization(q, q_norm, epsilon=q_norm_epsilon or qk_norm_epsilon) if q_norm else q
     k = g.RMSNormalization(k, k_norm, epsilon=k_norm_epsilon or qk_norm_epsilon) if k_norm else k
@@ -72,9 +76,7 @@ def group_query_attention(
     added = g.Cast(query_lengths, to=INT64) if query_lengths else g.Min(g.Max(lengths, 0), queries)
     starts = g.Sub(lengths, added)
     positions = g.Add(g.Unsqueeze(starts, [1]), g.count(queries))
-    if do_rotary:
-        if cos is None or sin is None:
-            raise ValueError("do_rotary needs cos_cache and sin_cache")
+    if do_rotary and cos and sin:
         ids = _given_positions(g, position_ids, queries, total) if position_ids else positions
         q, k = (_rotated(g, x, cos, sin, ids, rotary_interleaved) for x in (q, k))
     present = [_appended(g, past, new, starts, total) for past, new in ((past_key, k), (past_value, v))]
@@ -85,7 +87,7 @@ def group_query_attention(
         mask = g.Where(mask, g.Slice(bias, [0], total, [3]) if bias else 0.0, float("-inf"))
     if sinks or smooth_softmax == 1:
         k, v, mask = _with_sink(g, k, v, mask, sinks, num_heads)
-    stage = _SCORE_STAGES.get(qk_output) if g.wants(3) else None
+    stage = SCORE_STAGES.get(qk_output) if g.wants(3) else None
     options = {"scale": scale or None, "softcap": softcap, "qk_matmul_output_mode": stage}
     y, *others = g.several("Attention", 1 if stage is None else 4, q, k, v, mask, **options)
     scores = g.Slice(others[-1], [0], total, [3]) if others else None
