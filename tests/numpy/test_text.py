@@ -61,6 +61,14 @@ def test_tokenizer(mark, options):
     tokenizes_like_peer([strings("")], mark=mark, **options)
 
 
+def test_a_search_does_not_rescan_a_long_text_from_each_position():
+    options = {"tokenexp": "a+b|c", "mincharnum": 1, "mark": 0, "pad_value": ""}
+    (y,) = run_node(
+        "Tokenizer", [strings("a" * 50_000 + "c" + "a" * 40 + "b")], domain="com.microsoft", opset=1, **options
+    )
+    assert y.tolist() == [["c", "a" * 40 + "b"]]
+
+
 @pytest.mark.parametrize("options", [{}, {"maxsplit": 1}, {"delimiter": ","}, {"delimiter": ", ", "maxsplit": 1}])
 def test_string_split(options):
     assert_matches_peer("StringSplit", [strings(["", " a  b c "], [",", "a, b,, c"])], outputs=2, **options)

@@ -12,7 +12,7 @@ from opdock_numpy.microsoft.integer_products import matmul_integer_to_float
 _MASKED_SCORES = 2
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class _Attend:
     """What these operators share once their inputs are queries, keys and values."""
 
@@ -122,16 +122,7 @@ def multi_head_attention(
         return g.by_rank(x, "a query, key or value", forms)
 
     q, k, v = (g.plus(x, term) if merged else with_heads(x, term) for x, term in zip((q, k, v), biases))
-    attend = _Attend(
-        g=g,
-        heads=num_heads,
-        scale=scale,
-        causal=unidirectional,
-        mask=mask,
-        mask_value=mask_filter_value,
-        bias=attention_bias,
-        past_length=past_length,
-    )
+    attend = _Attend(g, num_heads, scale, unidirectional, mask, mask_filter_value, attention_bias, past_length)
     # As in onnxruntime, a node that has no present has no past either.
     has_present = g.wants(1) or g.wants(2)
     past = [past_key, past_value] if past_key and past_value and has_present else []
@@ -171,19 +162,11 @@ def attention(
         raise ValueError(f"qkv_hidden_sizes is {list(qkv_hidden_sizes)}; expected 3 sizes")
     if past_present_share_buffer and past and not past_length:
         raise ValueError("past_present_share_buffer needs past_sequence_length")
+    past_length = past_length if past_present_share_buffer else None
     # Splitting the weights costs nothing once they are folded, and splitting the product would copy it.
     biases = _thirds(g, bias, qkv_hidden_sizes) if bias else [None] * 3
     qkv = [g.plus(g.MatMul(x, part), term) for part, term in zip(_thirds(g, weights, qkv_hidden_sizes), biases)]
-    attend = _Attend(
-        g=g,
-        heads=num_heads,
-        scale=scale,
-        causal=unidirectional,
-        mask=mask,
-        mask_value=mask_filter_value,
-        bias=attention_bias,
-        past_length=past_length if past_present_share_buffer else None,
-    )
+    attend = _Attend(g, num_heads, scale, unidirectional, mask, mask_filter_value, attention_bias, past_length)
     return _with_stacked_cache(attend, qkv, past)
 
 
@@ -220,7 +203,7 @@ def quantized_attention(
     if do_rotary or past_present_share_buffer:
         return None
     qkv = _thirds(g, matmul_integer_to_float(g, x, weights, x_scale, weight_scale, x_zero, weight_zero, bias))
-    attend = _Attend(g=g, heads=num_heads, scale=scale, causal=unidirectional, mask=mask, mask_value=mask_filter_value)
+    attend = _Attend(g, num_heads, scale, unidirectional, mask, mask_filter_value)
     return _with_stacked_cache(attend, qkv, past)
 
 

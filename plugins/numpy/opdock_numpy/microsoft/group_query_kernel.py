@@ -20,8 +20,8 @@ def _has_float_cache(node: Node) -> str | None:
 
 @arithmetic("GroupQueryAttention", domain=DOMAIN, where=_has_float_cache)
 def grouped_attention(*inputs: Any, node: Node, **options: Any) -> tuple[Array | None, ...]:
-    query, key, value, past_key, past_value, last_positions, total_length, *optional = *inputs, *[None] * 10
-    cos, sin, ids, bias, sinks, _, _, q_norm, k_norm, added = optional[:10]
+    query, key, value, past_key, past_value, last_positions, total_length, *optional = inputs
+    cos, sin, ids, bias, sinks, _, _, q_norm, k_norm, added = optional + [None] * (10 - len(optional))
     q, k, v = _heads(query, key, value, options["num_heads"], options["kv_num_heads"])
     q, k = _normalized(q, q_norm, "q_norm_epsilon", options), _normalized(k, k_norm, "k_norm_epsilon", options)
     queries, total, lengths = q.shape[2], total_length.item(), last_positions.reshape(-1).astype(np.int64) + 1

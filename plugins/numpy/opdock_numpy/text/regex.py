@@ -12,6 +12,7 @@ from opdock_numpy.text.regex_syntax import Assertion, Character, Choice, Express
 
 _ACCEPT = 0
 _MAX_STEPS, _MAX_CACHED = 100_000, 10_000
+_CHECKPOINT = 16
 
 
 class _State:
@@ -35,27 +36,31 @@ class Regex:
 
     def matches(self, text: str) -> bool:
         """Whether the whole text matches."""
-        return self._longest(text, 0) == len(text)
+        return self._longest(text, 0, set()) == len(text)
 
     def spans(self, text: str, shortest: int = 1) -> Iterator[tuple[int, int]]:
         """The start and end of each leftmost longest match of at least that length, without overlaps."""
-        start = 0
+        start, dead_ends = 0, set[tuple[_State, int]]()
         while start < len(text):
-            end = self._longest(text, start)
+            end = self._longest(text, start, dead_ends)
             if end - start >= shortest:
                 yield start, end
                 start = end
             else:
                 start += 1
 
-    def _longest(self, text: str, start: int) -> int:
-        """The end of the longest match from `start`, or -1."""
+    def _longest(self, text: str, start: int, dead_ends: set[tuple[_State, int]]) -> int:
+        """The end of the longest match from `start`, or -1. Remembering dead ends keeps a whole search linear."""
         state, end = self._state(self._entry, text[start - 1 : start]), -1
         for position in range(start, len(text) + 1):
             character = text[position : position + 1]
             accepts, following = state.moves.get(character) or self._move(state, character)
             if accepts:
                 end = position
+            elif position % _CHECKPOINT == 0:
+                if (state, position) in dead_ends:
+                    break
+                dead_ends.add((state, position))  # if a match ends beyond it, no later search comes back here
             if following is None:
                 break
             state = following
