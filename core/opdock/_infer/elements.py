@@ -20,8 +20,8 @@ class Elements:
         self._known: dict[Value, Shape] = {}
 
     def of(self, value: Value | None) -> Shape | None:
-        """The elements of an integer scalar or vector, or None if not even their number is known."""
-        if value is None or value.dtype is None or value.dtype.kind != "i" or value.shape is None:
+        """The elements of an integer or boolean scalar or vector, or None if not even their number is known."""
+        if value is None or value.dtype is None or value.dtype.kind not in "ib" or value.shape is None:
             return None
         length = value.shape[0] if value.shape else 1
         if len(value.shape) > 1 or not isinstance(length, int) or length > _LONGEST:
@@ -42,7 +42,7 @@ class Elements:
 
     def propagate(self, node: Node) -> None:
         result = node.outputs[0] if node.outputs else None
-        if result is not None and result.dtype == np.int64 and result.rank in (0, 1):
+        if result is not None and result.dtype in (np.int64, bool) and result.rank in (0, 1):
             with contextlib.suppress(ValueError, LookupError, TypeError):
                 elements, expected = self._computed(node), self.of(result)
                 if elements is not None and expected is not None and len(elements) == len(expected):
@@ -61,8 +61,15 @@ class Elements:
         if first is None:
             return None
         match node.operator:
-            case "Identity" | "Cast" | "Squeeze" | "Unsqueeze" | "Reshape":
+            case "Identity" | "Squeeze" | "Unsqueeze" | "Reshape":
                 return first
+            case "Cast" if node.results[0].dtype == np.int64:
+                return tuple(int(size) if isinstance(size, int) else size for size in first)
+            case "Equal" if (second := self.of(node.input(1))) is not None:
+                return tuple(_equal(*pair) for pair in zip(first, second, strict=True))
+            case "Where" if (chosen := self.numbers(source)) is not None:
+                choices: list[Any] = [self.of(value) for value in node.inputs[1:]]
+                return tuple(yes if flag else no for flag, yes, no in zip(chosen, *choices, strict=True))
             case "Concat":
                 parts: list[Any] = [self.of(value) for value in node.inputs]
                 return None if None in parts else tuple(element for part in parts for element in part)
@@ -86,3 +93,12 @@ class Elements:
         if starts is None or ends is None:
             return None
         return list(zip(axes or range(len(starts)), starts, ends, steps or (1,) * len(starts), strict=True))
+
+
+def _equal(one: Dim, other: Dim) -> bool | None:
+    """PyTorch's `expand` asks whether each size is -1, which a symbol never is."""
+    if one is None or other is None:
+        return None
+    if one == other or (isinstance(one, int) and isinstance(other, int)):
+        return one == other
+    return False if any(isinstance(size, int) and size < 0 for size in (one, other)) else None

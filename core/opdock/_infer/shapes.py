@@ -111,6 +111,18 @@ def _broadcast(*dims: Dim) -> Dim:
     return "|".join(sorted(symbols)) if len(symbols) <= _MOST_JOINED else None
 
 
+@_rule("NonZero")
+def _non_zero(node: Node, elements: Elements) -> Shape | None:
+    return len(_shape(node) or ()) or None, None
+
+
+@_rule("Range")
+def _range(node: Node, elements: Elements) -> Shape | None:
+    start, limit, step = map(elements.of, node.inputs)
+    counts_a_size = start == (0,) and step == (1,) and limit and isinstance(limit[0], str)
+    return limit if counts_a_size else node.results[0].shape
+
+
 @_rule("Slice")
 def _slice(node: Node, elements: Elements) -> Shape | None:
     source, bounds = _shape(node), elements.slice_bounds(node)

@@ -46,7 +46,7 @@ def raise_normalizations(editor: Editor) -> None:
 def _raise(match: _Match, centring: list[Node], editor: Editor) -> None:
     scale, sizes = match.scale, (match.source.shape or (None,))[-match.axes :]
     numbers = [size for size in sizes if isinstance(size, int)]
-    if scale is None and len(numbers) == match.axes and match.source.rank != match.axes:
+    if scale is None and len(numbers) == match.axes:
         scale = Value.constant(f"{match.result.name}/scale", np.ones(numbers, match.source.dtype))
     if scale is not None:
         op_type, opset = ("LayerNormalization", 17) if centring else ("RMSNormalization", 23)
