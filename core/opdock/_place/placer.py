@@ -9,7 +9,7 @@ from opdock._ir.schema import typed_parameters
 from opdock._ir.traits import CONTROL_FLOW
 from opdock._ir.types import is_narrow_float
 from opdock._place.shape_arithmetic import argument_nodes, follows_from_shapes
-from opdock.errors import NotImplemented
+from opdock.errors import NotImplemented, OpdockError
 
 _MAX_EXPANSION_DEPTH = 16
 
@@ -71,7 +71,7 @@ class Placer:
     def _place(self, node: Node, providers: Sequence[Provider], depth: int) -> _Outcome:
         refusals: dict[str, str] = {}
         for provider in providers:
-            reason = provider.check(node)
+            reason = _refusal(provider, node)
             if reason is None:
                 return [Placed(node, provider, refusals)]
             if node.expansion is not None:
@@ -97,6 +97,15 @@ class Placer:
 
     def _runs_on_host(self, node: Node) -> bool:
         return self._host.check(node) is None
+
+
+def _refusal(provider: Provider, node: Node) -> str | None:
+    try:
+        return provider.check(node)
+    except OpdockError:
+        raise
+    except Exception as error:
+        return f"its check failed: {type(error).__name__}: {error}"
 
 
 def _expands_exactly(node: Node) -> bool:

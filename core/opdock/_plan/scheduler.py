@@ -22,7 +22,7 @@ from opdock._plan.steps import Steps
 from opdock._simplify.context import Context, Level
 from opdock._simplify.folding import infer_and_fold
 from opdock._simplify.pipeline import simplify
-from opdock.errors import EPFail, InvalidArgument, InvalidGraph
+from opdock.errors import EPFail, InvalidArgument, InvalidGraph, NotImplemented
 
 log = logging.getLogger("opdock")
 
@@ -152,13 +152,17 @@ class Scheduler:
         error: Exception,
     ) -> None:
         others = [other for other in providers if other is not provider]
+        first = len(self.placements)
+        fatal = EPFail(f"{provider.name} failed to compile {len(each.members)} nodes: {error}")
         if not others or provider is self.providers.host:
-            raise EPFail(f"{provider.name} failed to compile {len(each.members)} nodes: {error}") from error
+            raise fatal from error
+        try:
+            self._schedule([member.node for member in each.members], outputs, others, steps)
+        except NotImplemented:
+            raise fatal from error
         if provider not in self._failed:
             self._failed.add(provider)
             log.warning("%s failed to compile a partition, which runs on the next provider: %s", provider.name, error)
-        first = len(self.placements)
-        self._schedule([member.node for member in each.members], outputs, others, steps)
         failure = f"{provider.name}: failed to compile: {error}"
         self.placements[first:] = [
             replace(row, reason="; ".join(filter(None, (failure, row.reason)))) for row in self.placements[first:]

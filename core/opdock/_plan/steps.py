@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from opdock._contract.device import Device
+from opdock._contract.device import HOST, Device
 from opdock._contract.executable import Executable
 from opdock._contract.program import Step
 from opdock._ir.graph import Value
@@ -33,8 +33,10 @@ class Steps:
             return need.value
         if need in self._copies:
             return self._copies[need]
-        copy = replace(need.value)
-        self.add(ShapeOnly() if shape_only else Transfer(need.device), [need.value], [copy], "core")
+        source, copy = need.value, replace(need.value)
+        if need.device is not HOST and source in self.homes:
+            source = self.fetch(Need(source, HOST), False)  # the way between two devices leads through the host
+        self.add(ShapeOnly() if shape_only else Transfer(need.device), [source], [copy], "core")
         if not shape_only:
             self._copies[need] = copy
         return copy
