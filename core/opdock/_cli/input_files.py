@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from opdock._ir.types import Array, DType, TensorType, dtype_name
+from opdock._ir.types import Array, TensorType
 from opdock._load.external import ExternalData
 from opdock._load.tensors import read_tensor
 from opdock.errors import InvalidArgument, InvalidGraph, NoSuchFile
@@ -62,8 +62,19 @@ def _read(path: Path) -> Any:
             tensor = onnx.TensorProto.FromString(path.read_bytes())
             return {tensor.name: read_tensor(tensor, ExternalData([path.parent]))}
         case ".json":
-            return json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
+            return _parse_json(path.read_bytes())
     raise ValueError("its name must end in .npy, .npz, .pb or .json")
+
+
+def _parse_json(data: bytes) -> Any:
+    try:
+        return json.loads(data, object_pairs_hook=_without_repeats)
+    except json.JSONDecodeError as error:
+        found = error.doc[error.pos :][:20].partition("\n")[0]
+        if not found:
+            raise ValueError("it is empty or cut short") from error
+        where = f"{found!r} at line {error.lineno}, column {error.colno}"
+        raise ValueError(f"{where} is not JSON, which allows no comments and no trailing commas") from error
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -85,25 +96,18 @@ def _from_json(value: Any, kind: TensorType | None) -> Any:
     if kind is None:
         return value
     items = np.array(value, object)
-    elements = [_element(item, kind.dtype) for item in items.flat]
+    for item in items.flat:
+        if isinstance(item, list):
+            raise ValueError("its lists differ in length, so they are not a tensor")
+        if not isinstance(item, str if kind.dtype.hasobject else int | float):
+            raise ValueError(f"{json.dumps(item)[:40]} is not a value of {kind.name}")
     if kind.dtype.hasobject:
         return items
-    array: Array = np.array(elements).reshape(items.shape)
+    is_float = "float" in kind.name
+    wide: Array = items.astype(np.float64 if is_float else np.uint64 if kind.dtype == np.uint64 else np.int64)
     with np.errstate(all="ignore"):
-        converted = np.array(elements, kind.dtype if kind.dtype.kind in "iu" else None).astype(kind.dtype)
-    converted = converted.reshape(items.shape)
-    if "float" in dtype_name(kind.dtype):
-        lost = np.isfinite(array.astype(float)) & ~np.isfinite(converted)
-    else:
-        lost = converted != array
-    if lost.any():
-        raise ValueError(f"{array[lost].tolist()[0]} is not a value of {kind.name}")
+        converted = wide.astype(kind.dtype)
+    lost = np.isfinite(wide) & ~np.isfinite(converted) if is_float else converted.astype(wide.dtype) != items
+    if np.any(lost):
+        raise ValueError(f"{items[lost][0]} is not a value of {kind.name}")
     return converted
-
-
-def _element(item: Any, dtype: DType) -> Any:
-    if isinstance(item, list):
-        raise ValueError("its lists differ in length, so they are not a tensor")
-    if not isinstance(item, str if dtype.hasobject else int | float):
-        raise ValueError(f"{json.dumps(item)[:40]} is not a value of {dtype_name(dtype)}")
-    return item

@@ -23,12 +23,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 def main(arguments: Namespace) -> int:
     from opdock._cli.feeds import gather_feeds
     from opdock._cli.outputs import describe, save
+    from opdock._ir.types import TensorType
     from opdock._session.session import InferenceSession
 
     session = InferenceSession(model_path(arguments.model), providers=arguments.providers)
     feeds, generated = gather_feeds(session, arguments.input, arguments.seed)
     for name in generated:
-        print(f"Input {name!r} was not given: generated from seed {arguments.seed}.", file=sys.stderr)
+        kind = TensorType(feeds[name].dtype, feeds[name].shape)
+        print(f"Input {name!r} was not given: generated as {kind} from seed {arguments.seed}.", file=sys.stderr)
     outputs = dict(zip((item.name for item in session.get_outputs()), session.run(None, feeds)))
     for name, value in outputs.items():
         print(f"{printable(name)}: {describe(value)}")
