@@ -1,0 +1,187 @@
+"""Seeded random models, rich in what the core rewrites and in near misses of it.
+
+All tensors that the pieces pass to each other have the shape [2, 4, 4, 4] in a run, so any piece can follow any other.
+"""
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+SHAPE = (2, 4, 4, 4)
+
+
+def random_model(seed, pieces=10, control_flow=True):
+    """A model and its feeds."""
+    builder = _Builder(np.random.default_rng(seed), 2 if control_flow else 0)
+    for _ in range(pieces):
+        builder.add_piece()
+    written = [name for node in builder.nodes for name in node.output]
+    outputs = {*builder.pool[-2:], *(name for name in written if builder.chance(0.03))}
+    shapes = {"x": ["batch", 4, 4, 4], "y": ["batch", 4, "length", 4], "z": SHAPE}
+    inputs = [helper.make_tensor_value_info(name, TensorProto.FLOAT, shape) for name, shape in shapes.items()]
+    graph = helper.make_graph(
+        builder.nodes, "random", inputs, [onnx.ValueInfoProto(name=name) for name in sorted(outputs)], builder.constants
+    )
+    feeds = {name: builder.random.standard_normal(SHAPE, np.float32) for name in shapes}
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), feeds
+
+
+class _Builder:
+    def __init__(self, random, nesting):
+        self.random, self.nodes, self.constants, self.pool = random, [], [], ["x", "y", "z"]
+        self.count, self.nesting = 0, nesting
+
+    def chance(self, probability):
+        return self.random.random() < probability
+
+    def one_of(self, *choices):
+        return choices[self.random.integers(len(choices))]
+
+    def tensor(self):
+        return self.one_of(*self.pool[-4:]) if self.chance(0.7) else self.one_of(*self.pool)
+
+    def name(self, stem):
+        self.count += 1
+        return f"{stem}{self.count}"
+
+    def constant(self, value, dtype=np.float32):
+        self.constants.append(numpy_helper.from_array(np.asarray(value, dtype), self.name("c")))
+        return self.constants[-1].name
+
+    def ints(self, value):
+        return self.constant(value, np.int64)
+
+    def weights(self, *shape):
+        return self.constant(self.random.uniform(-0.5, 0.5, shape))
+
+    def about(self, number):
+        """The number, or now and then one that spoils the pattern."""
+        return self.constant(number + 1 if self.chance(0.05) else number)
+
+    def op(self, op_type, *inputs, **attributes):
+        if op_type in ("Add", "Mul") and self.chance(0.5):
+            inputs = inputs[::-1]
+        name = self.name(op_type.lower())
+        self.nodes.append(helper.make_node(op_type, inputs, [name], name, **attributes))
+        return name
+
+    def add_piece(self):
+        pieces = [getattr(self, name) for name in dir(self) if name.startswith("piece_")]
+        self.pool.append(self.one_of(*pieces)(self.tensor()))
+
+    def subgraph(self, inputs=(), first_outputs=()):
+        outer, self.nodes, self.pool = (self.nodes, self.pool), [], [*self.pool, *(item.name for item in inputs[2:])]
+        self.nesting -= 1
+        for _ in range(2):
+            self.add_piece()
+        outputs = [self.op("Identity", name) for name in first_outputs] + [self.op("Tanh", self.pool[-1])]
+        graph = helper.make_graph(self.nodes, "body", inputs, [onnx.ValueInfoProto(name=name) for name in outputs])
+        self.nodes, self.pool = outer
+        self.nesting += 1
+        return graph
+
+    def piece_unary(self, x):
+        return self.op(self.one_of("Relu", "Tanh", "Neg", "Sigmoid", "Softmax", "HardSwish"), x)
+
+    def piece_binary(self, x):
+        return self.op(self.one_of("Add", "Sub", "Max"), x, self.one_of(self.tensor(), self.weights(4, 1, 1)))
+
+    def piece_twins(self, x):
+        return self.op("Add", *(self.op("LeakyRelu", x, alpha=self.one_of(0.1, 0.2)) for _ in range(2)))
+
+    def piece_transposes(self, x):
+        for _ in range(self.one_of(1, 2, 3)):
+            x = self.op("Transpose", x, perm=[0, *self.random.permutation([1, 2, 3])])
+        return x
+
+    def piece_maybe_no_op(self, x):
+        axis, step = self.ints([self.one_of(1, 2)]), self.one_of(1, -1)
+        start, end = (0, 2**63 - 1) if step > 0 else (-1, -(2**63))
+        shift = self.one_of(0, 1)
+        return self.one_of(
+            lambda: self.op(self.one_of("Identity", "Dropout", "Sum"), x),
+            lambda: self.op("Cast", self.op("Cast", x, to=self.one_of(1, 11)), to=1),
+            lambda: self.op("Slice", x, self.ints([start]), self.ints([end]), axis, self.ints([step])),
+            lambda: self.op("Pad", x, self.ints([0, 0, 0, shift, 0, 0, 0, -shift])),
+            lambda: self.op("Expand", x, self.op("Shape", self.tensor())),
+            lambda: self.op("Concat", x, axis=1),
+        )()
+
+    def piece_reshape(self, x):
+        shape = self.op("Shape", self.one_of(x, self.tensor()))
+        sizes = [self.op("Gather", shape, self.ints([axis])) for axis in (0, self.one_of(1, 2))]
+        flat = self.op("Reshape", x, self.op("Concat", *sizes, self.ints([self.one_of(16, -1)]), axis=0))
+        return self.op("Reshape", self.op("Softmax", flat), shape)
+
+    def piece_size_as_data(self, x):
+        size = self.op("Gather", self.op("Shape", self.tensor()), self.ints(self.one_of(0, 2)))
+        return self.op("Div", x, self.op("Cast", size, to=1))
+
+    def piece_data_as_size(self, x):
+        two = self.op("Max", self.op("Tanh", self.op("ReduceMax", self.tensor(), keepdims=0)), self.constant([2]))
+        cut, axis = self.op("Cast", two, to=7), self.ints([3])
+        halves = [self.op("Slice", x, *bounds, axis) for bounds in ((cut, self.ints([4])), (self.ints([0]), cut))]
+        return self.op("Concat", *halves, axis=3)
+
+    def piece_convolution(self, x):
+        op_type, group, pads = self.one_of("Conv", "ConvTranspose"), self.one_of(1, 2), [1] * 4
+        if op_type == "Conv" and self.chance(0.5):
+            mode, filling = self.one_of("constant", "constant", "edge"), self.constant(self.one_of(0, 0, 1))
+            x, pads = self.op("Pad", x, self.ints([0, 0, 1, 0, 0, 0, 0, 2]), filling, mode=mode), [0, 0, 1, 0]
+        bias = [self.weights(4)] * self.chance(0.5)
+        x = self.op(op_type, x, self.weights(4, 4 // group, 3, 3), *bias, pads=pads, group=group)
+        for _ in range(self.one_of(1, 2, 3)):
+            positive = self.random.uniform(1, 2, self.one_of((), (4,), (4, 1, 1), (1, 4, 1, 1)))
+            if self.chance(0.4):
+                x = self.op("BatchNormalization", x, *map(self.weights, (4, 4, 4)), self.constant([1, 2, 3, 4]))
+            elif self.chance(0.2):
+                x = self.op("Sub", self.constant(positive), x)
+            else:
+                x = self.op(self.one_of("Add", "Sub", "Mul", "Div"), x, self.constant(positive))
+        return self.op("Tanh", x)
+
+    def piece_normalization(self, x):
+        axes = self.one_of([-1], [3], [2, 3], [1])
+        if self.chance(0.7):
+            x = self.op("Sub", x, self.op("ReduceMean", x, axes=axes if self.chance(0.9) else [2]))
+        square = self.op("Mul", x, x) if self.chance(0.5) else self.op("Pow", x, self.constant(self.one_of(2, 2, 4)))
+        root = self.op("Sqrt", self.op("Add", self.op("ReduceMean", square, axes=axes), self.about(0.1)))
+        x = self.op("Div", x, root) if self.chance(0.5) else self.op("Mul", x, self.op("Div", self.about(1), root))
+        for op_type in ("Mul", "Add")[: self.one_of(0, 1, 2, 2)]:
+            x = self.op(op_type, x, self.weights(*self.one_of((4,), (4,), (4, 4), (1, 1, 4), (4, 1), (4, 1, 1))))
+        return x
+
+    def piece_gelu(self, x):
+        if self.chance(0.5):
+            gate = self.op("Erf", self.op("Div", x, self.about(2**0.5)))
+        else:
+            cubic = self.op("Add", x, self.op("Mul", self.op("Pow", x, self.constant(3)), self.about(0.044715)))
+            gate = self.op("Tanh", self.op("Mul", cubic, self.about(0.7978845608)))
+        first, second, third = self.random.permutation([x, self.about(0.5), self.op("Add", gate, self.about(1))])
+        return self.op("Mul", self.op("Mul", first, second), third)
+
+    def piece_attention(self, x):
+        q, k, v = (self.op("MatMul", self.one_of(x, x, x, self.tensor()), self.weights(4, 4)) for _ in range(3))
+        k = self.op("Transpose", k, perm=[0, 1, 3, 2]) if self.chance(0.7) else k
+        q, k = (self.op("Mul", item, self.constant(0.7)) if self.chance(0.3) else item for item in (q, k))
+        scores = self.op(self.one_of("Mul", "Div"), self.op("MatMul", q, k), self.constant(self.one_of(2, 2, -2)))
+        if self.chance(0.6):
+            scores = self.op("Add", scores, self.one_of(self.weights(4, 4), self.weights(4, 1), self.tensor()))
+        return self.op("MatMul", self.op("Softmax", scores, axis=self.one_of(-1, 3, 3, 2)), v)
+
+    def piece_if(self, x):
+        if not self.nesting:
+            return self.piece_unary(x)
+        condition = self.constant(self.chance(0.5), bool)
+        if self.chance(0.5):
+            corner = self.op("Gather", self.op("Reshape", "x", self.ints([-1])), self.ints(self.one_of(0, 1)))
+            condition = self.op("Greater", corner, self.constant(0))
+        return self.op("If", condition, then_branch=self.subgraph(), else_branch=self.subgraph())
+
+    def piece_loop(self, x):
+        if not self.nesting:
+            return self.piece_binary(x)
+        kinds = (TensorProto.INT64, ()), (TensorProto.BOOL, ()), (TensorProto.FLOAT, None)
+        inputs = [helper.make_tensor_value_info(self.name("formal"), *kind) for kind in kinds]
+        body = self.subgraph(inputs, [inputs[1].name])
+        return self.op("Loop", self.ints(self.one_of(0, 1, 2)), self.constant(True, bool), x, body=body)
