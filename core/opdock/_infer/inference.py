@@ -11,7 +11,7 @@ from opdock._ir.catalog import Catalog, StandardSchema
 from opdock._ir.graph import Graph, Node, Value
 from opdock._ir.schema import with_parameters
 from opdock._ir.traits import CONTROL_FLOW
-from opdock._ir.types import Dim, TensorType, ValueType, dtype_from_name
+from opdock._ir.types import Dim, TensorType, ValueType, dtype_from_name, without_shape
 from opdock._load.expansion import expand
 from opdock.errors import InvalidGraph
 
@@ -33,6 +33,8 @@ class Inference:
             declared = TensorType(
                 declared.dtype, tuple(dim if isinstance(dim, int) else None for dim in declared.shape)
             )
+        elif declared is not None:
+            declared = without_shape(declared)  # no run checks the sizes of a sequence's items
         self._assign(value, declared)
 
     def graph(self, graph: Graph) -> None:

@@ -76,8 +76,9 @@ def _check_replacements(graph: onnx.GraphProto, arrays: Mapping[str, Array]) -> 
 
 
 def _header(proto: onnx.ModelProto) -> onnx.ModelProto:
-    fields = {key.name: value for key, value in proto.ListFields() if key.name not in _BULK}
-    return onnx.ModelProto(**fields, graph=onnx.GraphProto(name=proto.graph.name, doc_string=proto.graph.doc_string))
-
-
-_BULK = ("graph", "functions", "training_info")
+    """This uses the model up. A cleared field frees nothing, so what is left is copied."""
+    for bulk in (proto.functions, proto.training_info):
+        del bulk[:]
+    for key in proto.graph.DESCRIPTOR.fields_by_name.keys() - {"name", "doc_string"}:
+        proto.graph.ClearField(key)  # type: ignore[arg-type]
+    return onnx.ModelProto.FromString(proto.SerializeToString())

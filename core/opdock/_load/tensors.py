@@ -31,6 +31,8 @@ def read_tensor(proto: onnx.TensorProto | onnx.SparseTensorProto, external: Exte
             return _external(proto, external)
         if proto.HasField("raw_data") and proto.data_type != onnx.TensorProto.STRING:
             return _from_bytes(np.frombuffer(proto.raw_data, np.uint8), proto)
+        if _bits(dtype_from_onnx(proto.data_type)) in (2, 4):  # onnx would ignore a surplus
+            return _from_bytes(np.array(proto.int32_data).astype(np.uint8), proto)
         return onnx.numpy_helper.to_array(proto)
     except (ValueError, TypeError, LookupError) as error:
         reason = str(error).rstrip(".")

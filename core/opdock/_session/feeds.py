@@ -1,5 +1,6 @@
 """From what people pass for an input to the value that the model takes."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -71,8 +72,9 @@ def _from_python(value: Any, kind: TensorType, subject: str) -> Array:
         if not all(isinstance(item, str | bytes) for item in given.flat):
             raise _mismatch(subject, "not all text, or is ragged", kind, "Pass strings, in rows of one length.")
         return given
-    if given.dtype.hasobject and all(isinstance(item, int | float) and abs(item) < 1e308 for item in given.flat):
-        given = given.astype(np.float64)  # it has an integer of more than 64 bits
+    if given.dtype.hasobject and all(isinstance(item, int | float) for item in given.flat):
+        with contextlib.suppress(OverflowError):
+            given = given.astype(np.float64)  # it has an integer of more than 64 bits
     if given.dtype.kind in "OUSMm" or (given.dtype.kind == "c" and kind.dtype.kind != "c"):
         raise _mismatch(subject, "not made of real numbers", kind, "Pass numbers.")
     with np.errstate(all="ignore"):

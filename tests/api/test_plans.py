@@ -1,0 +1,127 @@
+"""Asking for other values than the model's outputs, and feeding its weights."""
+
+import os
+
+import numpy as np
+import onnx
+import pytest
+
+from opdock import InferenceSession
+from opdock._load.files import LARGEST_COPIED
+from opdock._session import planner
+from opdock.errors import InvalidArgument, StaleModel
+from support import assert_same, model, run_peer
+
+BRANCHES = """g (float[N] a, float[N] b) => (float[N] first, float[N] second, float[N] other) {
+    hidden = Neg(a)
+    first = Abs(hidden)
+    second = Sqrt(first)
+    other = Exp(b)
+}"""
+FEEDS = {"a": np.float32([4]), "b": np.float32([0])}
+
+
+@pytest.fixture
+def compiled(monkeypatch):
+    """The output names of each plan that is made."""
+    made, make_plan = [], planner.make_plan
+    monkeypatch.setattr(planner, "make_plan", lambda *arguments: made.append(arguments[1]) or make_plan(*arguments))
+    return made
+
+
+def lookup(value, rows):
+    text = "g (int64[N] at) => (float[N] y, float[N] z) { row = Gather(table, at)\ny = Neg(row)\nz = Abs(row) }"
+    return model(text, constants={"table": np.full(rows, value, np.float32)})
+
+
+def test_a_value_that_fusion_removed_can_be_asked_for(session_of):
+    random = np.random.default_rng(0)
+    shapes = {"w": (4, 3, 3, 3), "scale": 4, "bias": 4, "mean": 4, "variance": 4}
+    proto = model(
+        """g (float[1,3,5,5] x) => (float[1,4,3,3] y) {
+            convolved = Conv(x, w)
+            normal = BatchNormalization(convolved, scale, bias, mean, variance)
+            y = Relu(normal)
+        }""",
+        constants={name: random.random(shape, np.float32) for name, shape in shapes.items()},
+    )
+    session, feeds = session_of(proto), {"x": random.standard_normal((1, 3, 5, 5), np.float32)}
+    assert "BatchNormalization" not in [row.op_type for row in session.placement()]
+    proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in ("convolved", "normal"))
+    assert_same(session.run(["y", "convolved", "normal"], feeds), run_peer(proto, feeds))
+
+
+def test_only_what_the_outputs_need_is_computed_or_fed(session_of):
+    session = session_of(BRANCHES)
+    assert {node.op_type for launch in session.steps(FEEDS, ["first"]) for node in launch.nodes} == {"Neg", "Abs"}
+    assert session.run(["hidden"], {"a": [4]})[0] == -4
+    assert session.run(["other"], FEEDS)[0] == 1
+
+
+def test_outputs_that_need_all_the_nodes_share_the_first_plan(compiled):
+    session, values = InferenceSession(model(BRANCHES)), {"first": 4, "second": 2, "other": 1}
+    for names in (list(values), ["other", "first", "second"], ["other", "second"], ["second", "other", "other"]):
+        assert [output.item() for output in session.run(names, FEEDS)] == [values[name] for name in names]
+    assert len(compiled) == 1
+
+
+def test_plans_are_reused_and_the_oldest_is_dropped(compiled):
+    session = InferenceSession(model(BRANCHES))
+    names = ["hidden", "first", "other", "a", "b"]
+    assert len(names) == planner.MAX_EXTRA_PLANS + 1
+    for name in [*names, *names[1:]]:
+        session.run([name], FEEDS)
+    assert len(compiled) == 1 + len(names)
+    assert session.run(["hidden"], FEEDS)[0] == -4
+    assert len(compiled) == 2 + len(names)
+
+
+@pytest.mark.parametrize(("ir_version", "listed"), [(3, []), (8, ["w"])])
+def test_a_weight_that_is_also_an_input_is_a_constant_until_it_is_fed(session_of, ir_version, listed):
+    text = "g (float[1] x, float[1] w) => (float[1] y) { root = Sqrt(w)\ny = Mul(x, root) }"
+    proto = model(text, 8, {"w": np.float32([4])})
+    proto.ir_version = ir_version
+    session = session_of(proto)
+    assert [argument.name for argument in session.get_inputs()] == ["x"]
+    assert [argument.name for argument in session.get_overridable_initializers()] == listed
+    assert [row.op_type for row in session.placement()] == ["Mul"]
+    runs = [session.run(None, {"x": np.float32([1]), **more})[0].item() for more in ({}, {"w": [9]}, {"w": [16]}, {})]
+    assert runs == [2, 3, 4, 2]
+    with pytest.raises(InvalidArgument, match="Input 'w'"):
+        session.run(None, {"x": [1], "w": [1, 2]})
+
+
+@pytest.mark.parametrize("external", [False, True], ids=["inline", "external"])
+@pytest.mark.parametrize("rows", [1000, LARGEST_COPIED // 3], ids=["small", "large"])
+def test_later_plans_see_the_first_weights_when_the_files_are_deleted_or_replaced(tmp_path, rows, external):
+    def save(value):
+        onnx.save(lookup(value, rows), tmp_path / "m.onnx", save_as_external_data=external, location="m.data")
+
+    save(1)
+    session = InferenceSession(tmp_path / "m.onnx")
+    for path in tmp_path.iterdir():
+        path.unlink()
+    assert session.run(["row"], {"at": [0]})[0] == 1
+    save(2)
+    assert session.run(["row", "y"], {"at": [0]}) == [1, -1]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="there, a model's file is always copied")
+@pytest.mark.parametrize("rows", [1, LARGEST_COPIED // 3], ids=["shorter", "as long"])
+def test_a_large_file_that_is_overwritten_still_runs_and_refuses_a_new_plan(tmp_path, session_of, rows):
+    onnx.save(lookup(1, LARGEST_COPIED // 3), tmp_path / "m.onnx")
+    session = session_of(tmp_path / "m.onnx")
+    onnx.save(lookup(2, rows), tmp_path / "m.onnx")
+    assert session.run(None, {"at": [-1]}) == [-1, 1]
+    assert session.run(["z"], {"at": [-1]}) == [1]
+    with pytest.raises(StaleModel, match=r"m\.onnx was overwritten"):
+        session.run(["row"], {"at": [-1]})
+
+
+@pytest.mark.skipif(os.name == "nt", reason="there, a mapped file cannot be cut short")
+def test_mapped_weights_that_are_cut_short_are_an_error_and_not_a_crash(tmp_path):
+    onnx.save(lookup(1, LARGEST_COPIED // 3), tmp_path / "m.onnx", save_as_external_data=True, location="m.data")
+    session = InferenceSession(tmp_path / "m.onnx", providers=["cpu-numpy"])
+    (tmp_path / "m.data").write_bytes(b"")
+    with pytest.raises(StaleModel, match=r"m\.data was overwritten"):
+        session.run(None, {"at": [-1]})
