@@ -79,6 +79,6 @@ def _header(proto: onnx.ModelProto) -> onnx.ModelProto:
     """This uses the model up. A cleared field frees nothing, so what is left is copied."""
     for bulk in (proto.functions, proto.training_info):
         del bulk[:]
-    for key in proto.graph.DESCRIPTOR.fields_by_name.keys() - {"name", "doc_string"}:
+    for key in set(proto.graph.DESCRIPTOR.fields_by_name) - {"name", "doc_string"}:
         proto.graph.ClearField(key)  # type: ignore[arg-type]
     return onnx.ModelProto.FromString(proto.SerializeToString())
