@@ -1,7 +1,7 @@
 """Scaled dot-product attention."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -73,11 +73,8 @@ def attend(
     """
     if q.shape[3] != k.shape[3] or k.shape[1:3] != v.shape[1:3] or not k.shape[1] or q.shape[1] % k.shape[1]:
         raise ValueError("the heads, lengths or sizes of the queries, keys and values do not suit each other")
-    (batch,), (heads, queries, size), (shared, keys) = (
-        np.broadcast_shapes(len(q), len(k), len(v)),
-        q.shape[1:],
-        k.shape[1:3],
-    )
+    (batch,) = np.broadcast_shapes(len(q), len(k), len(v))
+    (heads, queries, size), keys = q.shape[1:], k.shape[2]
     shape = batch, heads, queries, keys
     q = q * (1 / math.sqrt(size or 1) if scale is None else scale)
     q, k, v = (x if len(x) == batch else np.broadcast_to(x, (batch, *x.shape[1:])) for x in (q, k, v))
@@ -88,10 +85,14 @@ def attend(
     for items in blocks(batch, 2 * heads * queries * keys):
         for rows in blocks(queries, heads * keys, least=128):
             part = items, slice(None), rows
-            weights, totals = _weigh(
-                _per_head(q[part], k[items].mT, shared), [bias[part] for bias in biases], softcap, keep, kept, part
-            )
-            np.divide(_per_head(weights, v[items], shared), totals, out=y[part])
+            scores = _per_head(q[part], k[items].mT)
+            for stage in _to_numerators(scores, [bias[part] for bias in biases], softcap):
+                if kept is not None and stage == keep:
+                    kept[part] = scores
+            totals = np.maximum(scores @ np.ones((keys, 1), q.dtype), 1)  # below 1 only if every key is masked
+            np.divide(_per_head(scores, v[items]), totals, out=y[part])
+            if kept is not None and keep == PROBABILITIES:
+                np.divide(scores, totals, out=kept[part])
     return y, kept
 
 
@@ -132,34 +133,20 @@ def _additive(mask: Array, like: Array) -> Array:
     return mask.astype(like.dtype, copy=False)
 
 
-def _per_head(a: Array, b: Array, shared: int) -> Array:
-    """The product of each head of `a` with the one of the `shared` heads of `b` that serves it."""
-    batch, heads, rows, depth = a.shape
+def _per_head(a: Array, b: Array) -> Array:
+    """The product of each head of `a` with the head of `b` that serves it."""
+    (batch, heads, rows, depth), shared = a.shape, b.shape[1]
     return (a.reshape(batch, shared, heads // shared * rows, depth) @ b).reshape(batch, heads, rows, b.shape[3])
 
 
-def _weigh(
-    scores: Array,
-    biases: Sequence[Array],
-    softcap: float,
-    keep: int | None,
-    kept: Array | None,
-    part: tuple[slice, ...],
-) -> tuple[Array, Array]:
-    """Turn scores into the numerators of their softmax, in place. Also returns the denominators."""
-    if kept is not None and keep == RAW:
-        kept[part] = scores
+def _to_numerators(scores: Array, biases: Sequence[Array], softcap: float) -> Iterator[int]:
+    """Turn scores into the numerators of their softmax, in place, pausing at each stage on the way."""
+    yield RAW
     if softcap:
-        scores = softcap * np.tanh(scores / softcap)
-    if kept is not None and keep == CAPPED:
-        kept[part] = scores
+        scores[:] = softcap * np.tanh(scores / softcap)
+    yield CAPPED
     for bias in biases:
         scores += bias
-    if kept is not None and keep == MASKED:
-        kept[part] = scores
+    yield MASKED
     scores -= scores.max(-1, keepdims=True, initial=np.finfo(scores.dtype).min)
     np.exp(scores, out=scores)
-    totals = np.maximum(scores @ np.ones((scores.shape[-1], 1), scores.dtype), 1)  # below 1 only if all is masked
-    if kept is not None and keep == PROBABILITIES:
-        kept[part] = scores / totals
-    return scores, totals
