@@ -1,0 +1,56 @@
+"""Pins the public API. Run this file to write the list again after adding to it."""
+
+import dataclasses
+import enum
+import importlib
+import inspect
+from pathlib import Path
+
+PINNED = Path(__file__).with_name("public_api.txt")
+MODULES = ("opdock", "opdock.backend", "opdock.errors", "opdock.plugin", "opdock.toolkit")
+
+
+def public_api():
+    for path in MODULES:
+        module = importlib.import_module(path)
+        for name in sorted(getattr(module, "__all__", None) or filter(is_public, vars(module))):
+            yield from describe(f"{path}.{name}", getattr(module, name))
+
+
+def is_public(name):
+    return not name.startswith("_")
+
+
+def is_ours(item):
+    return getattr(item, "__module__", "").startswith("opdock")
+
+
+def describe(path, item):
+    if inspect.isclass(item) and issubclass(item, Exception):
+        yield f"{path} < {', '.join(base.__name__ for base in item.__bases__)}"
+    elif inspect.isclass(item) and is_ours(item):
+        yield path + ("" if issubclass(item, enum.Enum) else parameters(item))
+        members = {name for base in filter(is_ours, item.__mro__) for name in vars(base)}
+        members.update(field.name for field in (dataclasses.fields(item) if dataclasses.is_dataclass(item) else ()))
+        for name in sorted(filter(is_public, members)):
+            abstract = " abstract" * (name in getattr(item, "__abstractmethods__", ()))
+            yield from (line + abstract for line in describe(f"{path}.{name}", getattr(item, name, None)))
+    else:
+        yield path + (parameters(item) if inspect.isroutine(item) and is_ours(item) else "")
+
+
+def parameters(function):
+    """The names and kinds, and which have defaults. Annotations print differently from one Python to the next."""
+    bare = [
+        each.replace(annotation=each.empty, default=each.empty if each.default is each.empty else ...)
+        for each in inspect.signature(function).parameters.values()
+    ]
+    return str(inspect.Signature(bare)).replace("Ellipsis", "...")
+
+
+def test_the_public_api_is_the_pinned_one():
+    assert list(public_api()) == PINNED.read_text().splitlines()
+
+
+if __name__ == "__main__":
+    PINNED.write_text("".join(f"{line}\n" for line in public_api()))
