@@ -1,3 +1,39 @@
-"""cpu-jit."""
+"""cpu-jit: vector code that is generated through llvmlite, on all cores."""
+
+from collections.abc import Iterable
+from functools import cache
+
+from opdock.plugin import Kernel, Provider, ProviderContext, ProviderSpec, ProviderUnavailable, hookimpl
 
 OPDOCK_API = 1
+
+
+@hookimpl
+def opdock_providers() -> Iterable[ProviderSpec]:
+    return [ProviderSpec("cpu-jit", _create, "Generated vector code on all cores")]
+
+
+@hookimpl
+def opdock_kernels(provider: str) -> Iterable[Kernel] | None:
+    if provider != "cpu-jit" or _why_unusable():
+        return None
+    from opdock_jit.operators.registry import all_kernels
+
+    return all_kernels()
+
+
+def _create(context: ProviderContext) -> Provider:
+    if reason := _why_unusable():
+        raise ProviderUnavailable(reason)
+    from opdock_jit.provider import JitProvider
+
+    return JitProvider(context)
+
+
+@cache
+def _why_unusable() -> str | None:
+    try:
+        import llvmlite.binding  # noqa: F401
+    except (ImportError, OSError) as error:
+        return f"it needs llvmlite, which cannot be imported ({error})"
+    return None

@@ -1,0 +1,1 @@
+"""From Python descriptions of routines to machine code."""

@@ -1,0 +1,55 @@
+"""Compiled objects, kept between processes. The cache is disposable: any fault in it costs only time."""
+
+import contextlib
+import hashlib
+import os
+import tempfile
+from pathlib import Path
+
+import platformdirs
+
+_FORMAT = 1
+_DIGEST_SIZE = hashlib.sha256().digest_size
+_MOST_FILES = 4000
+
+
+def folder() -> Path:
+    root = os.environ.get("OPDOCK_CACHE_DIR") or platformdirs.user_cache_path("opdock", appauthor=False)
+    return Path(root) / f"jit-{_FORMAT}"
+
+
+def load(key: str) -> bytes | None:
+    with contextlib.suppress(OSError, RuntimeError):
+        if _is_private(folder()):
+            data = (folder() / key).read_bytes()
+            if data[:_DIGEST_SIZE] == _checksum(key, data[_DIGEST_SIZE:]):
+                return data[_DIGEST_SIZE:]
+    return None
+
+
+def save(key: str, code: bytes) -> None:
+    with contextlib.suppress(OSError, RuntimeError):
+        place = folder()
+        place.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if _is_private(place):
+            with tempfile.NamedTemporaryFile(dir=place, delete=False) as file:
+                file.write(_checksum(key, code) + code)
+            Path(file.name).replace(place / key)
+            _trim(place)
+
+
+def _checksum(key: str, code: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + code).digest()
+
+
+def _is_private(place: Path) -> bool:
+    """What is read from here is executed, so nobody else may be able to write to it."""
+    status = place.stat()
+    return not hasattr(os, "geteuid") or (status.st_uid == os.geteuid() and not status.st_mode & 0o022)
+
+
+def _trim(place: Path) -> None:
+    files = list(place.iterdir())
+    if len(files) > _MOST_FILES:
+        for file in sorted(files, key=lambda each: each.stat().st_mtime)[: _MOST_FILES // 2]:
+            file.unlink(missing_ok=True)

@@ -1,0 +1,207 @@
+"""Typed scalars and vectors over llvmlite's IR, with Python's operators."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+from llvmlite import ir
+
+if TYPE_CHECKING:
+    from opdock_jit.codegen.builder import Builder
+
+Operand: TypeAlias = "Expr | int | float"
+
+I32, I64 = ir.IntType(32), ir.IntType(64)
+_FLOATS = {"float16": ir.HalfType(), "float32": ir.FloatType(), "float64": ir.DoubleType()}
+
+
+def bits(dtype: str) -> int:
+    return 1 if dtype == "bool" else 8 * np.dtype(dtype).itemsize
+
+
+def llvm_type(dtype: str, lanes: int = 1) -> Any:
+    element = _FLOATS.get(dtype) or ir.IntType(bits(dtype))
+    return element if lanes == 1 else ir.VectorType(element, lanes)
+
+
+def mangled(dtype: str, lanes: int) -> str:
+    """A type as it stands in the name of an overloaded intrinsic."""
+    return f"{f'v{lanes}' * (lanes > 1)}{'f' if dtype in _FLOATS else 'i'}{bits(dtype)}"
+
+
+class Expr:
+    """A value in generated code. Python numbers and scalars widen to match the other operand."""
+
+    __slots__ = ("b", "dtype", "ir", "lanes")
+
+    def __init__(self, builder: Builder, value: Any, dtype: str, lanes: int = 1) -> None:
+        self.b, self.ir, self.dtype, self.lanes = builder, value, dtype, lanes
+
+    def __bool__(self) -> bool:
+        raise TypeError("a generated value is not known yet; use Builder.when or Expr.select")
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype in _FLOATS
+
+    @property
+    def is_signed(self) -> bool:
+        return self.dtype.startswith("int")
+
+    def like(self, other: Operand) -> Expr:
+        """The other value, with this one's lanes, and its type too if it is a Python number."""
+        return other.splat(self.lanes) if isinstance(other, Expr) else self.b.constant(other, self.dtype, self.lanes)
+
+    def splat(self, lanes: int) -> Expr:
+        if self.lanes >= lanes:
+            return self
+        empty = ir.Constant(llvm_type(self.dtype, lanes), ir.Undefined)
+        first = self.b.ir.insert_element(empty, self.ir, I32(0))
+        spread = self.b.ir.shuffle_vector(first, empty, ir.Constant(ir.VectorType(I32, lanes), None))
+        return Expr(self.b, spread, self.dtype, lanes)
+
+    def shuffle(self, positions: Sequence[int], other: Expr | None = None) -> Expr:
+        """The lanes at `positions` of this vector followed by `other`."""
+        mask = ir.Constant(ir.VectorType(I32, len(positions)), list(positions))
+        picked = self.b.ir.shuffle_vector(self.ir, (self if other is None else other).ir, mask)
+        return Expr(self.b, picked, self.dtype, len(positions))
+
+    def lane(self, index: int) -> Expr:
+        return Expr(self.b, self.b.ir.extract_element(self.ir, I32(index)), self.dtype)
+
+    def reinterpret(self, dtype: str) -> Expr:
+        lanes = self.lanes * bits(self.dtype) // bits(dtype)
+        return Expr(self.b, self.b.ir.bitcast(self.ir, llvm_type(dtype, lanes)), dtype, lanes)
+
+    def to(self, dtype: str) -> Expr:
+        """Convert as C does. A float must be within the range of the integer that it becomes."""
+        if dtype == self.dtype:
+            return self
+        if dtype == "bool":
+            return self.differs(0)
+        grows = bits(dtype) > bits(self.dtype)
+        if self.is_float:
+            name = ("fpext" if grows else "fptrunc") if dtype in _FLOATS else "fptoui" if dtype[0] == "u" else "fptosi"
+        elif dtype in _FLOATS:
+            name = "sitofp" if self.is_signed else "uitofp"
+        else:
+            name = ("sext" if self.is_signed else "zext") if grows else "trunc"
+        return Expr(self.b, getattr(self.b.ir, name)(self.ir, llvm_type(dtype, self.lanes)), dtype, self.lanes)
+
+    def intrinsic(self, name: str, *others: Operand) -> Expr:
+        """An LLVM intrinsic whose arguments and result all have this type."""
+        first = self.splat(max([self.lanes, *(other.lanes for other in others if isinstance(other, Expr))]))
+        arguments = [first.ir, *(first.like(other).ir for other in others)]
+        result = self.b.external(f"llvm.{name}.{mangled(self.dtype, first.lanes)}", first.ir.type, arguments)
+        return Expr(self.b, result, self.dtype, first.lanes)
+
+    def multiply_add(self, factor: Operand, addend: Operand) -> Expr:
+        return self.intrinsic("fmuladd", factor, addend)
+
+    def select(self, if_true: Operand, if_false: Operand) -> Expr:
+        model = if_true if isinstance(if_true, Expr) else if_false
+        if not isinstance(model, Expr):
+            model = self.b.constant(model, "float32" if isinstance(model, float) else "int64")
+        lanes = max(value.lanes for value in (self, if_true, if_false) if isinstance(value, Expr))
+        model = model.splat(lanes)
+        chosen = self.b.ir.select(self.ir, model.like(if_true).ir, model.like(if_false).ir)
+        return Expr(self.b, chosen, model.dtype, lanes)
+
+    def at_least(self, bound: Operand) -> Expr:
+        """One instruction. A NaN stays, and a bound of NaN is ignored."""
+        return (self < bound).select(bound, self)
+
+    def at_most(self, bound: Operand) -> Expr:
+        return (self > bound).select(bound, self)
+
+    def any(self) -> Expr:
+        name = f"llvm.vector.reduce.or.{mangled('bool', self.lanes)}"
+        return self if self.lanes == 1 else Expr(self.b, self.b.external(name, llvm_type("bool"), [self.ir]), "bool")
+
+    def _pair(self, other: Operand) -> tuple[Expr, Expr]:
+        second = self.like(other)
+        if second.dtype != self.dtype:
+            raise TypeError(f"cannot combine {self.dtype} with {second.dtype}")
+        return self.splat(second.lanes), second
+
+    def _binary(self, other: Operand, for_floats: str, signed: str, unsigned: str = "") -> Expr:
+        left, right = self._pair(other)
+        name = for_floats if self.is_float else signed if self.is_signed else unsigned or signed
+        return Expr(self.b, getattr(self.b.ir, name)(left.ir, right.ir), self.dtype, left.lanes)
+
+    def _compare(self, operator: str, other: Operand) -> Expr:
+        left, right = self._pair(other)
+        floats = "fcmp_unordered" if operator == "!=" else "fcmp_ordered"
+        name = floats if self.is_float else "icmp_signed" if self.is_signed else "icmp_unsigned"
+        return Expr(self.b, getattr(self.b.ir, name)(operator, left.ir, right.ir), "bool", left.lanes)
+
+    def __add__(self, other: Operand) -> Expr:
+        return self._binary(other, "fadd", "add")
+
+    def __sub__(self, other: Operand) -> Expr:
+        return self._binary(other, "fsub", "sub")
+
+    def __mul__(self, other: Operand) -> Expr:
+        return self._binary(other, "fmul", "mul")
+
+    def __truediv__(self, other: Operand) -> Expr:
+        return self._binary(other, "fdiv", "")
+
+    def __floordiv__(self, other: Operand) -> Expr:
+        """For sizes and positions, which are not negative."""
+        return self._binary(other, "", "udiv")
+
+    def __mod__(self, other: Operand) -> Expr:
+        return self._binary(other, "", "urem")
+
+    def __and__(self, other: Operand) -> Expr:
+        return self._binary(other, "", "and_")
+
+    def __or__(self, other: Operand) -> Expr:
+        return self._binary(other, "", "or_")
+
+    def __xor__(self, other: Operand) -> Expr:
+        return self._binary(other, "", "xor")
+
+    def __lshift__(self, other: Operand) -> Expr:
+        return self._binary(other, "", "shl")
+
+    def __rshift__(self, other: Operand) -> Expr:
+        return self._binary(other, "", "ashr", "lshr")
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __rsub__(self, other: float) -> Expr:
+        return self.like(other) - self
+
+    def __rtruediv__(self, other: float) -> Expr:
+        return self.like(other) / self
+
+    def __neg__(self) -> Expr:
+        return Expr(self.b, self.b.ir.fneg(self.ir), self.dtype, self.lanes) if self.is_float else 0 - self
+
+    def __invert__(self) -> Expr:
+        return self ^ (1 if self.dtype == "bool" else -1)
+
+    def __abs__(self) -> Expr:
+        return self.intrinsic("fabs") if self.is_float else (self < 0).select(-self, self)
+
+    def __lt__(self, other: Operand) -> Expr:
+        return self._compare("<", other)
+
+    def __le__(self, other: Operand) -> Expr:
+        return self._compare("<=", other)
+
+    def __gt__(self, other: Operand) -> Expr:
+        return self._compare(">", other)
+
+    def __ge__(self, other: Operand) -> Expr:
+        return self._compare(">=", other)
+
+    def equals(self, other: Operand) -> Expr:
+        return self._compare("==", other)
+
+    def differs(self, other: Operand) -> Expr:
+        return self._compare("!=", other)

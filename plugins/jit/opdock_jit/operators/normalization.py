@@ -1,0 +1,96 @@
+"""Softmax and the normalisations."""
+
+import math
+import operator as python
+
+from opdock.plugin import Node
+from opdock.toolkit import normalize_axis
+from opdock_jit.codegen.values import Expr
+from opdock_jit.operators.images import per_channel
+from opdock_jit.operators.registry import SINGLE, one_output, producer, scalar
+from opdock_jit.routines.elementwise import evaluate, mapped, reshaped
+from opdock_jit.routines.formula import Tail
+from opdock_jit.routines.reduce import reduce
+from opdock_jit.routines.rows import Kind, rescale_rows
+from opdock_jit.runtime.tensor import Tensor
+from opdock_jit.runtime.trace import Trace
+
+
+def _over_last_axes(trace: Trace, kind: Kind, tail: Tail, x: Tensor, axis: int, epsilon: float = 0.0) -> Tensor:
+    axis = normalize_axis(axis, x.rank)
+    y, shape = trace.empty(x.shape, tail.dtype()), (*x.shape[:axis], math.prod(x.shape[axis:]))
+    output = tail.into(y).viewed(lambda view: reshaped(trace, view, shape))
+    rescale_rows(trace, kind, reshaped(trace, x, shape), output, epsilon)
+    return y
+
+
+def _declare_softmax(op_type: str, kind: Kind) -> None:
+    @producer(op_type, since=13)
+    def softmax(trace: Trace, tail: Tail, x: Tensor, *, axis: int) -> Tensor:
+        axis = normalize_axis(axis, x.rank)
+        order = [*(other for other in range(x.rank) if other != axis), axis]
+        y = trace.empty(x.shape, tail.dtype(), order)
+        rescale_rows(trace, kind, x.permuted(order), tail.into(y).viewed(lambda view: view.permuted(order)))
+        return y
+
+    @producer(op_type, until=12)
+    def softmax_flattened(trace: Trace, tail: Tail, x: Tensor, *, axis: int) -> Tensor:
+        return _over_last_axes(trace, kind, tail, x, axis)
+
+
+_declare_softmax("Softmax", "softmax")
+_declare_softmax("LogSoftmax", "log_softmax")
+
+
+@producer("LayerNormalization", where=one_output)
+def layer_norm(
+    trace: Trace, tail: Tail, x: Tensor, scale: Tensor, bias: Tensor | None = None, *, axis: int, epsilon: float
+) -> Tensor:
+    tail = tail.after(python.mul, scale) if bias is None else tail.after(Expr.multiply_add, scale, bias)
+    return _over_last_axes(trace, "layer_norm", tail, x, axis, epsilon)
+
+
+@producer("RMSNormalization", {"T": SINGLE, "V": SINGLE}, since=23)
+def rms_norm(trace: Trace, tail: Tail, x: Tensor, scale: Tensor, *, axis: int, epsilon: float) -> Tensor:
+    return _over_last_axes(trace, "rms_norm", tail.after(python.mul, scale), x, axis, epsilon)
+
+
+def _infers(node: Node) -> str | None:
+    plain = not node.attributes.get("training_mode") and node.attributes.get("spatial", 1)
+    return one_output(node) if plain else "its kernel is for inference with statistics for each channel"
+
+
+@producer("BatchNormalization", since=7, until=9, where=_infers)
+@producer("BatchNormalization", {"T": SINGLE, "U": SINGLE}, since=14, until=14, where=_infers)
+@producer("BatchNormalization", {"T": SINGLE, "T1": SINGLE, "T2": SINGLE}, since=15, where=_infers)
+def batch_norm(trace: Trace, tail: Tail, x: Tensor, *parameters: Tensor, epsilon: float) -> Tensor:
+    channels = x.shape[1] if x.rank > 1 else 1
+    scale, bias, mean, variance = (per_channel(values, channels, x.rank) for values in parameters)
+    return _standardized(trace, tail, x, scale, bias, mean, variance, epsilon)
+
+
+@producer("InstanceNormalization")
+def instance_norm(trace: Trace, tail: Tail, x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float) -> Tensor:
+    scale, bias = (per_channel(values, x.shape[1], x.rank) for values in (scale, bias))
+    mean = reduce(trace, "mean", x, range(2, x.rank))
+    variance = reduce(trace, "mean", mapped(trace, _squared_distance, x, mean), range(2, x.rank))
+    return _standardized(trace, tail, x, scale, bias, mean, variance, epsilon)
+
+
+def _standardized(
+    trace: Trace, tail: Tail, x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, variance: Tensor, epsilon: float
+) -> Tensor:
+    factor = mapped(trace, _factor, variance, scale, scalar(epsilon))
+    return evaluate(trace, tail.after(_centred_affine, x, mean, factor, bias, incoming=False))
+
+
+def _squared_distance(x: Expr, mean: Expr) -> Expr:
+    return (x - mean) * (x - mean)
+
+
+def _factor(variance: Expr, scale: Expr, epsilon: Expr) -> Expr:
+    return scale / (variance + epsilon).intrinsic("sqrt")
+
+
+def _centred_affine(x: Expr, mean: Expr, factor: Expr, bias: Expr) -> Expr:
+    return (x - mean).multiply_add(factor, bias)

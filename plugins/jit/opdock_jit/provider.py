@@ -1,0 +1,59 @@
+"""The provider: its options, and what it accepts beyond having a kernel."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from opdock.errors import InvalidArgument
+from opdock.plugin import Executable, Node, Partition, Provider, ProviderContext
+from opdock_jit.codegen.compiler import compiler_for
+from opdock_jit.codegen.target import host_target
+from opdock_jit.executable import JitExecutable
+from opdock_jit.lowering import Lowering
+from opdock_jit.runtime.arena import Arena
+from opdock_jit.runtime.native import MOST_THREADS
+from opdock_jit.runtime.weights import WeightStore
+
+_CHOICES: Mapping[str, Mapping[str, Any]] = {
+    "winograd": {"true": True, "1": True, "false": False, "0": False},
+    "vector_width": {"4": 4, "8": 8, "16": 16},
+}
+
+
+class JitProvider(Provider):
+    inlines_shape_arithmetic = True
+
+    def __init__(self, context: ProviderContext) -> None:
+        super().__init__(context)
+        options = {name: _choice(name, value) for name, value in context.options.items()}
+        self._compiler = compiler_for(host_target(options.get("vector_width")))
+        self._winograd = options.get("winograd", True)
+        self._threads = min(context.threads, MOST_THREADS)
+        self._arenas: list[Arena] = []
+        """The idle ones. Partitions run one after another, so they share them."""
+
+    def check(self, node: Node) -> str | None:
+        reason = super().check(node)
+        if reason is None:
+            dtypes = [value.dtype for value in (*node.operands, *node.results)]
+            if any(dtype is None for dtype in dtypes):
+                return "the type of an input or an output is unknown"
+            if not self._compiler.target.converts_float16 and np.float16 in dtypes:
+                return "this processor cannot convert float16"
+        return reason
+
+    def compile(self, graph: Partition) -> Executable:
+        store = WeightStore(self._compiler.target, self._winograd)
+        lowering = Lowering(self, graph, store)
+        executable = JitExecutable(graph, lowering.stages(), self._compiler, self._threads, self._arenas)
+        executable.weight_bytes = store.nbytes + lowering.constant_bytes
+        return executable
+
+
+def _choice(name: str, value: Any) -> Any:
+    if name not in _CHOICES:
+        raise InvalidArgument(f"cpu-jit has no option {name!r}. Its options are {' and '.join(_CHOICES)}.")
+    if str(value).lower() not in _CHOICES[name]:
+        raise InvalidArgument(f"cpu-jit's option {name} is {value!r}, and must be one of {', '.join(_CHOICES[name])}.")
+    return _CHOICES[name][str(value).lower()]

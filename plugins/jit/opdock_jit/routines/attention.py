@@ -1,0 +1,185 @@
+"""softmax(Q Kᵀ scale + mask) V for one head and a block of queries at a time, so that the scores stay in cache."""
+
+import math
+import operator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from opdock_jit.codegen.builder import Builder, across_lanes, dot, unravel
+from opdock_jit.codegen.memory import Pointer
+from opdock_jit.codegen.routine import Callee, Floats, Int, Launchable, Quad, Real
+from opdock_jit.codegen.values import Expr
+from opdock_jit.routines.elementwise import with_dense_rows
+from opdock_jit.routines.microkernel import Multiply, Product, cycles_of
+from opdock_jit.routines.rows import exponentiate, row_lanes
+from opdock_jit.runtime.tensor import Tensor
+from opdock_jit.runtime.trace import Trace, ceil_div, round_up
+
+_ROWS = 12
+"""The queries whose scores are held at once."""
+_FEWEST_TO_PACK = 4
+"""For fewer queries, as when a decoder adds one token, packing the keys would cost more than it saves."""
+
+
+class _Arguments(NamedTuple):
+    q: Floats
+    q_strides: Quad
+    k: Floats
+    k_strides: Quad
+    v: Floats
+    v_strides: Quad
+    mask: Floats
+    mask_strides: Quad
+    y: Floats
+    y_strides: Quad
+    heads: Int
+    group: Int
+    """The query heads that share a head of keys."""
+    queries: Int
+    keys: Int
+    depth: Int
+    value_depth: Int
+    visible: Int
+    """The keys that the first query sees. Each later one sees one more."""
+    scale: Real
+    block: Int
+    blocks: Int
+    score_stride: Int
+    value_stride: Int
+    multiply: Callee
+
+
+@dataclass(frozen=True)
+class Attention(Launchable[_Arguments]):
+    name, arguments = "attention", _Arguments
+
+    def item(self, b: Builder, a: _Arguments, item: Expr, scratch: Pointer) -> None:
+        batch, head, block = unravel(item, [a.heads, a.blocks])
+        q, mask, y = (
+            x + dot((batch, head), by) for x, by in ((a.q, a.q_strides), (a.mask, a.mask_strides), (a.y, a.y_strides))
+        )
+        k, v = (x + dot((batch, head // a.group), by) for x, by in ((a.k, a.k_strides), (a.v, a.v_strides)))
+        scores, mixed = scratch, scratch + a.score_stride * _ROWS
+        packed_k = mixed + a.value_stride * _ROWS
+        packed_v = packed_k + a.score_stride * a.depth
+        query_offsets, score_offsets, scales = (
+            b.array("int64", _ROWS),
+            b.array("int64", _ROWS),
+            b.array("float32", _ROWS),
+        )
+        for row in b.range(_ROWS):
+            query_offsets[row], score_offsets[row] = row * a.q_strides[2], row * a.score_stride
+        first, last = block * a.block, ((block + 1) * a.block).at_most(a.queries)
+        packs = last - first >= _FEWEST_TO_PACK
+        with b.when(packs):
+            _pack(b, a, k, v, packed_k, packed_v)
+
+        for query in b.range(first, last, _ROWS):
+            rows, queries = (last - query).at_most(_ROWS), q + query * a.q_strides[2]
+
+            def multiply(
+                x: Pointer,
+                offsets: Pointer,
+                depth: Expr,
+                by: Pointer,
+                columns: Expr,
+                to: Pointer,
+                stride: Expr,
+                rows: Expr = rows,
+            ) -> None:
+                one, zero = b.integer(1), b.integer(0)
+                b.call(
+                    a.multiply, *Product(x, offsets, rows, score_offsets, one, depth, by, columns, to, stride, by, zero)
+                )
+
+            with b.cases() as case:
+                with case(packs):
+                    seen = (a.visible + query + rows).at_most(a.keys)
+                    multiply(queries, query_offsets, a.depth, packed_k, seen, scores, a.score_stride)
+                with case():
+                    for row in b.range(rows):
+                        _score_directly(b, a, queries + query_offsets[row], k, scores + score_offsets[row])
+            for row in b.range(rows):
+                seen = (a.visible + query + row).at_most(a.keys)
+                scales[row] = _weigh(b, a, scores + score_offsets[row], mask + (query + row) * a.mask_strides[2], seen)
+            with b.cases() as case:
+                with case(packs):
+                    multiply(scores, score_offsets, a.keys, packed_v, a.value_depth, mixed, a.value_stride)
+                with case():
+                    for row in b.range(rows):
+                        _mix_directly(b, a, scores + score_offsets[row], v, mixed + row * a.value_stride)
+            for row in b.range(rows):
+                for column in b.range(0, a.value_depth, b.target.lanes):
+                    value = (mixed + row * a.value_stride + column).load(b.target.lanes) * scales[row]
+                    (y + (query + row) * a.y_strides[2] + column).store_up_to(value, a.value_depth - column)
+
+
+def _pack(b: Builder, a: _Arguments, k: Pointer, v: Pointer, packed_k: Pointer, packed_v: Pointer) -> None:
+    panel = b.target.panel
+    (packed_k + a.keys // panel * panel * a.depth).clear((a.keys % panel).differs(0).select(a.depth * panel, 0))
+    for key in b.range(a.keys):
+        source, target = k + key * a.k_strides[2], packed_k + key // panel * panel * a.depth + key % panel
+        for step in b.range(a.depth):
+            target[step * panel] = source[step]
+        for column in b.range(0, a.value_depth, panel):
+            values = (v + key * a.v_strides[2] + column).load_up_to(panel, a.value_depth - column)
+            (packed_v + column * a.keys + key * panel).store(values)
+
+
+def _score_directly(b: Builder, a: _Arguments, query: Pointer, k: Pointer, scores: Pointer) -> None:
+    lanes = 2 * b.target.lanes
+    for key in b.range(a.keys):
+        total = b.zeros(lanes)
+        for step in b.range(0, a.depth, lanes):
+            left, right = ((x + step).load_up_to(lanes, a.depth - step) for x in (query, k + key * a.k_strides[2]))
+            total.value = left.multiply_add(right, total.value)
+        scores[key] = across_lanes(total.value, operator.add)
+
+
+def _mix_directly(b: Builder, a: _Arguments, weights: Pointer, v: Pointer, mixed: Pointer) -> None:
+    lanes = row_lanes(b)
+    for column in b.range(0, a.value_depth, lanes):
+        total = b.zeros(lanes)
+        for key in b.range(a.keys):
+            values = (v + key * a.v_strides[2] + column).load_up_to(lanes, a.value_depth - column)
+            total.value = values.multiply_add(weights[key], total.value)
+        (mixed + column).store(total.value)
+
+
+def _weigh(b: Builder, a: _Arguments, scores: Pointer, mask: Pointer, seen: Expr) -> Expr:
+    """Turn a row of scores into weights, and give the factor that normalises them. With all keys masked it is 0."""
+    lanes = row_lanes(b)
+    peaks = b.variable(b.constant(-math.inf, "float32", lanes))
+    for key in b.range(0, a.keys, lanes):
+        bias = (mask + key * a.mask_strides[3]).load_up_to(lanes, a.keys - key, a.mask_strides[3])
+        value = b.variable((scores + key).load(lanes).multiply_add(a.scale, bias))
+        with b.when(seen - key < lanes):
+            value.value = (b.lane_numbers(lanes) < (seen - key).at_least(0).to("int32")).select(value.value, -math.inf)
+        (scores + key).store(value.value)
+        peaks.value = peaks.value.at_least(value.value)
+    peak = across_lanes(peaks.value, Expr.at_least)
+    total = exponentiate(b, scores, a.keys, peak.equals(-math.inf).select(0, peak))
+    return total.equals(0).select(0, 1 / total)
+
+
+def attend(trace: Trace, q: Tensor, k: Tensor, v: Tensor, mask: Tensor, scale: float, visible: int) -> Tensor:
+    """All are [batch, head, position, depth], but for the mask, which is [batch, head, query, key]."""
+    (batch, heads, queries, depth), (*_, keys, value_depth) = q.shape, v.shape
+    y = trace.empty((batch, heads, queries, value_depth), order=(0, 2, 1, 3))  # the heads are joined next
+    if not y.size:
+        return y
+    q, k, v = (with_dense_rows(trace, x) for x in (q, k, v))
+    splits = ceil_div(4 * trace.threads, batch * heads) if trace.threads > 1 else 1
+    block = round_up(max(ceil_div(queries, splits), 4 * _ROWS), _ROWS)
+    score_stride, value_stride = round_up(keys, 64), round_up(value_depth, 64)
+    arguments = _Arguments(
+        *(q, q.strides, k, k.strides, v, v.strides, mask, mask.strides, y, y.strides),
+        *(heads, heads // k.shape[1], queries, keys, depth, value_depth, visible, scale),
+        *(block, ceil_div(queries, block), score_stride, value_stride, Multiply()),
+    )
+    cycles = batch * heads * (cycles_of(trace.target, queries, depth + value_depth, keys) + queries * (2 * keys + 100))
+    scratch = (score_stride + value_stride) * _ROWS
+    if queries >= _FEWEST_TO_PACK:
+        scratch += score_stride * depth + keys * value_stride
+    trace.launch(Attention(), arguments, batch * heads * ceil_div(queries, block), cycles, scratch)
+    return y

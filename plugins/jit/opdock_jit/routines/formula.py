@@ -1,0 +1,191 @@
+"""Chains of elementwise operators as data. One serves alone, or as the tail of any heavier kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from opdock_jit.codegen.builder import Builder, dot
+from opdock_jit.codegen.memory import Pointer
+from opdock_jit.codegen.routine import Routine, Words
+from opdock_jit.codegen.values import Expr
+from opdock_jit.runtime.tensor import Tensor
+
+
+class Leaf(NamedTuple):
+    dtype: str
+    uniform: bool
+    """It has one element, which is loaded once."""
+
+
+class Step(NamedTuple):
+    function: Callable[..., Expr]
+    arguments: tuple[int | None, ...]
+    """Positions among the formula's values: the incoming one, then the leaves, then the steps' results."""
+    attributes: tuple[tuple[str, Any], ...] = ()
+
+
+class Formula(NamedTuple):
+    leaves: tuple[Leaf, ...]
+    steps: tuple[Step, ...]
+    dtype: str
+
+
+Formulas = tuple[Formula, ...]
+"""Each one's result is the incoming value of the next."""
+
+
+class Tail(NamedTuple):
+    """Formulas with a tensor for each of their leaves."""
+
+    formulas: Formulas = ()
+    operands: tuple[Tensor, ...] = ()
+
+    def after(
+        self, function: Callable[..., Expr], *operands: Tensor, dtype: str = "float32", incoming: bool = True
+    ) -> Tail:
+        """First apply `function` to the incoming value, if there is one, and the operands."""
+        leaves = tuple(Leaf(operand.dtype, not operand.shape) for operand in operands)
+        step = Step(function, tuple(range(0 if incoming else 1, len(operands) + 1)))
+        return Tail((Formula(leaves, (step,), dtype), *self.formulas), (*operands, *self.operands))
+
+    def dtype(self, incoming: str = "float32") -> str:
+        return self.formulas[-1].dtype if self.formulas else incoming
+
+    def into(self, result: Tensor) -> Output:
+        """Raises ValueError if an operand does not broadcast to the result."""
+        views, uniforms = [result], []
+        for leaf, operand in zip((leaf for formula in self.formulas for leaf in formula.leaves), self.operands):
+            view = operand.broadcast_to(result.shape)
+            if leaf.uniform:
+                uniforms.append(operand)
+            else:
+                views.append(view)
+        return Output(self.formulas, views, uniforms)
+
+
+class Output(NamedTuple):
+    """Where a kernel's result goes, and what happens to it on the way."""
+
+    formulas: Formulas
+    views: Sequence[Tensor]
+    """The result, then each leaf that is not uniform, all in one shape."""
+    uniforms: Sequence[Tensor]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.views[0].shape
+
+    @property
+    def cycles(self) -> float:
+        """A rough cost for each element."""
+        return (len(self.views) + sum(len(formula.steps) for formula in self.formulas)) / 4
+
+    def viewed(self, change: Callable[[Tensor], Tensor]) -> Output:
+        return Output(self.formulas, [change(view) for view in self.views], self.uniforms)
+
+    @property
+    def words(self) -> list[Any]:
+        return [[(view, view.strides) for view in self.views], self.uniforms]
+
+    def finisher(self, incoming: str = "float32") -> Finish:
+        return Finish(self.formulas, incoming)
+
+
+@dataclass(frozen=True)
+class Finish(Routine):
+    """Takes rows of results from a kernel's scratch memory through the tail to a 4-D output.
+
+    It is a routine of its own so that a heavy kernel is compiled once, whatever follows it.
+    """
+
+    formulas: Formulas
+    incoming: str
+    parameter_count = 10
+
+    def build(self, b: Builder) -> None:
+        start, bases, source, source_stride, image, height, row, rows, column, columns = b.parameters
+        incoming = Pointer.at(source, self.incoming), source_stride
+        apply_to_block(b, self.formulas, Words(start, bases), (image, height, row, column), rows, columns, incoming)
+
+
+def finish(
+    routine: Expr,
+    output: Words,
+    source: Pointer,
+    stride: Expr | int,
+    corner: Sequence[Expr],
+    rows: Expr | int,
+    columns: Expr,
+) -> None:
+    """Call a `Finish` on a block of the output's last two axes, which starts at the coordinates `corner`."""
+    routine.b.call(routine, output.next, output.bases, source, stride, *corner[:3], rows, corner[3], columns)
+
+
+class _Stream(NamedTuple):
+    start: Pointer
+    row_stride: Expr
+    column_stride: Expr
+
+
+def apply_to_block(
+    b: Builder,
+    formulas: Formulas,
+    words: Words,
+    corner: Sequence[Expr],
+    rows: Expr,
+    columns: Expr,
+    incoming: tuple[Pointer, Expr] | None = None,
+) -> None:
+    """Emit the loops over one block of an `Output`. Incoming rows may be read beyond their end."""
+
+    def stream(dtype: str) -> _Stream:
+        start, strides = words.pointer(dtype), words.integers(len(corner))
+        return _Stream(start + dot(corner, strides), *strides[-2:])
+
+    leaves = [leaf for formula in formulas for leaf in formula.leaves]
+    result = stream(formulas[-1].dtype if formulas or incoming is None else incoming[0].dtype)
+    streams = {index: stream(leaf.dtype) for index, leaf in enumerate(leaves) if not leaf.uniform}
+    uniforms = {index: words.pointer(leaf.dtype).load() for index, leaf in enumerate(leaves) if leaf.uniform}
+    dense = result.column_stride.equals(1)
+    for each in streams.values():
+        dense &= each.column_stride.equals(1)
+    narrow, wide = b.target.lanes, 2 * b.target.lanes
+    whole = dense.select(columns // wide * wide, 0)
+
+    def evaluate(row: Expr, column: Expr, lanes: int, load: Callable[[_Stream], Expr]) -> Expr:
+        values = [uniforms[i].splat(lanes) if i in uniforms else load(streams[i]) for i in range(len(leaves))]
+        first = None if incoming is None else (incoming[0] + row * incoming[1] + column).load(lanes)
+        return _evaluate(formulas, first, values)
+
+    def dense_part(row: Expr, column: Expr) -> None:
+        value = evaluate(row, column, wide, lambda each: (each.start + row * each.row_stride + column).load(wide))
+        (result.start + row * result.row_stride + column).store(value)
+
+    def general_part(row: Expr, column: Expr) -> None:
+        def at(each: _Stream) -> Pointer:
+            return each.start + (row * each.row_stride + column * each.column_stride)
+
+        left = columns - column
+        value = evaluate(row, column, narrow, lambda each: at(each).load_up_to(narrow, left, each.column_stride))
+        at(result).store_up_to(value, left, result.column_stride)
+
+    for row in b.range(whole.differs(0).select(rows, 0)):
+        for column in b.range(0, whole, wide):
+            dense_part(row, column)
+    for row in b.range(whole.differs(columns).select(rows, 0)):
+        for column in b.range(whole, columns, narrow):
+            general_part(row, column)
+
+
+def _evaluate(formulas: Formulas, incoming: Expr | None, leaves: list[Expr]) -> Expr:
+    for formula in formulas:
+        count = len(formula.leaves)
+        values, leaves = [incoming, *leaves[:count]], leaves[count:]
+        for step in formula.steps:
+            arguments = (None if position is None else values[position] for position in step.arguments)
+            values.append(step.function(*arguments, **dict(step.attributes)))
+        incoming = values[-1]
+    assert incoming is not None
+    return incoming

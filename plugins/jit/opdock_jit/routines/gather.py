@@ -1,0 +1,64 @@
+"""Taking slices by indices that come from data, and so are checked."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from opdock_jit.codegen.builder import Builder, unravel
+from opdock_jit.codegen.memory import Pointer
+from opdock_jit.codegen.routine import Bytes, Int, Launchable
+from opdock_jit.codegen.values import Expr
+from opdock_jit.routines.elementwise import contiguous
+from opdock_jit.runtime.tensor import Tensor, item_size
+from opdock_jit.runtime.trace import Trace, ceil_div
+
+_BLOCK_ELEMENTS = 2048
+
+
+class _Arguments(NamedTuple):
+    x: Bytes
+    """[outer, length, inner]"""
+    indices: Bytes
+    y: Bytes
+    length: Int
+    inner: Int
+    taken: Int
+    block: Int
+    blocks: Int
+
+
+@dataclass(frozen=True)
+class Gather(Launchable[_Arguments]):
+    size: int
+    index_dtype: str
+    name, arguments = "gather", _Arguments
+
+    def item(self, b: Builder, a: _Arguments, item: Expr, scratch: Pointer) -> None:
+        outer, block = unravel(item, [a.blocks])
+        x, y = (pointer.viewed_as(f"uint{8 * self.size}") for pointer in (a.x, a.y))
+        for place in b.range(block * a.block, ((block + 1) * a.block).at_most(a.taken)):
+            index = a.indices.viewed_as(self.index_dtype)[place].to("int64")
+            with b.when((index < -a.length) | (index >= a.length)):
+                b.leave(1)
+            source = x + (outer * a.length + (index < 0).select(index + a.length, index)) * a.inner
+            target = y + (outer * a.taken + place) * a.inner
+            with b.cases() as case:
+                with case(a.inner.equals(1)):
+                    target.store(source.load())
+                with case():
+                    target.copy_from(source, a.inner)
+
+
+def gather(trace: Trace, x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """The result keeps the layout of `x` where the indices are a vector."""
+    order = x.order if indices.rank == 1 else list(range(x.rank))
+    x, place = contiguous(trace, x.permuted(order)), order.index(axis)
+    y = trace.empty((*x.shape[:place], *indices.shape, *x.shape[place + 1 :]), x.dtype)
+    outer, length, inner = math.prod(x.shape[:place]), x.shape[place], math.prod(x.shape[place + 1 :])
+    block = ceil_div(_BLOCK_ELEMENTS, max(inner, 1))
+    blocks = ceil_div(indices.size, block)
+    arguments = _Arguments(x, contiguous(trace, indices), y, length, inner, indices.size, block, blocks)
+    cycles = outer * indices.size * (8 + inner / 2)
+    complaint = f"an index is out of range for an axis of size {length}"
+    trace.launch(Gather(item_size(x.dtype), indices.dtype), arguments, outer * blocks, cycles, complaint=complaint)
+    return y.unpermuted(order) if indices.rank == 1 else y

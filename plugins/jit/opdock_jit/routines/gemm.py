@@ -1,0 +1,268 @@
+"""Matrix products and direct convolutions. A product is a convolution whose window is one pixel.
+
+An item is a block of pixels by a block of columns. Where the window overhangs the image, or the channels
+are not last in memory, the item first copies the patch that it reads into scratch memory.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from opdock.toolkit import Window
+from opdock_jit.codegen.builder import Builder, dot, unravel
+from opdock_jit.codegen.memory import Pointer
+from opdock_jit.codegen.routine import Bytes, Callee, Floats, Int, Launchable, Offsets, Pair, Quad, Rest, Triple
+from opdock_jit.codegen.values import Expr
+from opdock_jit.routines.elementwise import copy, reshaped, with_dense_rows
+from opdock_jit.routines.formula import Output, finish
+from opdock_jit.routines.microkernel import Multiply, Product, cycles_of, prefetch_step
+from opdock_jit.runtime.tensor import Tensor, coalesce, item_size
+from opdock_jit.runtime.trace import Trace, ceil_div, even_blocks, round_up
+
+_MOST_PIXELS = 192
+_WIDEST_SPAN = 64
+_INPUT_BLOCK = 56 << 10
+"""The input values of an item, which stay in the second-level cache while the weights stream by."""
+_SPAN_WEIGHTS = 6 << 10
+"""The weights that every tile of an item is multiplied by in turn, which stay in the first-level cache."""
+_ITEMS_PER_THREAD = 6
+
+
+class _Arguments(NamedTuple):
+    x: Floats
+    x_strides: Quad
+    x_size: Triple
+    """The height, the width, and the channels of one group."""
+    strides: Pair
+    pads: Pair
+    patch_size: Pair
+    """Zeros if `x` is read in place."""
+    pixel_steps: Pair
+    """From one output row's input to the next one's, and likewise across."""
+    segments: Offsets
+    segment_count: Int
+    segment_depth: Int
+    weights: Bytes
+    weight_size: Int
+    weight_strides: Triple
+    """For each image, row of pixels, and group."""
+    groups: Int
+    size: Triple
+    """The output's height, width, and columns in one group."""
+    block: Triple
+    blocks: Triple
+    span: Int
+    multiply: Callee
+    finish: Callee
+    output: Rest
+
+
+@dataclass(frozen=True)
+class Gemm(Launchable[_Arguments]):
+    name, arguments = "gemm", _Arguments
+
+    def item(self, b: Builder, a: _Arguments, item: Expr, scratch: Pointer) -> None:
+        image, group, *block = unravel(item, [a.groups, *a.blocks])
+        top, left, first = corner = [index * size for index, size in zip(block, a.block)]
+        height, width, columns = ((size - start).at_most(most) for size, start, most in zip(a.size, corner, a.block))
+        tile_rows, pixels, depth = b.target.tile_rows, height * width, a.segment_count * a.segment_depth
+        offsets, sums = scratch.viewed_as("int64"), scratch + 2 * _MOST_PIXELS
+        patch = sums + tile_rows * _WIDEST_SPAN
+
+        x = a.x + image * a.x_strides[0] + group * a.x_size[2] * a.x_strides[3]
+        origin = top * a.strides[0] - a.pads[0], left * a.strides[1] - a.pads[1]
+        staged = a.patch_size[0].differs(0)
+        with b.when(staged):
+            _stage(b, a, x, origin, a.patch_size[0] - (a.block[0] - height) * a.strides[0], patch)
+        rows = patch.only_if(staged, x + dot(origin, a.x_strides[1:]))
+        for down in b.range(height):
+            for across in b.range(width):
+                offsets[down * width + across] = dot((down, across), a.pixel_steps)
+
+        step = prefetch_step(b.target, pixels, a.weight_size)
+        for column in b.range(first, first + columns, a.span):
+            span = (first + columns - column).at_most(a.span)
+            weights = a.weights + (dot((image, top, group), a.weight_strides) + column * depth) * a.weight_size
+            ahead, row, place = (
+                b.variable((weights + a.span * depth * a.weight_size).address),
+                b.variable(top),
+                b.variable(0),
+            )
+            for pixel in b.range(0, pixels, tile_rows):
+                count, done = (pixels - pixel).at_most(tile_rows), b.variable(0)
+                product = Product(
+                    *(rows, offsets + pixel, count, a.segments, a.segment_count, a.segment_depth),
+                    *(weights, span, sums, a.span, Pointer.at(ahead.value, "uint8"), step),
+                )
+                ahead.value = b.call(a.multiply, *product)
+                with b.repeat_while(lambda done=done, count=count: done.value < count):  # type: ignore[misc]
+                    run = (count - done.value).at_most(width - place.value)  # a tile may wrap to the next row
+                    where = image, row.value, left + place.value, group * a.size[2] + column
+                    finish(a.finish, a.output, sums + done.value * a.span, a.span, where, run, span)
+                    wraps = (place.value + run).equals(width)
+                    done.value += run
+                    row.value += wraps.to("int64")
+                    place.value = wraps.select(0, place.value + run)
+
+
+def _stage(b: Builder, a: _Arguments, x: Pointer, origin: Sequence[Expr], lines: Expr, patch: Pointer) -> None:
+    """Copy the pixels from `origin` on into a dense patch, with zeros outside the image."""
+    (height, width, channels), (_, down, across, deep), length = a.x_size, a.x_strides, a.patch_size[1]
+    begin = (-origin[1]).at_least(0).at_most(length)
+    for line in b.range(lines):
+        row, target = origin[0] + line, patch + line * length * channels
+        end = ((row >= 0) & (row < height)).select((width - origin[1]).at_most(length).at_least(begin), begin)
+        target.clear(begin * channels)
+        (target + end * channels).clear((length - end) * channels)
+        source = x + row * down + origin[1] * across
+        with b.cases() as case:
+            with case(deep.equals(1) & across.equals(channels)):
+                (target + begin * channels).copy_from(source + begin * channels, (end - begin) * channels)
+            with case(deep.equals(1)):
+                for pixel in b.range(begin, end):
+                    (target + pixel * channels).copy_from(source + pixel * across, channels)
+            with case():
+                for channel in b.range(channels):
+                    for pixel in b.range(begin, end):
+                        target[pixel * channels + channel] = source[pixel * across + channel * deep]
+
+
+_ONE_PIXEL = Window((1, 1), (1, 1), (1, 1), (0, 0), (0, 0), ())
+
+
+def multiply(trace: Trace, x: Tensor, weights: Tensor, output: Output) -> None:
+    """[..., rows, depth] by packed weights, which are [panel, depth, column] or have a batch of their own."""
+    if 0 in output.shape:
+        return
+    x = with_dense_rows(trace, x)
+    *leading, columns = output.shape
+    batch = weights.broadcast_to((*leading[:-1], *weights.shape[-3:])).strides[:-3]
+    views = [x.broadcast_to((*leading, x.shape[-1])), *output.views]
+    sizes, (*strides, steps) = coalesce(leading, [*(view.strides for view in views), (*batch, 0)])
+    if steps and steps[-1]:  # one row for each matrix
+        sizes, strides, steps = [*sizes, 1], [[*each, 0] for each in strides], [*steps, 0]
+    if len(sizes) > 3:
+        for index in range(leading[0]):
+            part = weights.broadcast_to((*leading[:-1], *weights.shape[-3:])).at(0, index)
+            multiply(trace, views[0].at(0, index), part, output.viewed(lambda view, at=index: view.at(0, at)))  # type: ignore[misc]
+        return
+    padding = [1] * (3 - len(sizes))
+    x, *views = (
+        view.restrided(
+            (*padding, *sizes, view.shape[-1]), (*padding, *each, view.strides[-1] if columns > 1 or index == 0 else 1)
+        )
+        for index, (view, each) in enumerate(zip(views, strides))
+    )
+    weight_strides = (*[0] * len(padding), *steps)[:2]
+    _launch(trace, x, weights, (*weight_strides, 0), 1, _ONE_PIXEL, output._replace(views=views))
+
+
+def convolve(trace: Trace, x: Tensor, weights: Tensor, window: Window, output: Output) -> None:
+    """An NHWC image by packed weights of [group, panel, depth, column], whose depth runs like a patch of it."""
+    if 0 in output.shape:
+        return
+    groups = weights.shape[0]
+    if groups == 1 and window.kernel == (1, 1) and not _overhangs(x, window):
+        for axis, (count, stride) in enumerate(zip(window.output, window.strides), 1):
+            x = x.sliced(axis, range(0, count * stride, stride))
+        multiply(trace, x, weights.at(0, 0), output)
+        return
+    if math.prod(_extent(window, (1, 1))) > 32 * math.prod(window.kernel):  # a patch would be mostly gaps
+        x, window = _padded(trace, x, window), replace(window, pads_begin=(0, 0))
+    _launch(trace, x, weights, (0, 0, weights.strides[0]), groups, window, output)
+
+
+def _extent(window: Window, pixels: Sequence[int]) -> list[int]:
+    """The input rows and columns that a block of output pixels reads."""
+    parts = zip(pixels, window.strides, window.kernel, window.dilations)
+    return [(count - 1) * stride + (taps - 1) * dilation + 1 for count, stride, taps, dilation in parts]
+
+
+def _overhangs(x: Tensor, window: Window) -> bool:
+    parts = zip(window.pads_begin, _extent(window, window.output), x.shape[1:])
+    return any(pad != 0 or extent > size for pad, extent, size in parts)
+
+
+def _padded(trace: Trace, x: Tensor, window: Window) -> Tensor:
+    padded = inner = trace.empty((x.shape[0], *_extent(window, window.output), x.shape[3]), x.dtype)
+    copy(trace, Tensor.constant(np.zeros((), x.dtype)), padded)
+    for axis, pad in enumerate(window.pads_begin, 1):
+        begin, end = max(pad, 0), min(pad + x.shape[axis], padded.shape[axis])
+        inner, x = inner.sliced(axis, range(begin, end)), x.sliced(axis, range(begin - pad, end - pad))
+    copy(trace, x, inner)
+    return padded
+
+
+def _launch(
+    trace: Trace, x: Tensor, weights: Tensor, weight_strides: Sequence[int], groups: int, window: Window, output: Output
+) -> None:
+    target = trace.target
+    images, height, width, columns = output.shape
+    channels, columns, depth = x.shape[3] // groups, columns // groups, weights.shape[-2]
+    block = _block(trace, images * groups, height, width, columns, channels * math.prod(window.strides), depth)
+    if weight_strides[1]:
+        block = 1, *block[1:]
+    patch, (down, across) = [0, 0], x.strides[1:3]
+    if window is not _ONE_PIXEL and (_overhangs(x, window) or not x.has_dense_rows):
+        patch = _extent(window, block)
+        down, across = patch[1] * channels, channels
+    segments = _segments(window.kernel, window.dilations[0] * down, window.dilations[1] * across, channels)
+    blocks = [ceil_div(size, most) for size, most in zip((height, width, columns), block)]
+    span = min(_WIDEST_SPAN, max(1, _SPAN_WEIGHTS // (max(depth, 1) * target.panel)) * target.panel)
+    arguments = _Arguments(
+        *(x, x.strides, (*x.shape[1:3], channels), window.strides, window.pads_begin, patch),
+        *((down * window.strides[0], across * window.strides[1]), segments, segments.size, depth // segments.size),
+        *(weights, item_size(weights.dtype), weight_strides, groups, (height, width, columns), block, blocks, span),
+        *(Multiply(x.dtype, weights.dtype), output.finisher(x.dtype), output.words),
+    )
+    cycles = (
+        images * groups * (cycles_of(target, height * width, depth, columns) + height * width * columns * output.cycles)
+    )
+    scratch = 2 * _MOST_PIXELS + target.tile_rows * _WIDEST_SPAN + math.prod(patch) * channels
+    trace.launch(Gemm(), arguments, images * groups * math.prod(blocks), cycles, scratch)
+
+
+def _block(
+    trace: Trace, images: int, height: int, width: int, columns: int, values: int, depth: int
+) -> tuple[int, int, int]:
+    """An item's height, width and columns. Each of its pixels brings `values` new input values."""
+    tile_rows, panel = trace.target.tile_rows, trace.target.panel
+    wanted = 1 if trace.threads == 1 else ceil_div(_ITEMS_PER_THREAD * trace.threads, images)
+    pixels = min(_MOST_PIXELS, max(8 * tile_rows, _INPUT_BLOCK // max(values, 1)))
+    if depth * columns < _INPUT_BLOCK:  # the weights stay in the cache, so small blocks cost nothing
+        pixels = min(pixels, max(2 * tile_rows, height * width // wanted))
+    pixels -= pixels % tile_rows
+    down, across = (
+        (even_blocks(height, pixels // width), width) if width <= pixels else (1, even_blocks(width, pixels, tile_rows))
+    )
+    pixel_blocks = ceil_div(height, down) * ceil_div(width, across)
+    return down, across, round_up(ceil_div(columns, ceil_div(wanted, pixel_blocks)), panel)
+
+
+@lru_cache(256)
+def _segments(kernel: tuple[int, ...], down: int, across: int, channels: int) -> Tensor:
+    """The offset of each stretch of a window that is contiguous in memory."""
+    taps = range(1 if across == channels else kernel[1])
+    return Tensor.constant(
+        np.array([line * down + tap * across for line in range(kernel[0]) for tap in taps], np.int64)
+    )
+
+
+def pack_panels(trace: Trace, matrices: Tensor) -> Tensor:
+    """`WeightStore.panels`, for weights that are known only in a run."""
+    *batch, depth, columns = matrices.shape
+    width = trace.target.panel
+    whole, spare = divmod(columns, width)
+    packed = trace.empty((*batch, ceil_div(columns, width), depth, width))
+    swap = [*range(len(batch)), -2, -3, -1]
+    source = reshaped(trace, matrices.sliced(-1, range(whole * width)), (*batch, depth, whole, width))
+    copy(trace, source.permuted(swap), packed.sliced(-3, range(whole)))
+    if spare:
+        last = packed.at(-3, whole)
+        copy(trace, Tensor.constant(np.zeros((), np.float32)), last.sliced(-1, range(spare, width)))
+        copy(trace, matrices.sliced(-1, range(whole * width, columns)), last.sliced(-1, range(spare)))
+    return packed

@@ -1,0 +1,132 @@
+"""The one matrix product that every heavy kernel calls: register tiles of rows by a panel of weights.
+
+Rows are read where they lie, through a table of offsets. A row is one or more segments, such as the lines
+of a convolution's window. Weights are packed as [panel][depth][column]. Integers come as pairs of int16,
+which take the place of one float32 everywhere.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from opdock_jit.codegen.builder import Builder
+from opdock_jit.codegen.memory import Pointer, Variable
+from opdock_jit.codegen.routine import Routine
+from opdock_jit.codegen.target import Target
+from opdock_jit.codegen.values import Expr, llvm_type
+
+_UNROLL = 4
+_STEPS_PER_PREFETCH = 2
+
+
+class Product(NamedTuple):
+    """The operands of one call. It writes whole vectors, so `result` needs room up to a full panel."""
+
+    rows: Pointer
+    row_offsets: Pointer
+    row_count: Expr
+    segment_offsets: Pointer
+    segment_count: Expr
+    segment_depth: Expr
+    weights: Pointer
+    columns: Expr
+    result: Pointer
+    result_stride: Expr
+    ahead: Pointer
+    """Memory to prefetch meanwhile: the weights that come next."""
+    ahead_step: Expr
+    """Bytes, from `prefetch_step`."""
+
+
+def prefetch_step(target: Target, rows: Expr, weight_size: Expr | int = 4) -> Expr:
+    """The pace at which all tiles of these rows prefetch as many weights as they multiply by."""
+    tiles = (rows + (target.tile_rows - 1)) // target.tile_rows
+    return ((tiles + (weight_size * _STEPS_PER_PREFETCH * target.panel - 1)) // tiles).at_most(64)
+
+
+def cycles_of(target: Target, rows: int, depth: int, columns: int) -> float:
+    """A rough cost. With few rows, it is that of reading the weights."""
+    return max(rows, 4) * depth * columns / (2 * target.lanes)
+
+
+@dataclass(frozen=True)
+class Multiply(Routine):
+    """Returns the address where prefetching stopped."""
+
+    dtype: str = "float32"
+    """That of the sums: float32 or int32."""
+    weights: str = "float32"
+    """The same, or float16."""
+    parameter_count = len(Product._fields)
+
+    def build(self, b: Builder) -> None:
+        kinds = (self.dtype, "int64", None, "int64", None, None, self.weights, None, self.dtype, None, "uint8", None)
+        operands: list[Any] = [Pointer.at(word, kind) if kind else word for word, kind in zip(b.parameters, kinds)]
+        p = Product(*operands)
+        count, columns = p.row_count, p.columns
+        target, prefetching = b.target, b.variable(p.ahead.address)
+        for column in b.range(0, columns, target.panel):
+            row = b.variable(0)
+            with b.repeat_while(lambda row=row: row.value < count), b.cases() as case:  # type: ignore[misc]
+                for vectors in (target.tile_vectors, target.tile_vectors // 2):
+                    wide_enough = columns - column > (target.panel // 2 if vectors == target.tile_vectors else 0)
+                    for height in (target.tile_rows, 4, 2, 1):
+                        with case(wide_enough & (count - row.value >= height)):
+                            self._tile(b, p, row.value, column, height, vectors, prefetching)
+                            row.value += height
+        b.leave(prefetching.value)
+
+    def _tile(
+        self, b: Builder, p: Product, row: Expr, column: Expr, height: int, vectors: int, ahead: Variable
+    ) -> None:
+        lanes, panel = b.target.lanes, b.target.panel
+        # A small tile keeps several sets of sums, or each multiply-add would wait for the one before.
+        chains = max(1, min(_UNROLL, 4 * b.target.tile_vectors // (height * vectors)))
+        sums = [[[b.zeros(lanes, self.dtype) for _ in range(vectors)] for _ in range(height)] for _ in range(chains)]
+        offsets = [p.row_offsets[row + index] for index in range(height)]
+        unrolled = p.segment_depth // _UNROLL * _UNROLL
+        for segment in b.range(p.segment_count):
+            lines = [p.rows + p.segment_offsets[segment] + offset for offset in offsets]
+            weights = p.weights + (column * p.segment_count + segment * panel) * p.segment_depth
+            for depth in b.range(0, unrolled, _UNROLL):
+                for step in range(_UNROLL):
+                    if step % _STEPS_PER_PREFETCH == 0:
+                        Pointer.at(ahead.value, "uint8").prefetch(2)
+                        ahead.value += p.ahead_step
+                    self._step(
+                        sums[step % chains],
+                        [line + depth + step for line in lines],
+                        weights + depth * panel + step * panel,
+                    )
+            for depth in b.range(unrolled, p.segment_depth):
+                self._step(sums[0], [line + depth for line in lines], weights + depth * panel)
+        for index in range(height):
+            for vector in range(vectors):
+                first, *others = (chain[index][vector].value for chain in sums)
+                (p.result + (row + index) * p.result_stride + column + vector * lanes).store(sum(others, first))
+
+    def _step(self, sums: Sequence[Sequence[Variable]], elements: Sequence[Pointer], weights: Pointer) -> None:
+        lanes = weights.b.target.lanes
+        loaded = [(weights + vector * lanes).load(lanes).to(self.dtype) for vector in range(len(sums[0]))]
+        for row, element in zip(sums, elements):
+            factor = element.load().splat(lanes)
+            for total, weight in zip(row, loaded):
+                if self.dtype == "float32":
+                    total.value = factor.multiply_add(weight, total.value)
+                else:
+                    total.value += _dot_pairs(factor, weight)
+
+
+def _dot_pairs(left: Expr, right: Expr) -> Expr:
+    """For each lane, the dot product of two pairs of int16."""
+    b, lanes = left.b, left.lanes
+    feature, name = {
+        4: ("sse2", "sse2.pmadd.wd"),
+        8: ("avx2", "avx2.pmadd.wd"),
+        16: ("avx512bw", "avx512.pmaddw.d.512"),
+    }[lanes]
+    left, right = left.reinterpret("int16"), right.reinterpret("int16")
+    if b.target.is_x86 and b.target.has(feature):
+        return Expr(b, b.external(f"llvm.x86.{name}", llvm_type("int32", lanes), [left.ir, right.ir]), "int32", lanes)
+    products = left.to("int32") * right.to("int32")
+    return products.shuffle(range(0, 2 * lanes, 2)) + products.shuffle(range(1, 2 * lanes, 2))

@@ -1,0 +1,124 @@
+"""Kernels that take statistics of a row and then rescale it: softmax and the layer normalisations."""
+
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from opdock_jit.codegen import functions
+from opdock_jit.codegen.builder import Builder, across_lanes, dot, unravel
+from opdock_jit.codegen.memory import Pointer
+from opdock_jit.codegen.routine import Callee, Floats, Int, Launchable, Pair, Quad, Real, Rest
+from opdock_jit.codegen.values import Expr
+from opdock_jit.routines.elementwise import reshaped, with_dense_rows
+from opdock_jit.routines.formula import Output, finish
+from opdock_jit.runtime.tensor import Tensor
+from opdock_jit.runtime.trace import Trace, round_up
+
+Kind = Literal["softmax", "log_softmax", "layer_norm", "rms_norm"]
+
+_SUMMED_AT_ONCE = 4096
+"""Longer rows are summed in stretches, so that rounding errors grow more slowly."""
+
+
+def row_lanes(b: Builder) -> int:
+    return 4 * b.target.lanes
+
+
+def row_sum(b: Builder, length: Expr, term: Callable[[Expr], Expr]) -> Expr:
+    """The sum over a row of `term(position)`, a vector of `row_lanes` whose lanes beyond the row are ignored."""
+    lanes = row_lanes(b)
+    total = b.zeros(lanes)
+    for start in b.range(0, length, _SUMMED_AT_ONCE):
+        part = b.zeros(lanes)
+        for position in b.range(start, (start + _SUMMED_AT_ONCE).at_most(length), lanes):
+            value = b.variable(term(position))
+            with b.when(length - position < lanes):
+                value.value = (b.lane_numbers(lanes) < (length - position).to("int32")).select(value.value, 0)
+            part.value += value.value
+        total.value += part.value
+    return across_lanes(total.value, operator.add)
+
+
+def exponentiate(b: Builder, row: Pointer, length: Expr, peak: Expr) -> Expr:
+    """Replace each element of a padded row by exp(element - peak), and give their sum."""
+
+    def weight(position: Expr) -> Expr:
+        value = functions.exp_of_negative((row + position).load(row_lanes(b)) - peak)
+        (row + position).store(value)
+        return value
+
+    return row_sum(b, length, weight)
+
+
+class _Arguments(NamedTuple):
+    x: Floats
+    x_strides: Quad
+    size: Pair
+    length: Int
+    epsilon: Real
+    finish: Callee
+    output: Rest
+
+
+@dataclass(frozen=True)
+class Rows(Launchable[_Arguments]):
+    kind: Kind
+    name, arguments = "rows", _Arguments
+
+    def item(self, b: Builder, a: _Arguments, item: Expr, scratch: Pointer) -> None:
+        where, lanes = unravel(item, a.size), row_lanes(b)
+        x = a.x + dot(where, a.x_strides)
+
+        def load(position: Expr, fill: float = 0) -> Expr:
+            return (x + position).load_up_to(lanes, a.length - position, fill=fill)
+
+        def rewrite(value: Callable[[Expr], Expr]) -> None:
+            for position in b.range(0, a.length, lanes):
+                (scratch + position).store(value(position))
+
+        if self.kind.endswith("norm"):
+            count = a.length.to("float32")
+            mean = row_sum(b, a.length, load) / count if self.kind == "layer_norm" else 0
+            variance = row_sum(b, a.length, lambda at: _square(load(at) - mean)) / count
+            scale = 1 / (variance + a.epsilon).intrinsic("sqrt")
+            rewrite(lambda at: (load(at) - mean) * scale)
+        else:
+            peaks = b.variable(b.constant(-math.inf, "float32", lanes))
+            for position in b.range(0, a.length, lanes):
+                value = load(position, -math.inf)
+                (scratch + position).store(value)
+                peaks.value = peaks.value.at_least(value)
+            peak = across_lanes(peaks.value, Expr.at_least)
+            if self.kind == "softmax":
+                scale = 1 / exponentiate(b, scratch, a.length, peak)
+                rewrite(lambda at: (scratch + at).load(lanes) * scale)
+            else:
+                shift = _log_of_total(b, load, a.length, peak)
+                rewrite(lambda at: load(at) - peak - shift)
+        finish(a.finish, a.output, scratch, 0, (*where, b.integer(0)), 1, a.length)
+
+
+def _square(x: Expr) -> Expr:
+    return x * x
+
+
+def _log_of_total(b: Builder, load: Callable[[Expr], Expr], length: Expr, peak: Expr) -> Expr:
+    """The peak's own 1 is kept out of the sum, where it would round the small terms away."""
+    peaks = row_sum(b, length, lambda at: load(at).equals(peak).to("float32"))
+    others = row_sum(b, length, lambda at: load(at).equals(peak).select(0, functions.exp(load(at) - peak)))
+    return functions.log1p(others + (peaks - 1))
+
+
+def rescale_rows(trace: Trace, kind: Kind, x: Tensor, output: Output, epsilon: float = 0.0) -> None:
+    """Over the last axis. The output's first view must be contiguous."""
+    if 0 in x.shape:
+        return
+    *leading, length = x.shape
+    shape = (math.prod(leading[:-2]), *[1, 1, *leading][-2:], length)
+    x = reshaped(trace, with_dense_rows(trace, x), shape)
+    output = output.viewed(lambda view: reshaped(trace, view, shape))
+    arguments = _Arguments(x, x.strides, shape[1:3], length, epsilon, output.finisher(), output.words)
+    cycles = x.size * (output.cycles + (0.5 if kind.endswith("norm") else 1.5)) + 100 * x.size // length
+    trace.launch(Rows(kind), arguments, x.size // length, cycles, round_up(length, 64))

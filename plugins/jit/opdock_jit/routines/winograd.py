@@ -1,0 +1,210 @@
+"""3x3 convolution by Winograd's F(4x4, 3x3): 36 multiplications for a tile of 16 pixels, instead of 144.
+
+An item transforms a block of tiles, multiplies them at each of the 36 positions, and transforms them back,
+all within the cache.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from opdock.plugin import Array
+from opdock.toolkit import Window
+from opdock_jit.codegen.builder import Builder, dot, unravel
+from opdock_jit.codegen.memory import Pointer
+from opdock_jit.codegen.routine import Callee, Floats, Int, Launchable, Pair, Quad, Rest, Triple
+from opdock_jit.codegen.target import Target
+from opdock_jit.codegen.values import Expr
+from opdock_jit.routines.elementwise import with_dense_rows
+from opdock_jit.routines.formula import Output, finish
+from opdock_jit.routines.microkernel import Multiply, Product, cycles_of, prefetch_step
+from opdock_jit.runtime.tensor import Tensor
+from opdock_jit.runtime.trace import Trace, ceil_div, even_blocks, round_up
+from opdock_jit.runtime.weights import WeightStore
+
+# The polynomials are sampled at 0, ±_A, ±_B and infinity. These round less than the textbook's 1 and 2.
+_A, _B = 0.625, 1.5
+_MOST_TILES = 24
+_STAGGER = 16
+"""Added to the distance between positions, which would otherwise all fall into the same cache sets."""
+
+
+def _span(target: Target, columns: int) -> int:
+    return min(max(32, target.panel), round_up(columns, target.panel))
+
+
+def pack(store: WeightStore, weights: Array) -> Tensor:
+    """[column, channel, 3, 3] as [span, position, panel, channel, column]."""
+    points = [(0.0, (_A * _B) ** 2)]
+    points += [(sign * p, 2 * p * p * (p * p - q * q)) for p, q in ((_A, _B), (_B, _A)) for sign in (1, -1)]
+    sample = np.array([[1 / norm, point / norm, point * point / norm] for point, norm in points] + [[0, 0, 1]])
+    transform = np.kron(sample, sample).astype(np.float32)
+    columns, channels = weights.shape[:2]
+    span, panel = _span(store.target, columns), store.target.panel
+    packed = store.zeros((ceil_div(columns, span), 36, span // panel, channels, panel), np.dtype(np.float32))
+    taps = np.zeros((9, channels, panel), np.float32)
+    for start in range(0, columns, panel):
+        taps[:, :, columns - start :] = 0
+        taps[:, :, : columns - start] = weights[start : start + panel].reshape(-1, channels, 9).T
+        packed[start // span, :, start % span // panel] = (transform @ taps.reshape(9, -1)).reshape(36, channels, panel)
+    return Tensor.constant(packed)
+
+
+def _forward(d: Sequence[Expr]) -> list[Expr]:
+    def outer(low: Expr, middle: Expr, high: Expr) -> Expr:
+        return low.multiply_add((_A * _B) ** 2, middle.multiply_add(-(_A**2) - _B**2, high))
+
+    inner = []
+    for point, other in (_A, _B), (_B, _A):
+        even, odd = d[2].multiply_add(-(other**2), d[4]), d[1].multiply_add(-(other**2), d[3])
+        inner += [odd.multiply_add(point, even), odd.multiply_add(-point, even)]
+    return [outer(*d[0::2]), *inner, outer(*d[1::2])]
+
+
+def _backward(m: Sequence[Expr]) -> list[Expr]:
+    even_a, odd_a, even_b, odd_b = m[1] + m[2], m[1] - m[2], m[3] + m[4], m[3] - m[4]
+    return [
+        m[0] + even_a + even_b,
+        odd_a.multiply_add(_A, odd_b * _B),
+        even_a.multiply_add(_A**2, even_b * _B**2),
+        odd_a.multiply_add(_A**3, odd_b.multiply_add(_B**3, m[5])),
+    ]
+
+
+def _transform(
+    b: Builder,
+    line: Callable[[Sequence[Expr]], list[Expr]],
+    source: Callable[[int, Expr], Pointer],
+    target: Callable[[Expr, int], Pointer],
+    between: Pointer,
+) -> None:
+    """Apply a 1-D transform down the 6 columns of a tile of vectors, and then along its rows."""
+    lanes, rows = b.target.lanes, 0
+    for column in b.range(6):
+        results = line([source(row, column).load(lanes) for row in range(6)])
+        for rows, value in enumerate(results, 1):
+            (between + column * lanes + (rows - 1) * 6 * lanes).store(value)
+    for row in b.range(rows):
+        for index, value in enumerate(line([(between + row * (6 * lanes) + i * lanes).load(lanes) for i in range(6)])):
+            target(row, index).store(value)
+
+
+class _Arguments(NamedTuple):
+    x: Floats
+    x_strides: Quad
+    x_size: Triple
+    pads: Pair
+    zeros: Floats
+    """A pixel of them, which stands in for any outside the image."""
+    weights: Floats
+    size: Triple
+    grid: Pair
+    tiles: Int
+    block: Pair
+    """An item's tiles and columns."""
+    column_blocks: Int
+    span: Int
+    depth: Int
+    """The channels, rounded up to whole vectors."""
+    multiply: Callee
+    finish: Callee
+    output: Rest
+
+
+@dataclass(frozen=True)
+class Winograd(Launchable[_Arguments]):
+    name, arguments = "winograd", _Arguments
+
+    def item(self, b: Builder, a: _Arguments, item: Expr, scratch: Pointer) -> None:
+        start, first = (index * size for index, size in zip(unravel(item, [a.column_blocks]), a.block))
+        tiles, last = (a.tiles - start).at_most(a.block[0]), (first + a.block[1]).at_most(a.size[2])
+        lanes, channels = b.target.lanes, a.x_size[2]
+        input_stride, product_stride = a.block[0] * a.depth + _STAGGER, a.block[0] * a.span + _STAGGER
+        between, pixels = scratch, scratch + 36 * lanes
+        products = pixels + a.span * 16
+        inputs = products + product_stride * 36
+        offsets, corners = b.array("int64", _MOST_TILES + 1), b.array("int64", 3 * _MOST_TILES)
+        sources = b.array("int64", 36)
+        offsets[_MOST_TILES] = 0
+
+        for tile in b.range(tiles):
+            image, down, across = unravel(start + tile, a.grid)
+            offsets[tile] = tile * a.depth
+            for axis, coordinate in enumerate((image, down * 4, across * 4)):
+                corners[tile * 3 + axis] = coordinate
+            for line in b.range(6):
+                row = down * 4 + line - a.pads[0]
+                for place in range(6):
+                    column = across * 4 + place - a.pads[1]
+                    inside = (row >= 0) & (row < a.x_size[0]) & (column >= 0) & (column < a.x_size[1])
+                    sources[line * 6 + place] = (
+                        (a.x + dot((image, row, column), a.x_strides)).only_if(inside, a.zeros).address
+                    )
+            for channel in b.range(0, channels, lanes):
+                self._transform_input(b, sources, channel, inputs + tile * a.depth + channel, input_stride, between)
+
+        step, plane = prefetch_step(b.target, tiles), a.span * channels
+        for column in b.range(first, last, a.span):
+            span = (last - column).at_most(a.span)
+            for position in b.range(36):
+                weights = a.weights + column * channels * 36 + position * plane
+                product = Product(
+                    *(inputs + position * input_stride, offsets, tiles, offsets + _MOST_TILES, b.integer(1), channels),
+                    *(weights, span, products + position * product_stride, a.span, weights + plane, step),
+                )
+                b.call(a.multiply, *product)
+            for tile in b.range(tiles):
+                image, top, left = (corners[tile * 3 + axis] for axis in range(3))
+                for lane in b.range(0, span, lanes):
+                    self._transform_output(
+                        b, products + tile * a.span + lane, product_stride, pixels + lane, a.span, between
+                    )
+                for line in b.range((a.size[0] - top).at_most(4)):
+                    where, count = (image, top + line, left, column), (a.size[1] - left).at_most(4)
+                    finish(a.finish, a.output, pixels + line * a.span * 4, a.span, where, count, span)
+
+    def _transform_input(
+        self, b: Builder, sources: Pointer, channel: Expr, to: Pointer, stride: Expr, between: Pointer
+    ) -> None:
+        def source(row: int, column: Expr) -> Pointer:
+            return Pointer.at(sources[column + row * 6], "float32") + channel
+
+        _transform(b, _forward, source, lambda row, column: to + (row * 6 + column) * stride, between)
+
+    def _transform_output(
+        self, b: Builder, source: Pointer, stride: Expr, to: Pointer, span: Expr, between: Pointer
+    ) -> None:
+        _transform(
+            b,
+            _backward,
+            lambda row, column: source + (column + row * 6) * stride,
+            lambda row, column: to + (row * 4 + column) * span,
+            between,
+        )
+
+
+def convolve(trace: Trace, x: Tensor, weights: Tensor, window: Window, output: Output) -> None:
+    """An NHWC image by weights from `pack`."""
+    if 0 in output.shape:
+        return
+    target = trace.target
+    x = with_dense_rows(trace, x, target.lanes)
+    (images, height, width, columns), channels = output.shape, x.shape[3]
+    grid = ceil_div(height, 4), ceil_div(width, 4)
+    tiles, span, depth = images * math.prod(grid), _span(target, columns), round_up(channels, target.lanes)
+    per_item = even_blocks(tiles, 18 if tiles > _MOST_TILES else _MOST_TILES, 2)
+    tile_blocks = ceil_div(tiles, per_item)
+    # Splitting the columns repeats the input transform, so it is done only to keep threads evenly busy.
+    splits = 1 if tile_blocks >= 4 * trace.threads else trace.threads // math.gcd(tile_blocks, trace.threads)
+    across = round_up(ceil_div(columns, splits), span)
+    arguments = _Arguments(
+        *(x, x.strides, x.shape[1:], window.pads_begin, Tensor.constant(np.zeros(depth, np.float32)), weights),
+        *(output.shape[1:], grid, tiles, (per_item, across), ceil_div(columns, across), span, depth),
+        *(Multiply(), output.finisher(), output.words),
+    )
+    cycles = 36 * cycles_of(target, tiles, channels, columns) + tiles * 20 * (channels + columns)
+    scratch = 36 * target.lanes + 16 * span + 36 * (per_item * (span + depth) + 2 * _STAGGER)
+    trace.launch(Winograd(), arguments, tile_blocks * ceil_div(columns, across), cycles, scratch)

@@ -1,0 +1,57 @@
+"""Memory for a run's intermediate values."""
+
+import bisect
+import contextlib
+import mmap
+from collections import defaultdict
+from collections.abc import Iterable
+
+import numpy as np
+
+from opdock_jit.runtime.tensor import SLACK, Buffer
+from opdock_jit.runtime.trace import round_up
+
+ALIGNMENT = 64
+
+
+def plan_buffers(buffers: Iterable[Buffer], start: int) -> int:
+    """Give each buffer the lowest offset that is free while it is in use. Returns the arena's size."""
+    live: list[tuple[int, int]] = []
+    expiring: dict[int, list[tuple[int, int]]] = defaultdict(list)
+    top, now = start, 0
+    for buffer in sorted(buffers, key=lambda each: each.first):
+        for launch in range(now, buffer.first):
+            for span in expiring.pop(launch, ()):
+                live.remove(span)
+        now, size, offset = buffer.first, round_up(buffer.size, ALIGNMENT), start
+        for begin, end in live:
+            if begin - offset >= size:
+                break
+            offset = end
+        buffer.offset = offset
+        bisect.insort(live, (offset, offset + size))
+        expiring[buffer.last].append((offset, offset + size))
+        top = max(top, offset + size)
+    return top + SLACK
+
+
+class Arena:
+    """Pages straight from the system, so that they go back to it."""
+
+    __slots__ = ("address", "memory", "size")
+
+    def __init__(self, size: int) -> None:
+        private = {"flags": mmap.MAP_PRIVATE} if hasattr(mmap, "MAP_PRIVATE") else {}  # or a fork would share them
+        try:
+            pages = mmap.mmap(-1, size, **private)
+        except (OSError, OverflowError):
+            raise MemoryError(f"{size:,} bytes of working memory cannot be had") from None
+        _advise_huge_pages(pages)
+        self.memory = np.frombuffer(pages, np.uint8)
+        self.address, self.size = self.memory.ctypes.data, size
+
+
+def _advise_huge_pages(pages: mmap.mmap) -> None:
+    if hasattr(mmap, "MADV_HUGEPAGE"):
+        with contextlib.suppress(OSError):  # the kernel may be built without them
+            pages.madvise(mmap.MADV_HUGEPAGE)

@@ -1,0 +1,162 @@
+"""Tensors while a run is recorded: strided views of buffers that have no address yet.
+
+Transposes, slices and broadcasts only change a view. So does a layout: an image whose channels are last
+in memory is an NCHW tensor with other strides.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+
+from opdock.plugin import Array, dtype_name
+
+SLACK = 256
+"""The bytes after an arena buffer that may be read, though not written."""
+
+
+class Buffer:
+    __slots__ = ("array", "base", "first", "last", "offset", "overread", "size")
+
+    ABSOLUTE, ARENA, FIRST_ARRAY = 0, 1, 2
+    """Indices of a run's base addresses. Its inputs and then its outputs follow."""
+
+    def __init__(self, size: int, base: int = ARENA, array: Array | None = None) -> None:
+        self.size, self.base, self.array = size, base, array
+        self.offset = 0 if array is None else array.ctypes.data
+        self.first = self.last = -1
+        """The launches between which it is in use."""
+        self.overread = False
+        """Whether a kernel relies on the slack after it, so that it must stay in the arena."""
+
+
+@cache
+def item_size(dtype: str) -> int:
+    return np.dtype(dtype).itemsize
+
+
+def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> tuple[int, ...]:
+    """The strides of a tensor with no gaps, whose axes lie in `order` from the outermost."""
+    strides, step = [0] * len(shape), 1
+    for axis in reversed(order or range(len(shape))):
+        strides[axis] = step
+        step *= shape[axis]
+    return tuple(strides)
+
+
+def broadcast_shapes(*shapes: Sequence[int]) -> tuple[int, ...]:
+    result = [1] * max(map(len, shapes))
+    for shape in shapes:
+        for axis, size in enumerate(shape, len(result) - len(shape)):
+            if result[axis] == 1:
+                result[axis] = size
+            elif size not in (1, result[axis]):
+                raise ValueError(f"shapes {' and '.join(str(list(each)) for each in shapes)} do not broadcast")
+    return tuple(result)
+
+
+class Tensor:
+    """Strides count elements, and `start` counts bytes."""
+
+    __slots__ = ("buffer", "dtype", "shape", "start", "strides")
+
+    def __init__(
+        self, buffer: Buffer, dtype: str, shape: tuple[int, ...], strides: tuple[int, ...], start: int = 0
+    ) -> None:
+        self.buffer, self.dtype, self.shape, self.strides, self.start = buffer, dtype, shape, strides, start
+
+    @classmethod
+    def constant(cls, array: Array) -> Tensor:
+        array = np.asarray(array, order="C")
+        buffer = Buffer(array.nbytes, Buffer.ABSOLUTE, array)
+        return cls(buffer, dtype_name(array.dtype), array.shape, dense_strides(array.shape))
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def order(self) -> list[int]:
+        """The axes, from the outermost in memory."""
+        return sorted(range(self.rank), key=lambda axis: (-abs(self.strides[axis]), self.shape[axis] != 1))
+
+    @property
+    def is_contiguous(self) -> bool:
+        step = 1
+        for size, stride in zip(reversed(self.shape), reversed(self.strides)):
+            if size != 1 and stride != step:
+                return False
+            step *= size
+        return True
+
+    @property
+    def has_dense_rows(self) -> bool:
+        return self.shape[-1] == 1 or self.strides[-1] == 1
+
+    def restrided(self, shape: Sequence[int], strides: Sequence[int], skip: int = 0) -> Tensor:
+        start = self.start + skip * item_size(self.dtype)
+        return Tensor(self.buffer, self.dtype, tuple(shape), tuple(strides), start)
+
+    def permuted(self, axes: Sequence[int]) -> Tensor:
+        return self.restrided([self.shape[axis] for axis in axes], [self.strides[axis] for axis in axes])
+
+    def unpermuted(self, axes: Sequence[int]) -> Tensor:
+        return self.permuted(sorted(range(len(axes)), key=axes.__getitem__))
+
+    def sliced(self, axis: int, positions: range) -> Tensor:
+        shape, strides = list(self.shape), list(self.strides)
+        shape[axis] = len(positions)
+        strides[axis] *= positions.step if len(positions) > 1 else 1
+        return self.restrided(shape, strides, positions.start * self.strides[axis] if positions else 0)
+
+    def at(self, axis: int, index: int) -> Tensor:
+        """The slice at one position, without that axis."""
+        kept = [other for other in range(self.rank) if other != axis % self.rank]
+        return self.sliced(axis, range(index, index + 1)).permuted(kept)
+
+    def broadcast_to(self, shape: tuple[int, ...]) -> Tensor:
+        if shape == self.shape:
+            return self
+        added = len(shape) - self.rank
+        if added < 0 or any(size not in (1, wanted) for size, wanted in zip(self.shape, shape[added:])):
+            raise ValueError(f"shape {list(self.shape)} does not broadcast to {list(shape)}")
+        strides = [0 if size == 1 else stride for size, stride in zip(self.shape, self.strides)]
+        return self.restrided(shape, [0] * added + strides)
+
+    def view(self, shape: Sequence[int]) -> Tensor | None:
+        """The same elements in another shape, or None if that takes a copy."""
+        if self.is_contiguous or not self.size:
+            return self.restrided(shape, dense_strides(shape))
+        sizes, (steps,) = coalesce(self.shape, [self.strides])
+        strides, left, step = [], 1, 1
+        for size in reversed(shape):
+            if left == 1 and size != 1:
+                left, step = sizes.pop(), steps.pop()
+            if left % size:
+                return None
+            strides.append(step)
+            left, step = left // size, step * size
+        return self.restrided(shape, strides[::-1])
+
+
+def coalesce(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> tuple[list[int], list[list[int]]]:
+    """Drop axes of size 1, and merge neighbours that every one of the tensors walks as one."""
+    sizes: list[int] = []
+    kept: list[int] = []
+    for axis, size in enumerate(shape):
+        if size == 1:
+            continue
+        if kept and all(each[kept[-1]] == each[axis] * size for each in strides):
+            sizes[-1] *= size
+            kept[-1] = axis
+        else:
+            sizes.append(size)
+            kept.append(axis)
+    return sizes, [[each[axis] for axis in kept] for each in strides]

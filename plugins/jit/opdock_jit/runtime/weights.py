@@ -1,0 +1,60 @@
+"""Constants in the forms that kernels read."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from opdock.plugin import Array, DType
+from opdock_jit.codegen.target import Target
+from opdock_jit.runtime.arena import ALIGNMENT, Arena
+from opdock_jit.runtime.tensor import Tensor
+from opdock_jit.runtime.trace import ceil_div, round_up
+
+_LARGEST_CHUNK = 32 << 20
+
+
+def widened(array: Array) -> Array:
+    """float16 is only a way to store values: inside a partition they are float32."""
+    return array.astype(np.float32) if array.dtype == np.float16 else array
+
+
+class WeightStore:
+    """Packs weights one after another into large mappings, whose huge pages spare the TLB as they stream by."""
+
+    def __init__(self, target: Target, winograd: bool) -> None:
+        self.target, self.winograd = target, winograd
+        self.nbytes = 0
+        self._free: Array = np.empty(0, np.uint8)
+
+    def zeros(self, shape: Sequence[int], dtype: DType) -> Array:
+        size = math.prod(shape) * dtype.itemsize
+        if size > len(self._free):
+            self._free = Arena(max(size, min(self.nbytes + 4096, _LARGEST_CHUNK))).memory
+        array, self._free = self._free[:size].view(dtype).reshape(shape), self._free[round_up(size, ALIGNMENT) :]
+        self.nbytes += size
+        return array
+
+    def panels(self, matrices: Array, halved: bool = False) -> Tensor:
+        """[..., depth, columns] as [..., panel, depth, column], with zeros in the last panel's spare columns."""
+        *batch, depth, columns = matrices.shape
+        width = self.target.panel
+        dtype = matrices.dtype if matrices.dtype.kind != "f" else np.dtype(np.float16 if halved else np.float32)
+        packed = self.zeros((*batch, ceil_div(columns, width), depth, width), dtype)
+        for panel, start in enumerate(range(0, columns, width)):
+            packed[..., panel, :, : columns - start] = matrices[..., start : start + width]
+        return Tensor.constant(packed)
+
+    def can_halve(self, weights: Array) -> bool:
+        """Whether float16 holds them exactly, as it does when a model stores them so and casts them."""
+        if not self.target.converts_float16 or weights.dtype == np.float16:
+            return self.target.converts_float16
+        with np.errstate(all="ignore"):
+            return all(np.array_equal(part, part.astype(np.float16)) for part in (weights.flat[:64], weights))
+
+    def integer_panels(self, matrices: Array) -> Tensor:
+        """Likewise for values that fit int16, with each two steps of depth paired in an int32."""
+        *batch, depth, columns = matrices.shape
+        pairs = np.zeros((*batch, ceil_div(depth, 2), columns, 2), np.int16)
+        pairs[..., 0], pairs[..., : depth // 2, :, 1] = matrices[..., 0::2, :], matrices[..., 1::2, :]
+        return self.panels(pairs.view(np.int32)[..., 0])

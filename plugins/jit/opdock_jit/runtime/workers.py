@@ -1,0 +1,80 @@
+"""The process's worker threads. They spin in native code during a run, and sleep in Python between runs."""
+
+import ctypes
+import os
+import sys
+import threading
+from collections.abc import Callable
+
+import numpy as np
+
+from opdock_jit.codegen.compiler import compiler_for, keep_forever
+from opdock_jit.codegen.routine import Routine
+from opdock_jit.codegen.target import host_target
+from opdock_jit.runtime import native
+
+
+def callable_routine(routine: Routine) -> Callable[..., int]:
+    """The routine as a Python function, which releases the GIL."""
+    signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * routine.parameter_count)
+    return signature(compiler_for(host_target()).address(routine))
+
+
+class Workers:
+    """One run at a time has them. Another that starts meanwhile keeps to its own thread."""
+
+    def __init__(self) -> None:
+        self._reset()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        self._holder: dict[int, object] = {}  # unlike a lock, a claim cannot be lost to Ctrl-C as it is taken
+        self._alarms: list[threading.Event] = []
+        words = keep_forever(np.zeros(native.BOARD_WORDS + 16, np.int64))
+        board = words[-words.ctypes.data % 128 // 8 :]
+        if sys.platform == "win32":
+            give_way = ctypes.windll.kernel32.SwitchToThread
+        else:
+            give_way = ctypes.CDLL(None).sched_yield
+        board[native.YIELD] = ctypes.cast(give_way, ctypes.c_void_p).value
+        self._board = board.ctypes.data
+
+    def replay(self, replay: Callable[..., int], threads: int, *arguments: int) -> int:
+        """Call a `Replay` with the board, or without it if another run has the workers."""
+        claim = object()
+        try:
+            if self._holder.setdefault(0, claim) is not claim:
+                return replay(*arguments, 0)
+            self._wake(threads)
+            return replay(*arguments, self._board)
+        finally:
+            if self._holder.get(0) is claim:
+                self._holder.clear()
+
+    def _wake(self, threads: int) -> None:
+        while len(self._alarms) < threads - 1 and self._start():
+            pass
+        for alarm in self._alarms[: threads - 1]:
+            if not alarm.is_set():
+                alarm.set()
+
+    def _start(self) -> bool:
+        alarm, number = threading.Event(), len(self._alarms) + 1
+        arguments = callable_routine(native.Serve()), self._board, number, alarm
+        try:
+            threading.Thread(target=_serve, args=arguments, name=f"opdock-jit-{number}", daemon=True).start()
+        except RuntimeError:  # the system allows no more, and the others take over its share
+            return False
+        self._alarms.append(alarm)
+        return True
+
+
+def _serve(serve: Callable[..., int], board: int, number: int, alarm: threading.Event) -> None:
+    while True:
+        alarm.wait()
+        alarm.clear()  # a run that starts from here on sets it again, so none is missed
+        serve(board, number)
+
+
+WORKERS = Workers()
