@@ -1,6 +1,7 @@
 """A session's plans: one made at once for the model's own outputs, and others when a run needs them."""
 
 import contextlib
+import gc
 import os
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -83,7 +84,10 @@ class Planner:
 
     @contextlib.contextmanager
     def loading(self) -> Iterator[None]:
+        """Loading makes many objects and little garbage, so collecting would only slow it, and more than linearly."""
+        collecting = gc.isenabled()
         try:
+            gc.disable()
             with session_severity(self.options.log_severity_level), self.source.external.dropping_pages():
                 yield
         except OpdockError:
@@ -92,6 +96,9 @@ class Planner:
             raise Fail(f"There is not enough memory to load the model. {error}".strip()) from error
         except Exception as error:
             raise InvalidGraph(f"The model cannot be loaded: {type(error).__name__}: {error}") from error
+        finally:
+            if collecting:
+                gc.enable()
 
     def _plan_for(self, names: Sequence[str], overridden: frozenset[str]) -> Plan:
         implied = 0
