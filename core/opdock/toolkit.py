@@ -1,13 +1,26 @@
 """What several providers need, written once."""
 
-from opdock._ir.geometry import Window, normalize_axis, reshape_target, slice_range, sliding_window, transposed_window
+from opdock._ir.geometry import (
+    Window,
+    distinct_axes,
+    normalize_axis,
+    reshape_target,
+    slice_range,
+    sliding_window,
+    transposed_window,
+)
+from opdock._ir.resampling import Resampling, filter_taps, resize_plan
 from opdock._ir.types import is_narrow_float
 
 __all__ = [
+    "Resampling",
     "Window",
+    "distinct_axes",
+    "filter_taps",
     "is_narrow_float",
     "normalize_axis",
     "reshape_target",
+    "resize_plan",
     "slice_range",
     "sliding_window",
     "transposed_window",

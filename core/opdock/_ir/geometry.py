@@ -4,7 +4,7 @@ All of it raises ValueError for arguments that make no sense, which a run report
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,15 @@ def normalize_axis(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
         raise ValueError(f"axis {axis} is out of range for rank {rank}")
     return axis % rank
+
+
+def distinct_axes(axes: Iterable[int], rank: int) -> tuple[int, ...]:
+    """Axes counted from the front, in their given order, of which none may repeat."""
+    given = [int(axis) for axis in axes]
+    normalized = tuple(normalize_axis(axis, rank) for axis in given)
+    if len(set(normalized)) < len(normalized):
+        raise ValueError(f"the axes {given} name one axis twice")
+    return normalized
 
 
 def slice_range(size: int, start: int, end: int, step: int = 1) -> range:

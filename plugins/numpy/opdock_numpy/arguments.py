@@ -5,8 +5,8 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 
+from opdock import toolkit
 from opdock.plugin import Array
-from opdock.toolkit import normalize_axis
 
 Integers: TypeAlias = Array | Sequence[int]
 """A list that older versions of an operator take as an attribute, and newer ones as an input."""
@@ -27,10 +27,7 @@ def scalar(value: Array, name: str) -> Array:
 
 def distinct_axes(axes: Integers, rank: int) -> tuple[int, ...]:
     """The axes counted from the front, in their given order."""
-    normalized = tuple(normalize_axis(axis, rank) for axis in integers(axes))
-    if len(set(normalized)) < len(normalized):
-        raise ValueError(f"the axes {integers(axes)} name one axis twice")
-    return normalized
+    return toolkit.distinct_axes(integers(axes), rank)
 
 
 def along(axis: int, index: slice | Array) -> tuple[slice | Array, ...]:

@@ -25,8 +25,8 @@ _WINOGRAD_FEWEST_TILES = 8
 _WINOGRAD_MOST_WEIGHTS = 512 * 512
 
 
-def constant_weights(node: Node) -> str | None:
-    weights, group = node.constant(1), node.attributes["group"]
+def constant_weights(node: Node, position: int = 1) -> str | None:
+    weights, group = node.constant(position), node.attributes["group"]
     if weights is None:
         return "its kernel needs constant weights"
     if weights.ndim not in (3, 4) or not weights.size or group < 1 or len(weights) % group:
@@ -54,20 +54,26 @@ class Conv(Packing):
         self._attributes, self._groups = attributes, attributes["group"]
 
     def pack(self, node: Node, store: WeightStore) -> Collection[int]:
-        weights: Any = node.constant(1)
-        self._shape = columns, channels, *_ = weights.shape
-        if channels == 1 and columns == self._groups > 1:
+        self.pack_weights(node, node.constant(1), store)
+        return (1,)
+
+    def is_depthwise(self, shape: Sequence[int]) -> bool:
+        return shape[1] == 1 and shape[0] == self._groups > 1
+
+    def pack_weights(self, node: Node, weights: Any, store: WeightStore) -> None:
+        self._shape = columns, *_ = weights.shape
+        floats = weights.dtype.kind == "f"
+        if floats and self.is_depthwise(weights.shape):
             taps = store.zeros(
                 (weights[0].size, round_up(columns, channelwise.channel_multiple(store.target.lanes))),
                 np.dtype("float32"),
             )
             taps[:, :columns] = weights.reshape(columns, -1).T
             self._method, self._weights = "depthwise", Tensor.constant(taps)
-        elif store.winograd and self._suits_winograd(node):
+        elif floats and store.winograd and self._suits_winograd(node):
             self._method, self._weights = "winograd", winograd.pack(store, weights)
         else:
             self._method, self._weights = "direct", store.panels(as_matrices(weights, self._groups))
-        return (1,)
 
     def _suits_winograd(self, node: Node) -> bool:
         """It depends on no size that a run decides, so that equal inputs always give equal results."""
@@ -89,7 +95,7 @@ class Conv(Packing):
         window = sliding_window(x.shape[2:], kernel, self._attributes)
         if bias is not None:
             tail = tail.after(python.add, per_channel(bias, columns, x.rank))
-        y, output = new_image(trace, tail, (x.shape[0], columns, *window.output))
+        y, output = new_image(trace, tail, (x.shape[0], columns, *window.output), x.dtype)
         if self._method == "depthwise":
             channelwise.slide(trace, "convolve", channels_last(x), planar(window), output, self._weights)
         else:

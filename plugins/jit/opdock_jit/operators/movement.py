@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from opdock.plugin import Array, Node
-from opdock.toolkit import normalize_axis
+from opdock.toolkit import distinct_axes, normalize_axis
 from opdock_jit.operators.registry import ELEMENTS, operator, scalar
-from opdock_jit.operators.views import distinct_axes, integers
+from opdock_jit.operators.views import integers
 from opdock_jit.routines.elementwise import copy, reshaped
 from opdock_jit.routines.gather import gather
 from opdock_jit.runtime.tensor import Tensor

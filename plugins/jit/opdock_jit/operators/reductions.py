@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from opdock.plugin import Array
+from opdock.toolkit import normalize_axis
 from opdock_jit.operators.registry import operator
-from opdock_jit.operators.views import distinct_axes, integers
+from opdock_jit.operators.views import integers
 from opdock_jit.routines.reduce import Kind, reduce
 from opdock_jit.runtime.tensor import Tensor
 from opdock_jit.runtime.trace import Trace
@@ -21,10 +22,10 @@ def _declare_reduction(op_type: str, kind: Kind) -> None:
         axes: Sequence[int] = (),
         noop_with_empty_axes: int = 0,
     ) -> Tensor:
-        chosen = distinct_axes(integers(given, axes), x.rank)
+        chosen = {normalize_axis(axis, x.rank) for axis in integers(given, axes)}
         if not chosen and noop_with_empty_axes:
             return x
-        chosen = chosen or list(range(x.rank))
+        chosen = chosen or set(range(x.rank))
         y = reduce(trace, kind, x, chosen)
         return y if keepdims else y.permuted([axis for axis in range(x.rank) if axis not in chosen])
 

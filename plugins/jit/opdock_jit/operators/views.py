@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from opdock.plugin import Array, Node
-from opdock.toolkit import normalize_axis, reshape_target, slice_range
+from opdock.toolkit import distinct_axes, normalize_axis, reshape_target, slice_range
 from opdock_jit.operators.registry import ELEMENTS, operator
 from opdock_jit.routines.elementwise import reshaped
 from opdock_jit.runtime.tensor import Tensor, broadcast_shapes
@@ -14,13 +14,6 @@ from opdock_jit.runtime.trace import Trace, ceil_div
 def integers(given: Array | None, otherwise: Sequence[int] = ()) -> list[int]:
     """A list that is an input in newer versions of an operator, and an attribute in older ones."""
     return list(otherwise) if given is None else given.reshape(-1).tolist()
-
-
-def distinct_axes(axes: Sequence[int], rank: int) -> list[int]:
-    positions = [normalize_axis(axis, rank) for axis in axes]
-    if len(set(positions)) < len(positions):
-        raise ValueError(f"the axes {list(axes)} repeat")
-    return positions
 
 
 @operator("Identity", ELEMENTS, until=13)
@@ -41,8 +34,9 @@ def flatten(trace: Trace, x: Tensor, *, axis: int) -> Tensor:
 
 
 @operator("Squeeze", ELEMENTS)
-def squeeze(trace: Trace, x: Tensor, given: Array | None = None, *, axes: Sequence[int] = ()) -> Tensor:
-    dropped = distinct_axes(integers(given, axes), x.rank) or [axis for axis, size in enumerate(x.shape) if size == 1]
+def squeeze(trace: Trace, x: Tensor, given: Array | None = None, *, axes: Sequence[int] | None = None) -> Tensor:
+    ones = [axis for axis, size in enumerate(x.shape) if size == 1]
+    dropped = [normalize_axis(axis, x.rank) for axis in integers(given, ones if axes is None else axes)]
     if any(x.shape[axis] != 1 for axis in dropped):
         raise ValueError(f"cannot squeeze the axes {dropped}, whose sizes are not all 1")
     return x.permuted([axis for axis in range(x.rank) if axis not in dropped])

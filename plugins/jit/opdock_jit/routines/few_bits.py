@@ -41,7 +41,7 @@ class Packed(NamedTuple):
 
 def pack(store: WeightStore, fields: Array, scales: Array, zero_points: Array, bits: int) -> Packed:
     """`fields` are [column, block, byte], lowest bits first. The others are [column, block]."""
-    columns, blocks, size = fields.shape
+    columns, _, size = fields.shape
     width = _strip(store.target)
     parts = [np.asarray(part, np.float32).view(np.uint32)[..., None] for part in (scales, zero_points)]
     words = np.concatenate([*parts, np.ascontiguousarray(fields).view("<u4")], axis=2)

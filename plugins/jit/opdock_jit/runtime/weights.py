@@ -51,10 +51,3 @@ class WeightStore:
             return self.target.converts_float16
         with np.errstate(all="ignore"):
             return all(np.array_equal(part, part.astype(np.float16)) for part in (weights.flat[:64], weights))
-
-    def integer_panels(self, matrices: Array) -> Tensor:
-        """Likewise for values that fit int16, with each two steps of depth paired in an int32."""
-        *batch, depth, columns = matrices.shape
-        pairs = np.zeros((*batch, ceil_div(depth, 2), columns, 2), np.int16)
-        pairs[..., 0], pairs[..., : depth // 2, :, 1] = matrices[..., 0::2, :], matrices[..., 1::2, :]
-        return self.panels(pairs.view(np.int32)[..., 0])

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from opdock.plugin import Array
-from opdock_numpy.nn.interpolation import Taps, filter_taps
+from opdock.toolkit import filter_taps
+from opdock_numpy.nn.interpolation import Taps
 from opdock_numpy.nn.windows import blocks
 from opdock_numpy.registry import arithmetic, kernel
 

@@ -13,23 +13,6 @@ Taps = tuple[Array, Array]
 """Indices and their weights, with the neighbours of each position on the first axis."""
 
 
-def filter_taps(positions: Array, mode: str, *, cubic_a: float = -0.75, stretch: float = 1.0) -> Taps:
-    """The neighbours of each position under a "linear" or "cubic" filter that is `stretch` times as wide as usual."""
-    if mode not in ("linear", "bilinear", "cubic", "bicubic"):
-        raise ValueError(f"unknown mode {mode!r}")
-    cubic = mode.endswith("cubic")
-    reach = math.ceil(stretch * (1 + cubic))
-    offsets = np.arange(1 - reach, reach + 1).reshape(-1, *[1] * positions.ndim)
-    before = np.floor(positions)
-    d = np.abs(offsets.astype(positions.dtype) - (positions - before)) / stretch
-    if cubic:
-        near, far = ((cubic_a + 2) * d - (cubic_a + 3)) * d * d + 1, cubic_a * (d - 1) * (d - 2) ** 2
-        weights = np.where(d <= 1, near, np.where(d >= 2, 0, far))
-    else:
-        weights = np.maximum(1 - d, 0)
-    return to_index(before) + offsets, weights
-
-
 def to_index(positions: Array) -> Array:
     """Whole positions as integers. One that is infinite or NaN ends up far outside any tensor."""
     return np.fmin(np.fmax(positions, -(2.0**62)), 2.0**62).astype(np.int64)

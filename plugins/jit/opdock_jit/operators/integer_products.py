@@ -1,0 +1,167 @@
+"""Products of 8-bit tensors, exactly. Both sides lose their zero points and go to the microkernel as int16 pairs."""
+
+import math
+import operator as python
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from opdock.plugin import Array, Node, dtype_name
+from opdock_jit.codegen.values import Expr
+from opdock_jit.operators.convolution import Conv, check_image, constant_weights
+from opdock_jit.operators.images import per_channel
+from opdock_jit.operators.matmul import product
+from opdock_jit.operators.quantization import round_to_steps
+from opdock_jit.operators.registry import Packing, producer, scalar
+from opdock_jit.routines.elementwise import evaluate_into, mapped, reshaped
+from opdock_jit.routines.formula import Tail
+from opdock_jit.runtime.tensor import Tensor
+from opdock_jit.runtime.trace import Trace, round_up
+from opdock_jit.runtime.weights import WeightStore
+
+_BYTES = ("int8", "uint8")
+_EXACT_TAPS = 2**24 // 255**2
+"""A depthwise window of up to this many taps has sums that float32 holds exactly."""
+
+
+def _positions(node: Node) -> tuple[int, int, int]:
+    """Those of the weights, of their zero point, and of the input's zero point."""
+    return (3, 5, 2) if node.op_type.startswith("QLinear") else (1, 3, 2)
+
+
+def _constant_bytes(node: Node) -> str | None:
+    weights, zero_point, own_zero_point = _positions(node)
+    values = node.constant(weights)
+    if values is None or (node.input(zero_point) and node.constant(zero_point) is None):
+        return "its kernel needs constant weights"
+    if any(
+        value.dtype is None or dtype_name(value.dtype) not in (*_BYTES, "int32", "float32") for value in node.operands
+    ):
+        return "its kernel takes 8-bit integers and float32 scales"
+    if "Conv" in node.op_type:
+        columns, reason = len(values) if values.ndim else 0, constant_weights(node, weights)
+        reason = reason or (None if math.prod(values.shape[2:]) <= _EXACT_TAPS else "its window is too large")
+    else:
+        columns, reason = (
+            values.shape[-1] if values.ndim else 0,
+            None if values.ndim == 2 else "its kernel takes a matrix of weights",
+        )
+    given, own = node.constant(zero_point), node.input(own_zero_point)
+    fits = given is None or given.size == 1 or given.shape == (columns,)
+    single = own is None or own.shape in ((), (1,))
+    return reason or (
+        None if fits and single else "its kernel takes one zero point for the input, or one for each column"
+    )
+
+
+def _centred(node: Node, axis: int) -> Array:
+    """The weights less their zero point, whose values run along `axis`."""
+    constants: Any = map(node.constant, _positions(node)[:2])
+    weights, zero_point = constants
+    centred = np.moveaxis(weights, axis, -1).astype(np.int16)
+    return np.moveaxis(centred if zero_point is None else centred - zero_point.reshape(-1), -1, axis)
+
+
+def _paired_weights(weights: Array, axis: int) -> Array:
+    values = np.moveaxis(weights, axis, -1)
+    padded = np.zeros((*values.shape[:-1], round_up(values.shape[-1], 2)), np.int16)
+    padded[..., : values.shape[-1]] = values
+    return np.moveaxis(padded.view(np.int32), -1, axis)
+
+
+def _paired(trace: Trace, x: Tensor, zero_point: Tensor) -> Tensor:
+    """Pairs along the last axis. An odd one out is paired with anything, as its partner's weight is 0."""
+    *leading, depth = x.shape
+    padded = trace.empty((*leading, round_up(depth, 2)), "int16")
+    tail = Tail().after(_difference, x, zero_point, dtype="int16", incoming=False)
+    evaluate_into(trace, tail, padded.sliced(-1, range(depth)))
+    shape = (*leading, padded.shape[-1] // 2)
+    return Tensor(padded.buffer, "int32", shape, (*(stride // 2 for stride in padded.strides[:-1]), 1))
+
+
+def _single(trace: Trace, parameter: Tensor | None, dtype: str) -> Tensor:
+    if parameter is not None and parameter.size != 1:
+        raise ValueError(f"expected one scale or zero point, but got shape {list(parameter.shape)}")
+    return scalar(0, dtype) if parameter is None else reshaped(trace, parameter, ())
+
+
+def _difference(x: Expr, zero_point: Expr) -> Expr:
+    return x.to("int16") - zero_point.to("int16")
+
+
+def _float_difference(x: Expr, zero_point: Expr) -> Expr:
+    return _difference(x, zero_point).to("float32")
+
+
+def _to_integer(x: Expr) -> Expr:
+    return x.to("int32")
+
+
+def _requantized(sums: Expr, x_scale: Expr, w_scale: Expr, y_scale: Expr, zero_point: Expr) -> Expr:
+    return round_to_steps(sums.to("float32") * (x_scale * w_scale / y_scale), zero_point)
+
+
+@producer("MatMulInteger", {}, where=_constant_bytes)
+class MatMulInteger(Packing):
+    def pack(self, node: Node, store: WeightStore) -> Collection[int]:
+        weights = _centred(node, 1)
+        self._packed, self._shape = store.panels(_paired_weights(weights, 0)), weights.shape
+        return _positions(node)[:2]
+
+    def __call__(self, trace: Trace, tail: Tail, a: Tensor, *others: Any) -> Tensor:
+        if not a.shape:
+            raise ValueError("A must not be a scalar")
+        pairs = _paired(trace, a, _single(trace, others[1] if len(others) > 1 else None, a.dtype))
+        return product(trace, tail, pairs, self._packed, self._shape, a.shape[-1])
+
+
+@producer("QLinearMatMul", {}, where=_constant_bytes)
+class QLinearMatMul(MatMulInteger):
+    def __call__(self, trace: Trace, tail: Tail, a: Tensor, *others: Any) -> Tensor:
+        a_scale, a_zero_point, _, b_scale, _, y_scale, y_zero_point = others
+        a_scale, y_scale, y_zero_point = (_single(trace, each, "") for each in (a_scale, y_scale, y_zero_point))
+        b_scale = reshaped(trace, b_scale, () if b_scale.size == 1 else b_scale.shape)
+        tail = tail.after(_requantized, a_scale, b_scale, y_scale, y_zero_point, dtype=y_zero_point.dtype)
+        return super().__call__(trace, tail, a, None, a_zero_point)
+
+
+@producer("ConvInteger", {}, where=_constant_bytes)
+class ConvInteger(Packing):
+    def __init__(self, **attributes: Any) -> None:
+        self._conv, self._groups = Conv(**attributes), attributes["group"]
+
+    def pack(self, node: Node, store: WeightStore) -> Collection[int]:
+        weights = _centred(node, 0)
+        self._shape, self._in_floats = weights.shape, self._conv.is_depthwise(weights.shape)
+        self._conv.pack_weights(
+            node, weights.astype(np.float32) if self._in_floats else _paired_weights(weights, 1), store
+        )
+        return _positions(node)[:2]
+
+    def __call__(self, trace: Trace, tail: Tail, x: Tensor, *others: Any) -> Tensor:
+        check_image(x, self._shape[1] * self._groups, len(self._shape))
+        zero_point = _single(trace, others[1] if len(others) > 1 else None, x.dtype)
+        if self._in_floats:
+            return self._conv(
+                trace, tail.after(_to_integer, dtype="int32"), mapped(trace, _float_difference, x, zero_point), None
+            )
+        order = (0, *range(2, x.rank), 1)
+        pixels = x.permuted(order).shape[:-1]
+        pairs = _paired(trace, reshaped(trace, x.permuted(order), (*pixels, self._groups, self._shape[1])), zero_point)
+        return self._conv(
+            trace, tail, reshaped(trace, pairs, (*pixels, math.prod(pairs.shape[-2:]))).unpermuted(order), None
+        )
+
+
+@producer("QLinearConv", {}, where=_constant_bytes)
+class QLinearConv(ConvInteger):
+    def __call__(self, trace: Trace, tail: Tail, x: Tensor, *others: Any) -> Tensor:
+        x_scale, x_zero_point, _, w_scale, _, y_scale, y_zero_point = others[:7]
+        x_scale, y_scale, y_zero_point = (_single(trace, each, "") for each in (x_scale, y_scale, y_zero_point))
+        columns, rank = self._shape[0], len(self._shape)
+        w_scale = _single(trace, w_scale, "") if w_scale.size == 1 else per_channel(w_scale, columns, rank)
+        tail = tail.after(_requantized, x_scale, w_scale, y_scale, y_zero_point, dtype=y_zero_point.dtype)
+        if len(others) > 7:
+            tail = tail.after(python.add, per_channel(others[7], columns, rank), dtype="int32")
+        return super().__call__(trace, tail, x, None, x_zero_point)

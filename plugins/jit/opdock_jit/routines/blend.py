@@ -1,0 +1,64 @@
+"""Interpolation along one axis, by a table of neighbours and weights."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from opdock.plugin import Array
+from opdock_jit.codegen.builder import Builder, unravel
+from opdock_jit.codegen.memory import Pointer
+from opdock_jit.codegen.routine import Floats, Int, Launchable, Offsets
+from opdock_jit.codegen.values import Expr
+from opdock_jit.routines.elementwise import contiguous
+from opdock_jit.runtime.tensor import Tensor
+from opdock_jit.runtime.trace import Trace, ceil_div
+
+_BLOCK_ELEMENTS = 2048
+
+
+class _Arguments(NamedTuple):
+    x: Floats
+    """[outer, length, inner]"""
+    y: Floats
+    indices: Offsets
+    """[position, tap], like the weights."""
+    weights: Floats
+    length: Int
+    positions: Int
+    taps: Int
+    inner: Int
+    block: Int
+    blocks: Int
+
+
+@dataclass(frozen=True)
+class Blend(Launchable[_Arguments]):
+    name, arguments = "blend", _Arguments
+
+    def item(self, b: Builder, a: _Arguments, item: Expr, scratch: Pointer) -> None:
+        outer, block = unravel(item, [a.blocks])
+        for position in b.range(block * a.block, ((block + 1) * a.block).at_most(a.positions)):
+            y = a.y + (outer * a.positions + position) * a.inner
+            whole = a.inner // b.target.lanes * b.target.lanes
+            for lanes, begin, end in ((b.target.lanes, b.integer(0), whole), (1, whole, a.inner)):
+                for element in b.range(begin, end, lanes):
+                    total = b.zeros(lanes)
+                    for tap in b.range(position * a.taps, (position + 1) * a.taps):
+                        value = (a.x + (outer * a.length + a.indices[tap]) * a.inner + element).load(lanes)
+                        total.value = value.multiply_add(a.weights[tap], total.value)
+                    (y + element).store(total.value)
+
+
+def blend(trace: Trace, x: Tensor, axis: int, indices: Array, weights: Array) -> Tensor:
+    """`indices`, which must be in range, and `weights` are [tap, position]. The layout is kept."""
+    order, (taps, positions) = x.order, indices.shape
+    x, place = contiguous(trace, x.permuted(order)), order.index(axis)
+    y = trace.empty((*x.shape[:place], positions, *x.shape[place + 1 :]))
+    outer, inner = math.prod(x.shape[:place]), math.prod(x.shape[place + 1 :])
+    block = ceil_div(_BLOCK_ELEMENTS, inner)
+    tables = Tensor.constant(indices.T.astype(np.int64)), Tensor.constant(weights.T.astype(np.float32))
+    arguments = _Arguments(x, y, *tables, x.shape[place], positions, taps, inner, block, ceil_div(positions, block))
+    trace.launch(Blend(), arguments, outer * ceil_div(positions, block), y.size * taps / min(inner, 4))
+    return y.unpermuted(order)
