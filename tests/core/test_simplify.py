@@ -182,6 +182,11 @@ def test_normalisations_are_raised_as_far_as_nothing_else_reads_their_parts(body
     assert [name.removesuffix("Normalization") for name in found] == left
 
 
+def test_a_normalisation_along_an_axis_of_any_length_is_raised():
+    text = f"g (float[n, 4, m] x) => (y) {{ {CENTRED} p = Mul(d, d) {DEVIATION} y = Div(d, r) }}"
+    assert remaining(text, **PARAMETERS) == ["LayerNormalization"]
+
+
 ERF = "a = Div(x, root2) e = Erf(a)"
 TANH = "u = Mul(cubic, p) i = Add(x, u) a = Mul(slope, i) e = Tanh(a)"
 GELU = {"root2": 2**0.5, "minus": -(0.5**0.5), "half": 0.5, "one": 1.0, "three": 3.0}

@@ -56,7 +56,7 @@ def _read(path: Path) -> Any:
             with path.open("rb") as file:
                 return np.lib.format.read_array(file)
         case ".npz":
-            with np.lib.npyio.NpzFile(path) as archive:
+            with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
                 return dict(archive)
         case ".pb":
             tensor = onnx.TensorProto.FromString(path.read_bytes())

@@ -26,8 +26,9 @@ _ARGUMENTS: Mapping[str, _Polynomial] = {
 
 def raise_gelus(editor: Editor) -> None:
     for gate in editor.nodes(*_ARGUMENTS):
-        if is_raisable(gate.results[0]):
-            any(_raise(gate, x, editor) for x in _sources(gate.operands[0], editor))
+        for x in _sources(gate.operands[0], editor):
+            if is_raisable(x) and _raise(gate, x, editor):
+                break
 
 
 def _raise(gate: Node, x: Value, editor: Editor) -> bool:
@@ -112,7 +113,7 @@ def _product(left: _Polynomial, right: _Polynomial) -> _Polynomial:
 
 def _is_close(found: _Polynomial | None, wanted: _Polynomial, x: Value) -> bool:
     """Equal but for the rounding of the constants."""
-    if found is None or found.keys() != wanted.keys() or not is_raisable(x):
+    if found is None or found.keys() != wanted.keys():
         return False
     tolerance = {"float16": 1e-3, "bfloat16": 8e-3}.get(str(x.dtype), 1e-5)
     return all(math.isclose(found[powers], wanted[powers], rel_tol=tolerance) for powers in wanted)

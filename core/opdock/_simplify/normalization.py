@@ -8,6 +8,8 @@ from opdock._ir.graph import Node, Value
 from opdock._simplify.editor import Editor
 from opdock._simplify.raising import is_raisable, other_operand, raised, scalar
 
+_LONGEST_ONES = 1 << 16
+
 
 @dataclass
 class _Match:
@@ -44,14 +46,17 @@ def raise_normalizations(editor: Editor) -> None:
 
 
 def _raise(match: _Match, centring: list[Node], editor: Editor) -> None:
-    scale, sizes = match.scale, (match.source.shape or (None,))[-match.axes :]
-    numbers = [size for size in sizes if isinstance(size, int)]
-    if scale is None and len(numbers) == match.axes:
-        scale = Value.constant(f"{match.result.name}/scale", np.ones(numbers, match.source.dtype))
-    if scale is not None:
-        op_type, opset = ("LayerNormalization", 17) if centring else ("RMSNormalization", 23)
-        inputs = [centring[0].operands[0] if centring else match.source, scale, *filter(None, [match.bias])]
-        raised(editor, op_type, opset, inputs, [*centring, *match.parts], axis=-match.axes, epsilon=match.epsilon)
+    scale = match.scale or _ones(match)
+    op_type, opset = ("LayerNormalization", 17) if centring else ("RMSNormalization", 23)
+    inputs = [centring[0].operands[0] if centring else match.source, scale, *filter(None, [match.bias])]
+    raised(editor, op_type, opset, inputs, [*centring, *match.parts], axis=-match.axes, epsilon=match.epsilon)
+
+
+def _ones(match: _Match) -> Value:
+    """A scale that changes nothing. It broadcasts along a size that is unknown, or too large to spell out."""
+    last = (match.source.shape or (None,))[-1]
+    size = last if isinstance(last, int) and last <= _LONGEST_ONES else 1
+    return Value.constant(f"{match.result.name}/scale", np.ones(size, match.source.dtype))
 
 
 def _root_mean_square(root: Node, editor: Editor) -> _Match | None:

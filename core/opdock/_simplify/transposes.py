@@ -5,6 +5,7 @@ from opdock._simplify.editor import Editor, names_of
 
 
 def merge_transposes(editor: Editor) -> None:
+    merged: dict[Node, list[Node]] = {}
     for node in editor.nodes("Transpose"):
         order = _permutation(node)
         if order is None:
@@ -13,10 +14,13 @@ def merge_transposes(editor: Editor) -> None:
         if before is not None and (first := _permutation(before)) is not None and len(first) == len(order):
             order = tuple(first[axis] for axis in order)
             node.inputs, node.attributes = list(before.inputs), {"perm": order}
-            node.origins += names_of(before)
+            merged[node] = merged.pop(before, [])
+            merged[node].append(before)
             editor.replace(before)
         if order == tuple(range(len(order))):
             editor.alias(node.results[0], node.operands[0])
+    for node, nodes in merged.items():
+        node.origins += names_of(*nodes)
 
 
 def _permutation(node: Node) -> tuple[int, ...] | None:
