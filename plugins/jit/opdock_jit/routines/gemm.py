@@ -24,7 +24,8 @@ from opdock_jit.runtime.tensor import Tensor, coalesce, item_size
 from opdock_jit.runtime.trace import Trace, ceil_div, even_blocks, round_up
 
 _MOST_PIXELS = 192
-_WIDEST_SPAN = 64
+_ROWS, _WIDEST_SPAN = 12, 64
+"""The sums that one call of the microkernel gives."""
 _INPUT_BLOCK = 56 << 10
 """The input values of an item, which stay in the second-level cache while the weights stream by."""
 _SPAN_WEIGHTS = 6 << 10
@@ -69,9 +70,9 @@ class Gemm(Launchable[_Arguments]):
         image, group, *block = unravel(item, [a.groups, *a.blocks])
         top, left, first = corner = [index * size for index, size in zip(block, a.block)]
         height, width, columns = ((size - start).at_most(most) for size, start, most in zip(a.size, corner, a.block))
-        tile_rows, pixels, depth = b.target.tile_rows, height * width, a.segment_count * a.segment_depth
+        pixels, depth = height * width, a.segment_count * a.segment_depth
         offsets, sums = scratch.viewed_as("int64"), scratch + 2 * _MOST_PIXELS
-        patch = sums + tile_rows * _WIDEST_SPAN
+        patch = sums + _ROWS * _WIDEST_SPAN
 
         x = a.x + image * a.x_strides[0] + group * a.x_size[2] * a.x_strides[3]
         origin = top * a.strides[0] - a.pads[0], left * a.strides[1] - a.pads[1]
@@ -92,8 +93,8 @@ class Gemm(Launchable[_Arguments]):
                 b.variable(top),
                 b.variable(0),
             )
-            for pixel in b.range(0, pixels, tile_rows):
-                count, done = (pixels - pixel).at_most(tile_rows), b.variable(0)
+            for pixel in b.range(0, pixels, _ROWS):
+                count, done = (pixels - pixel).at_most(_ROWS), b.variable(0)
                 product = Product(
                     *(rows, offsets + pixel, count, a.segments, a.segment_count, a.segment_depth),
                     *(weights, span, sums, a.span, Pointer.at(ahead.value, "uint8"), step),
@@ -222,7 +223,7 @@ def _launch(
     cycles = (
         images * groups * (cycles_of(target, height * width, depth, columns) + height * width * columns * output.cycles)
     )
-    scratch = 2 * _MOST_PIXELS + target.tile_rows * _WIDEST_SPAN + math.prod(patch) * channels
+    scratch = 2 * _MOST_PIXELS + _ROWS * _WIDEST_SPAN + math.prod(patch) * channels
     trace.launch(Gemm(), arguments, images * groups * math.prod(blocks), cycles, scratch)
 
 

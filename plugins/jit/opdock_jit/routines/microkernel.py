@@ -65,12 +65,14 @@ class Multiply(Routine):
         p = Product(*operands)
         count, columns = p.row_count, p.columns
         target, prefetching = b.target, b.variable(p.ahead.address)
+        # An integer product needs a register of its own, which a full tile does not leave on AVX2.
+        heights = (target.tile_rows, 4, 2, 1)[self.dtype != "float32" and target.registers < 32 :]
         for column in b.range(0, columns, target.panel):
             row = b.variable(0)
             with b.repeat_while(lambda row=row: row.value < count), b.cases() as case:  # type: ignore[misc]
                 for vectors in (target.tile_vectors, target.tile_vectors // 2):
                     wide_enough = columns - column > (target.panel // 2 if vectors == target.tile_vectors else 0)
-                    for height in (target.tile_rows, 4, 2, 1):
+                    for height in heights:
                         with case(wide_enough & (count - row.value >= height)):
                             self._tile(b, p, row.value, column, height, vectors, prefetching)
                             row.value += height
