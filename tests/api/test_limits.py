@@ -2,6 +2,7 @@
 
 import cProfile
 import pstats
+import re
 import struct
 
 import onnx
@@ -22,6 +23,15 @@ def test_expansion_and_nesting_are_limited_far_above_real_models(isolated, provi
             for level in range(2, depth + 1):
                 body = " ".join(f"v{at + 1} = own.f{level - 1}(v{at})" for at in range(width))
                 text += f" {head} f{level} (v0) => (v{width}) {{ {body} }}"
+            return support.model(text, own=1)
+
+        def passed_graphs(depth):
+            head = '<domain: "own", opset_import: ["": 21, "own": 1]>'
+            twice = "go = Constant<value = bool {1}>() y = If(go) <then_branch: graph = @g, else_branch: graph = @g>"
+            leaf = "leaf () => (y) { y = Constant<value_floats = [-1.0]>() }"
+            text = f"g (float[1] x) => (y) {{ y = own.f{depth}<g = {leaf}>() }} {head} f0 <g> () => (y) {{ {twice} }}"
+            for level in range(depth):
+                text += f" {head} f{level + 1} <g> () => (z) {{ z = own.f{level}<g = both () => (y) {{ {twice} }}>() }}"
             return support.model(text, own=1)
 
         def branches(depth):
@@ -48,11 +58,13 @@ def test_expansion_and_nesting_are_limited_far_above_real_models(isolated, provi
                 return str(error)
 
         assert outcome(calls(64, 1)) == outcome(branches(30)) == outcome(sparse(2**20)) == -1
+        assert outcome(passed_graphs(3)) == -1
         cap_memory(500 << 20)
-        for proto in calls(65, 1), calls(2000, 1), calls(60, 2), calls(8, 30), branches(500), sparse(2**40):
+        exploding = calls(60, 2), calls(8, 30), passed_graphs(50)
+        for proto in calls(65, 1), calls(2000, 1), *exploding, branches(500), sparse(2**40):
             print(outcome(proto))
     """
-    expected = ["64 deep"] * 2 + ["1,000,000 nodes"] * 2 + ["too deeply", "more than 2 GiB"]
+    expected = ["64 deep"] * 2 + ["1,000,000 nodes"] * 3 + ["too deeply", "more than 2 GiB"]
     for line, phrase in zip(isolated(code, provider).splitlines(), expected, strict=True):
         assert phrase in line
 
@@ -61,7 +73,7 @@ def test_a_huge_constant_is_not_folded_at_load_and_fails_its_run_by_name(isolate
     code = """
         import sys
         text = '''g () => (float y) <int64[2] sizes = {100000, 100000}> {
-            [culprit] huge = ConstantOfShape<value = float[1] {1}>(sizes)
+            huge = ConstantOfShape<value = float[1] {1}>(sizes)
             y = ReduceSum<keepdims = 0>(huge)
         }'''
         session = opdock.InferenceSession(support.model(text), providers=[sys.argv[1]])
@@ -72,7 +84,9 @@ def test_a_huge_constant_is_not_folded_at_load_and_fails_its_run_by_name(isolate
         except opdock.errors.Fail as error:
             print(error)
     """
-    assert "Node 'culprit' (ConstantOfShape) failed on int64[2]" in isolated(code, provider)
+    # A provider that fuses the two nodes runs out of memory in the second.
+    failure = r"Node '\w+' (\(ConstantOfShape\) failed on int64\[2\]|\(ReduceSum\) failed on float32\[100000,100000\])"
+    assert re.match(failure, isolated(code, provider))
 
 
 def test_memory_is_flat_over_ever_new_shapes_and_is_given_back(isolated, provider):
@@ -125,6 +139,22 @@ def test_over_2_gb_of_external_weights_load_within_one_and_a_half_times_their_si
     assert total == 3 * 2 ** (layers - 1)
     assert layers * size > 2**31
     assert peak < 1.5 * layers * size
+
+
+@pytest.mark.parametrize(("start", "what"), [(b"\x08\x0a", "larger than the 2 GiB"), (b"GGUF", "a GGUF file")])
+def test_a_file_of_over_2_gib_is_refused_without_being_read(isolated, tmp_path, start, what):
+    with (tmp_path / "m.onnx").open("wb") as file:
+        file.write(start)
+        file.truncate(2**31)
+    code = """
+        import sys
+        try:
+            opdock.InferenceSession(sys.argv[1], providers=["cpu-numpy"])
+        except opdock.errors.InvalidProtobuf as error:
+            print(error)
+        assert memory("VmHWM") < 500 << 20
+    """
+    assert what in isolated(code, tmp_path / "m.onnx")
 
 
 def test_a_models_file_is_not_kept_beside_its_weights(isolated, tmp_path):

@@ -21,6 +21,6 @@ def main(arguments: Namespace) -> int:
     if not program:
         raise InvalidArgument("Name a script to run, or a module with -m.")
     command, environment = [sys.executable, *program], environment_for_children()
-    if os.name == "nt":  # there, exec would return to the shell at once
-        return subprocess.call(command, env=environment)
-    os.execve(sys.executable, command, environment)
+    if os.name != "nt":  # there, exec would return to the shell at once
+        os.execve(sys.executable, command, environment)
+    return subprocess.call(command, env=environment)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import onnx
 
+from opdock._ir.graph import Graph
 from opdock.errors import InvalidGraph
 
 MAX_CALL_DEPTH = 64
@@ -22,8 +23,13 @@ class LocalFunctions:
 
     def check_expansion(self, graph: onnx.GraphProto) -> None:
         """Refuse recursion and explosion by counting, before any node is made."""
-        if self._functions and self._measure(graph.node, ())[0] > MAX_INLINED_NODES:
-            raise InvalidGraph(f"The model's functions expand to more than {MAX_INLINED_NODES:,} nodes.")
+        if self._functions:
+            _check_count(self._measure(graph.node, ())[0])
+
+    def check_inlined(self, graph: Graph) -> None:
+        """A graph that is passed to a function is read once, but may stand in any number of places."""
+        if self._functions:
+            _check_count(_count(graph, {}))
 
     def _measure(self, nodes: Iterable[onnx.NodeProto], callers: tuple[_Key, ...]) -> tuple[int, int]:
         """The number of nodes after inlining, and the depth of the calls."""
@@ -41,6 +47,17 @@ class LocalFunctions:
                     raise InvalidGraph(f"Calls of function {node.op_type!r} nest more than {MAX_CALL_DEPTH} deep.")
                 total, deepest = total + count, max(deepest, depth + 1)
         return total, deepest
+
+
+def _count(graph: Graph, known: dict[Graph, int]) -> int:
+    if graph not in known:
+        known[graph] = sum(1 + sum(_count(inner, known) for inner in node.subgraphs) for node in graph.nodes)
+    return known[graph]
+
+
+def _check_count(nodes: int) -> None:
+    if nodes > MAX_INLINED_NODES:
+        raise InvalidGraph(f"The model's functions expand to more than {MAX_INLINED_NODES:,} nodes.")
 
 
 def _with_subgraphs(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:

@@ -49,6 +49,7 @@ def load_model(
     scope = Scope()
     reader = Reader(catalog, opsets, source.external, functions)
     graph = reader.graph(proto.graph, scope, overridden, overrides.initializers)
+    functions.check_inlined(graph)
     stored = {item.name for item in proto.graph.initializer} | {s.values.name for s in proto.graph.sparse_initializer}
     overridable = {info.name: type_from_proto(info.type) for info in proto.graph.input if info.name in stored}
     values = {name: value for name, value in scope.values.items() if value is not None}
@@ -80,5 +81,5 @@ def _header(proto: onnx.ModelProto) -> onnx.ModelProto:
     for bulk in (proto.functions, proto.training_info):
         del bulk[:]
     for key in set(proto.graph.DESCRIPTOR.fields_by_name) - {"name", "doc_string"}:
-        proto.graph.ClearField(key)  # type: ignore[arg-type]
+        proto.graph.ClearField(key)
     return onnx.ModelProto.FromString(proto.SerializeToString())

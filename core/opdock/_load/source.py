@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError, EncodeError
 
 from opdock._load.external import ExternalData
 from opdock._load.files import Contents, open_contents
-from opdock._load.formats import describe_non_model
+from opdock._load.formats import LARGEST_MODEL, describe_non_model
 from opdock.errors import InvalidArgument, InvalidGraph, InvalidProtobuf
 
 ModelLike = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto
@@ -45,16 +45,15 @@ class Source:
         self.external = ExternalData(folders, files)
 
     def read(self) -> onnx.ModelProto:
-        data = self._model.read()
         try:
-            proto = onnx.ModelProto.FromString(data)
+            proto = onnx.ModelProto.FromString(self._model.read() if len(self._model) <= LARGEST_MODEL else b"")
         except DecodeError as error:
             if "depth" in str(error).lower():
                 raise InvalidGraph(f"{self._subject} nests its subgraphs or types too deeply for protobuf.") from None
             proto = onnx.ModelProto()
         # The imports follow the graph, so a file that is cut between them still parses.
         if not proto.HasField("graph") or (proto.ir_version >= 3 and not proto.opset_import):
-            problem = "truncated, or imports no opset" if proto.HasField("graph") else describe_non_model(data)
+            problem = "truncated, or imports no opset" if proto.HasField("graph") else describe_non_model(self._model)
             raise InvalidProtobuf(f"{self._subject} is {problem}.")
         return proto
 

@@ -83,7 +83,8 @@ class Loop(ControlFlow):
             counters = np.full(trip_shape, trip, np.int64), np.full(condition_shape, True)
             again, *results = yield self.bodies["body"], (*counters, *state)
             state, going = results[: len(state)], _scalar(again)
-            scanned.append(move(results[len(state) :], HOST))
+            if len(results) > len(state):  # or an endless loop would fill the memory with empty rows
+                scanned.append(move(results[len(state) :], HOST))
         return [*state, *_stacks(scanned, self._empty[1 + len(state) :])]
 
 
