@@ -1,5 +1,6 @@
 """What several providers need, written once."""
 
+from opdock._contract.weights import WeightCache
 from opdock._ir.geometry import (
     Window,
     distinct_axes,
@@ -11,9 +12,12 @@ from opdock._ir.geometry import (
 )
 from opdock._ir.resampling import Resampling, filter_taps, resize_plan
 from opdock._ir.types import is_narrow_float
+from opdock._session.compiler import GraphCompiler
 
 __all__ = [
+    "GraphCompiler",
     "Resampling",
+    "WeightCache",
     "Window",
     "distinct_axes",
     "filter_taps",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from opdock._contract.executable import Executable, Launch, Launches, RunContext
 from opdock._contract.kernels import Kernel
 from opdock._contract.program import Program, Step
 from opdock._contract.provider import Partition, Provider
+from opdock._contract.weights import WeightCache
 from opdock._ir.graph import Node, Value
 from opdock._ir.types import is_narrow_float
 from opdock.errors import InvalidGraph
@@ -29,6 +31,10 @@ class KernelProvider(Provider):
     raising ValueError, IndexError or ArithmeticError, and the core adds the node and the shapes.
     """
 
+    @cached_property
+    def _uploads(self) -> WeightCache:
+        return WeightCache()
+
     def compile(self, graph: Partition) -> Executable:
         constants: dict[Value, Any] = {}
         uploaded: dict[Value, Value] = {}
@@ -41,7 +47,8 @@ class KernelProvider(Provider):
                 return value
             if value not in uploaded:
                 uploaded[value] = Value(value.name, value.type)
-                constants[uploaded[value]] = self.device.upload(value.const)
+                upload = partial(self.device.upload, value.const)
+                constants[uploaded[value]] = self._uploads.get([value.const], None, upload)
             return uploaded[value]
 
         steps = []

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -34,10 +34,16 @@ class Plan:
 
 def prepare(model: Model, catalog: Catalog, host: KernelProvider, level: Level) -> Context:
     """Infer and simplify the model's graph in place, starting from its declared inputs."""
-    context = Context(catalog, model.opsets, Inference(catalog), partial(_evaluate, host), level)
-    for value, declared in zip(model.graph.inputs, model.graph.declared_inputs):
+    return prepare_graph(model.graph, model.opsets, catalog, host, level)
+
+
+def prepare_graph(
+    graph: Graph, opsets: Mapping[str, int], catalog: Catalog, host: KernelProvider, level: Level
+) -> Context:
+    context = Context(catalog, opsets, Inference(catalog), partial(_evaluate, host), level)
+    for value, declared in zip(graph.inputs, graph.declared_inputs):
         context.inference.assume(value, declared)
-    simplify(model.graph, context)
+    simplify(graph, context)
     return context
 
 

@@ -84,8 +84,22 @@ def open_providers(
     providers: ProviderList | None, provider_options: Sequence[Options] | None, threads: int, fallback: bool
 ) -> tuple[Providers, dict[str, dict[str, Any]]]:
     """The usable providers of the list, and the options that each was given."""
+    in_front = [name.strip() for name in os.environ.get("OPDOCK_PROVIDERS", "").split(",") if name.strip()]
+    requests = _requests(providers, provider_options, in_front)
+    opened = _open(requests, threads, fallback)
+    if not opened:
+        return open_providers(None, None, threads, fallback) if providers else _no_host()
+    log.info("Providers: %s", ", ".join(opened))
+    return _with_host(opened, threads, fallback), {name: dict(requests[name][0]) for name in opened}
+
+
+def open_exactly(providers: ProviderList | None, threads: int) -> Providers:
+    """The providers of the list and no others, whatever the environment says."""
+    return _with_host(_open(_requests(providers, None, ()), threads, False) or _no_host(), threads, False)
+
+
+def _open(requests: Mapping[str, tuple[Options, bool]], threads: int, fallback: bool) -> dict[str, Provider]:
     opened: dict[str, Provider] = {}
-    requests = _requests(providers, provider_options)
     for name, (options, asked_by_name) in requests.items():
         try:
             opened[name] = create_provider(name, options, threads)
@@ -93,13 +107,14 @@ def open_providers(
             if asked_by_name and not fallback:
                 raise ProviderUnavailable(f"The provider {name} cannot be used: {error}.") from error
             log.log(logging.WARNING if asked_by_name else logging.INFO, "Skipping the provider %s: %s.", name, error)
-    if not opened:
-        return open_providers(None, None, threads, fallback) if providers else _no_host()
+    return opened
+
+
+def _with_host(opened: Mapping[str, Provider], threads: int, fallback: bool) -> Providers:
     host = opened.get(HOST_PROVIDER) or create_provider(HOST_PROVIDER, None, threads)
     if not isinstance(host, KernelProvider):
         return _no_host()
-    log.info("Providers: %s", ", ".join(opened))
-    return Providers(list(opened.values()), host, fallback), {name: dict(requests[name][0]) for name in opened}
+    return Providers(list(opened.values()), host, fallback)
 
 
 def _no_host() -> NoReturn:
@@ -107,7 +122,7 @@ def _no_host() -> NoReturn:
 
 
 def _requests(
-    providers: ProviderList | None, provider_options: Sequence[Options] | None
+    providers: ProviderList | None, provider_options: Sequence[Options] | None, in_front: Sequence[str]
 ) -> dict[str, tuple[Options, bool]]:
     """Each provider's options, in priority order, and whether it was asked for by its own name."""
     if isinstance(providers, str):
@@ -121,7 +136,6 @@ def _requests(
         if len(provider_options) != len(entries):
             raise InvalidArgument("provider_options must have one dict for each of providers.")
         entries = [(name, {**own, **given}) for (name, own), given in zip(entries, provider_options)]
-    in_front = [name.strip() for name in os.environ.get("OPDOCK_PROVIDERS", "").split(",") if name.strip()]
     requests: dict[str, tuple[Options, bool]] = {}
     for name, options in [*((name, dict(entries).get(name, {})) for name in in_front), *entries]:
         if name == CPU_ALIAS:  # its options are onnxruntime's, and mean nothing here
