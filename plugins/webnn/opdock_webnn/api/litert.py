@@ -1,0 +1,41 @@
+"""What Chromium's CPU back end, LiteRT, refuses or gets wrong although `opSupportLimits()` allows it."""
+
+from collections.abc import Callable
+
+from opdock_webnn.api.operands import MLOperand, Operation
+from opdock_webnn.api.operators.windows import image_size, window_spans
+from opdock_webnn.errors import LimitError, NotSupportedError
+
+
+def check(operation: Operation, is_constant: Callable[[MLOperand], bool]) -> None:
+    given = operation.arguments
+    match operation.name:
+        case "average_pool2d" | "l2_pool2d" | "max_pool2d" if max(given["dilations"]) > 1:
+            raise NotSupportedError("Chromium has no dilated pooling")
+        case "average_pool2d" if _reaches_outside(operation):
+            raise NotSupportedError("Chromium counts padding in an average, which gives wrong values")
+        case "conv_transpose2d" if max(*given["dilations"], given["groups"]) > 1:
+            raise NotSupportedError("Chromium has no transposed convolution with dilations or groups")
+        case "conv_transpose2d" if not _has_implicit_padding(operation):
+            raise NotSupportedError('Chromium pads a transposed convolution only as "valid" or "same" would')
+        case "pad" if given["mode"] == "edge":
+            raise NotSupportedError('Chromium has no padding mode "edge"')
+        case "scatter_elements" if not is_constant(given["indices"]):
+            raise NotSupportedError("Chromium scatters elements only by constant indices")
+        case "slice" if any(stride > size for stride, size in zip(given["strides"] or (), given["sizes"])):
+            raise LimitError("Chromium takes no stride that exceeds its size")
+
+
+def _reaches_outside(pool: Operation) -> bool:
+    given = pool.arguments
+    size, output = (image_size(operand, given["layout"]) for operand in (given["input"], pool.results[0]))
+    windows = zip(size, output, given["strides"], given["window_dimensions"] or size)
+    return any(given["padding"]) or any((count - 1) * stride + span > length for length, count, stride, span in windows)
+
+
+def _has_implicit_padding(convolution: Operation) -> bool:
+    given = convolution.arguments
+    spans = window_spans(image_size(given["filter"], given["filter_layout"]), given["dilations"])
+    totals = [max(span - stride, 0) for span, stride in zip(spans, given["strides"])]
+    same = tuple(side for total in totals for side in (total // 2, total - total // 2))
+    return not any(given["padding"]) or given["padding"] == same

@@ -1,0 +1,64 @@
+"""The `opdock-webnn` command."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from opdock.errors import OpdockError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    os.environ.pop("OPDOCK_PROVIDERS", None)  # they would take nodes away from webnn
+    from opdock_webnn.export.folder import export
+
+    try:
+        doubts = export(arguments.model, arguments.output, dict(arguments.dim), dict(arguments.input), arguments.limits)
+    except (OpdockError, OSError) as error:
+        print(f"opdock-webnn: {error}", file=sys.stderr)
+        return 1
+    if doubts:
+        print("Warning: Chromium on a CPU cannot run these nodes:", *doubts, sep="\n  ", file=sys.stderr)
+    print(f"Wrote {arguments.output}. To check it, serve that folder and open it in a browser with WebNN.")
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="opdock-webnn", description="Take ONNX models to the browser.")
+    summary = "Write an ES module that builds the model with navigator.ml, its weights, and a page that checks it."
+    command = parser.add_subparsers(required=True, metavar="COMMAND").add_parser(
+        "export", help=summary, description=summary
+    )
+    command.add_argument("model", type=Path, metavar="MODEL", help="an ONNX file")
+    command.add_argument("-o", "--output", type=Path, required=True, metavar="DIR", help="the folder to write to")
+    command.add_argument(
+        "--dim", type=_size, action="append", default=[], metavar="NAME=N", help="the size of a free dimension"
+    )
+    command.add_argument(
+        "--input",
+        type=_sample,
+        action="append",
+        default=[],
+        metavar="NAME=FILE",
+        help="a .npy file for the page to check with, instead of seeded values. It also fixes that input's shape",
+    )
+    command.add_argument(
+        "--limits", metavar="BROWSER", help='refuse what a browser would: "chromium", or its opSupportLimits() as JSON'
+    )
+    return parser
+
+
+def _size(text: str) -> tuple[str, int]:
+    name, _, size = text.rpartition("=")
+    if not name or not size.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=N")
+    return name, int(size)
+
+
+def _sample(text: str) -> tuple[str, Path]:
+    name, _, path = text.partition("=")
+    if not name or not path:
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=FILE")
+    return name, Path(path)

@@ -1,0 +1,55 @@
+"""Inputs for a model, which fix the shapes that it is exported for."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from opdock import NodeArg
+from opdock.errors import InvalidArgument, NotImplemented
+from opdock.plugin import Array
+from opdock_webnn.api.operands import MOST_ELEMENTS
+from opdock_webnn.provider.kernels.registry import TYPES
+
+_DATA_TYPES = {f"tensor({'float' if name == 'float32' else name})": name for name in TYPES}
+
+
+def sample_inputs(
+    inputs: Sequence[NodeArg], sizes: Mapping[str, int], files: Mapping[str, Path]
+) -> tuple[dict[str, Array], dict[str, int]]:
+    """The feeds, and the sizes of the named dimensions. Inputs that have no file get seeded values."""
+    dimensions = list(dict.fromkeys(dim for each in inputs for dim in each.shape if isinstance(dim, str)))
+    for given, known, what in (sizes, dimensions, "free dimension"), (files, [each.name for each in inputs], "input"):
+        for name in given.keys() - set(known):
+            raise InvalidArgument(f"The model has no {what} {name!r}. It has {', '.join(map(repr, known)) or 'none'}.")
+    feeds = {name: _read(path) for name, path in files.items()}
+    shown = (zip(each.shape, feeds[each.name].shape) for each in inputs if each.name in feeds)
+    sizes = {**{dim: size for pairs in shown for dim, size in pairs if isinstance(dim, str)}, **sizes}
+    if missing := [f"--dim {name}=N" for name in dimensions if name not in sizes]:
+        raise InvalidArgument(f"WebNN has only static shapes. Give {' '.join(missing)}.")
+    random = np.random.default_rng(0)
+    return {
+        each.name: feeds[each.name] if each.name in feeds else _seeded(each, sizes, random) for each in inputs
+    }, sizes
+
+
+def _read(path: Path) -> Array:
+    try:
+        with path.open("rb") as file:
+            return np.lib.format.read_array(file)
+    except ValueError as error:
+        raise InvalidArgument(f"{path} is not a .npy file of numbers: {error}.") from None
+
+
+def _seeded(input: NodeArg, sizes: Mapping[str, int], random: np.random.Generator) -> Array:
+    if input.type not in _DATA_TYPES:
+        raise NotImplemented(f"The input {input.name!r} is a {input.type}, which WebNN does not have.")
+    shape = [sizes[dim] if isinstance(dim, str) else dim for dim in input.shape if dim is not None]
+    if len(shape) < len(input.shape):
+        raise InvalidArgument(f"The input {input.name!r} has a free dimension with no name. Give it with --input.")
+    if np.prod(shape, dtype=float) > MOST_ELEMENTS:
+        raise InvalidArgument(f"The input {input.name!r} of shape {shape} is larger than WebNN allows.")
+    data_type = _DATA_TYPES[input.type]
+    # 0 and 1 are valid as nearly any index, token or mask.
+    values = random.standard_normal(shape) if "float" in data_type else random.integers(0, 2, shape)
+    return np.asarray(values).astype(data_type)

@@ -1,0 +1,128 @@
+"""A builder's calls as JavaScript. Names from the model appear only inside string literals."""
+
+import inspect
+import json
+from collections import Counter
+from collections.abc import Mapping
+from importlib.resources import files
+from pathlib import Path
+from string import Template
+from typing import Any
+
+import numpy as np
+
+from opdock.plugin import Array
+from opdock_webnn import MLGraphBuilder, MLOperand
+from opdock_webnn.api.operands import Operation
+from opdock_webnn.api.support import standard_name
+from opdock_webnn.provider.translator import Translator
+
+_LARGEST_EXACT = 2**53
+
+
+class Blob:
+    """Arrays one after another, little-endian, each aligned for any typed array."""
+
+    def __init__(self) -> None:
+        self._arrays: dict[int, Array] = {}
+        self._end = 0
+
+    def add(self, array: Array) -> int:
+        """Returns its offset."""
+        offset = -(-self._end // 8) * 8
+        self._arrays[offset], self._end = array, offset + array.nbytes
+        return offset
+
+    def save(self, path: Path) -> None:
+        with path.open("wb") as file:
+            for offset, array in self._arrays.items():
+                file.write(bytes(offset - file.tell()))
+                file.write(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data)
+
+
+class ScriptBuilder(Translator):
+    def fed(self, name: str, like: Array) -> MLOperand:
+        """The input of that name, made now if no node has read it."""
+        made = (operand for operand, source in self._sources.items() if isinstance(source, str) and source == name)
+        return next(made, None) or self.input(name, like.dtype.name, like.shape)
+
+    def write(self, outputs: Mapping[str, MLOperand]) -> tuple[str, Blob, list[str]]:
+        """The module, its weights, and the names of the inputs that it takes."""
+        body, inputs = _Body(), {}
+        for operand, source in self._needed_for(outputs).items():
+            if isinstance(source, str):
+                body.declare("input", [operand], f"input(inputs[{len(inputs)}])")
+                inputs[source] = operand
+            elif not isinstance(source, Operation):
+                body.constant(operand, source)
+            elif operand not in body.variables:
+                body.call(source, next(filter(None, map(self.node_names.get, source.results)), ""))
+        named = (f"    [outputs[{at}].name]: {body.variables[each]}," for at, each in enumerate(outputs.values()))
+        template = Template((files("opdock_webnn.export") / "page" / "model.js.template").read_text())
+        script = template.substitute(
+            inputs=_descriptors(inputs),
+            outputs=_descriptors(outputs),
+            body="\n".join(body.lines),
+            results="\n".join(named),
+        )
+        return script, body.weights, list(inputs)
+
+
+class _Body:
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.variables: dict[MLOperand, str] = {}
+        self.weights = Blob()
+        self._counts: Counter[str] = Counter()
+
+    def declare(self, kind: str, operands: list[MLOperand], expression: str, is_list: bool = False) -> None:
+        for operand in operands:
+            self._counts[kind] += 1
+            self.variables[operand] = f"{kind}_{self._counts[kind]}"
+        names = ", ".join(self.variables[operand] for operand in operands)
+        shapes = "" if kind == "constant" else f" // {', '.join(map(str, operands))}"
+        self.lines.append(f"  const {f'[{names}]' if is_list else names} = {expression};{shapes}")
+
+    def constant(self, operand: MLOperand, array: Array) -> None:
+        if array.ndim:
+            arguments = operand.data_type, operand.shape, self.weights.add(array)
+            self.declare("constant", [operand], f"weight({', '.join(map(self._literal, arguments))})")
+        else:
+            self.declare(
+                "constant", [operand], f'builder.constant("{operand.data_type}", {self._literal(array.item())})'
+            )
+
+    def call(self, operation: Operation, label: str) -> None:
+        signature = inspect.signature(getattr(MLGraphBuilder, operation.name))
+        arguments, options = [], []
+        for name, value in {**operation.arguments, "label": label}.items():
+            parameter = signature.parameters[name]
+            if parameter.kind is not parameter.KEYWORD_ONLY:
+                arguments.append(self._literal(value))
+            elif value != parameter.default:
+                options.append(f"{standard_name(name)}: {self._literal(value)}")
+        arguments += [f"{{{', '.join(options)}}}"] if options else []
+        method, is_list = standard_name(operation.name), signature.return_annotation is not MLOperand
+        self.declare(method, list(operation.results), f"builder.{method}({', '.join(arguments)})", is_list)
+
+    def _literal(self, value: Any) -> str:
+        if isinstance(value, MLOperand):
+            return self.variables[value]
+        if isinstance(value, tuple):
+            return f"[{', '.join(map(self._literal, value))}]"
+        if type(value) is int and abs(value) > _LARGEST_EXACT:
+            return f"{value}n"
+        return _json(value)
+
+
+def _json(value: Any) -> str:
+    """JavaScript reads it, infinities included. With no "<", it is also safe to paste into a page."""
+    return json.dumps(value).replace("<", "\\u003c")
+
+
+def _descriptors(operands: Mapping[str, MLOperand]) -> str:
+    rows = (
+        f'  {{name: {_json(name)}, dataType: "{each.data_type}", shape: {list(each.shape)}}},\n'
+        for name, each in operands.items()
+    )
+    return f"[\n{''.join(rows)}]"

@@ -1,0 +1,27 @@
+"""What opdock finds through the entry point."""
+
+from collections.abc import Iterable
+
+from opdock.plugin import Kernel, Provider, ProviderContext, ProviderSpec, hookimpl
+
+OPDOCK_API = 1
+
+
+@hookimpl
+def opdock_providers() -> Iterable[ProviderSpec]:
+    return [ProviderSpec("webnn", _create, "The W3C WebNN API, with a browser's limits if you like")]
+
+
+@hookimpl
+def opdock_kernels(provider: str) -> Iterable[Kernel] | None:
+    if provider != "webnn":
+        return None
+    from opdock_webnn.provider.kernels import KERNELS
+
+    return KERNELS
+
+
+def _create(context: ProviderContext) -> Provider:
+    from opdock_webnn.provider.provider import WebNNProvider
+
+    return WebNNProvider(context)

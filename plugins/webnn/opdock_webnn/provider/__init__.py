@@ -1,0 +1,1 @@
+"""The provider "webnn": ONNX partitions as calls of the WebNN API."""

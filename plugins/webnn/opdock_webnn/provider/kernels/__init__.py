@@ -1,0 +1,18 @@
+"""ONNX operators as builder calls.
+
+A kernel takes a `Translator`, then the node's inputs: shape arguments as arrays, and the others as operands.
+What it returns is one of those operands, or an operator's result, and never a new constant.
+"""
+
+from opdock_webnn.provider.kernels import (  # noqa: F401 - they fill KERNELS
+    elementwise,
+    indexing,
+    layers,
+    movement,
+    recurrent,
+    reductions,
+    spatial,
+)
+from opdock_webnn.provider.kernels.registry import KERNELS
+
+__all__ = ["KERNELS"]

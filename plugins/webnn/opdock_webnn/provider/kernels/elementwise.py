@@ -1,0 +1,165 @@
+"""Arithmetic, logic, activations and conversions."""
+
+import math
+from collections.abc import Callable
+from functools import reduce
+
+import numpy as np
+
+from opdock.plugin import Node
+from opdock.toolkit import normalize_axis
+from opdock_webnn import MLOperand
+from opdock_webnn.api.operands import FLOATS
+from opdock_webnn.provider.kernels.registry import kernel, lacks
+from opdock_webnn.provider.translator import Translator, data_type_of
+
+_UNARY = "Abs Ceil Cos Erf Exp Floor Log Neg Reciprocal Relu Sigmoid Sign Sin Softplus Softsign Sqrt Tan Tanh"
+_BINARY = {
+    **{name: name.lower() for name in ("Add", "Sub", "Mul", "Div", "Equal", "Greater")},
+    **{name: f"logical_{name.lower()}" for name in ("And", "Or", "Xor")},
+    "GreaterOrEqual": "greater_or_equal",
+    "Less": "lesser",
+    "LessOrEqual": "lesser_or_equal",
+    "PRelu": "prelu",
+}
+
+
+def _calling(method: str) -> Callable[..., MLOperand]:
+    def call(b: Translator, *operands: MLOperand) -> MLOperand:
+        return getattr(b, method)(*operands)
+
+    call.__name__ = method
+    return call
+
+
+for _name in _UNARY.split():
+    kernel(_name)(_calling(_name.lower()))
+for _name, _method in _BINARY.items():
+    kernel(_name, since=7)(_calling(_method))  # earlier versions broadcast by rules of their own
+kernel("HardSwish")(_calling("hard_swish"))
+kernel("IsNaN", "T1")(_calling("is_nan"))
+kernel("Not")(_calling("logical_not"))
+kernel("Round")(_calling("round_even"))
+kernel("Where")(_calling("where"))
+
+
+@kernel("Max")
+@kernel("Min")
+@kernel("Sum")
+@kernel("Mean")
+def fold(b: Translator, *operands: MLOperand, node: Node) -> MLOperand:
+    y = reduce({"Max": b.max, "Min": b.min}.get(node.op_type, b.add), operands)
+    return b.div(y, b.scalar(len(operands), y)) if node.op_type == "Mean" else y
+
+
+@kernel("Pow", since=7)
+def power(b: Translator, x: MLOperand, exponent: MLOperand) -> MLOperand:
+    if exponent.data_type in FLOATS and x.data_type not in FLOATS:
+        raise lacks("power of an integer with a float")
+    return b.pow(x, b.typed(exponent, x.data_type))
+
+
+@kernel("Mod", types=("int8", "int32", "int64", "uint8", "uint32", "uint64"))
+def modulo(b: Translator, x: MLOperand, divisor: MLOperand, *, fmod: int) -> MLOperand:
+    rest = b.sub(x, b.mul(b.div(x, divisor), divisor))
+    if fmod or x.data_type.startswith("u"):
+        return rest
+    opposed = b.lesser(b.mul(b.sign(rest), b.sign(divisor)), b.scalar(0, x))
+    return b.where(opposed, b.add(rest, divisor), rest)
+
+
+@kernel("IsInf", "T1")
+def is_infinite(b: Translator, x: MLOperand, *, detect_negative: int, detect_positive: int) -> MLOperand:
+    if detect_negative and detect_positive:
+        return b.is_infinite(x)
+    return b.equal(x, b.scalar(math.inf if detect_positive else -math.inf if detect_negative else math.nan, x))
+
+
+@kernel("Elu")
+def elu(b: Translator, x: MLOperand, *, alpha: float) -> MLOperand:
+    return b.elu(x, alpha=alpha)
+
+
+@kernel("Selu")
+def selu(b: Translator, x: MLOperand, *, alpha: float, gamma: float) -> MLOperand:
+    return b.linear(b.elu(x, alpha=alpha), alpha=gamma)
+
+
+@kernel("LeakyRelu")
+def leaky_relu(b: Translator, x: MLOperand, *, alpha: float) -> MLOperand:
+    return b.leaky_relu(x, alpha=alpha)
+
+
+@kernel("HardSigmoid")
+def hard_sigmoid(b: Translator, x: MLOperand, *, alpha: float, beta: float) -> MLOperand:
+    return b.hard_sigmoid(x, alpha=alpha, beta=beta)
+
+
+@kernel("Gelu")
+def gelu(b: Translator, x: MLOperand, *, approximate: str) -> MLOperand:
+    if approximate == "none":
+        return b.gelu(x)
+    if approximate != "tanh":
+        raise lacks(f"approximation {approximate!r}")
+    wide, factor = b.typed(x, "float32"), math.sqrt(8 / math.pi)
+    inner = b.mul(wide, b.linear(b.mul(wide, wide), alpha=0.044715 * factor, beta=factor))
+    return b.typed(b.mul(wide, b.sigmoid(inner)), x.data_type)  # (1 + tanh(u)) / 2 is sigmoid(2u), which cancels less
+
+
+@kernel("Clip", until=6)
+def clamp(b: Translator, x: MLOperand, *, min: float = -math.inf, max: float = math.inf) -> MLOperand:
+    return b.clamp(x, min_value=max if min > max else min, max_value=max)
+
+
+@kernel("Clip", since=11)
+def clip(b: Translator, x: MLOperand, low: MLOperand | None = None, high: MLOperand | None = None) -> MLOperand:
+    bounds = {name: bound for name, bound in {"min": low, "max": high}.items() if bound is not None}
+    if x.data_type in FLOATS and all(bound in b.numbers for bound in bounds.values()):
+        return clamp(b, x, **{name: b.numbers[bound] for name, bound in bounds.items()})
+    x = x if low is None else b.max(x, b.shaped(low, ()))
+    return x if high is None else b.min(x, b.shaped(high, ()))
+
+
+@kernel("Cast", "T1 T2", since=6)
+@kernel("CastLike", "T1 T2")
+def cast(b: Translator, x: MLOperand, *_: MLOperand, node: Node) -> MLOperand:
+    source, target = node.operands[0].dtype, node.results[0].dtype
+    assert target is not None
+    if target == np.bool_ and source != np.bool_:
+        return b.not_equal(x, b.scalar(0, x))
+    return b.typed(x, data_type_of(target))
+
+
+@kernel("QuantizeLinear", "")
+def quantize(
+    b: Translator, x: MLOperand, scale: MLOperand, zero_point: MLOperand | None = None, *, node: Node
+) -> MLOperand:
+    if node.attributes.get("precision") or scale.data_type != x.data_type:
+        raise lacks("quantisation in another precision than the input's")
+    quantized = node.results[0].dtype
+    assert quantized is not None
+    return b.quantize_linear(x, *_blockwise(b, node, x, scale, zero_point, data_type_of(quantized)))
+
+
+@kernel("DequantizeLinear", "")
+def dequantize(
+    b: Translator, x: MLOperand, scale: MLOperand, zero_point: MLOperand | None = None, *, node: Node
+) -> MLOperand:
+    real = node.results[0].dtype
+    assert real is not None
+    return b.dequantize_linear(x, *_blockwise(b, node, x, b.typed(scale, real.name), zero_point, x.data_type))
+
+
+def _blockwise(
+    b: Translator, node: Node, x: MLOperand, scale: MLOperand, zero_point: MLOperand | None, quantized: str
+) -> tuple[MLOperand, MLOperand]:
+    """The scale and the zero point, with the input's rank."""
+    shape, block = [1] * x.rank, node.attributes.get("block_size", 0)
+    if math.prod(scale.shape) > 1:
+        axis = 0 if x.rank == 1 else normalize_axis(node.attributes.get("axis", 1), x.rank)
+        if block and x.shape[axis] % block:
+            raise lacks("blocks of unequal size")
+        shape = list(x.shape) if block else shape
+        shape[axis] = x.shape[axis] // (block or 1)
+    zeros = b.constant(np.zeros(shape, quantized)) if zero_point is None else b.shaped(zero_point, shape)
+    return b.shaped(scale, shape), zeros

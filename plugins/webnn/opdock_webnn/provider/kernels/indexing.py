@@ -1,0 +1,43 @@
+"""Gathering and scattering. WebNN clamps an index that is out of range, where ONNX makes it an error."""
+
+from opdock.plugin import Node
+from opdock.toolkit import normalize_axis
+from opdock_webnn import MLOperand
+from opdock_webnn.provider.kernels.registry import kernel, lacks
+from opdock_webnn.provider.translator import Translator
+
+
+@kernel("Gather")
+def gather(b: Translator, x: MLOperand, indices: MLOperand, *, axis: int) -> MLOperand:
+    return b.gather(x, indices, axis=normalize_axis(axis, x.rank))
+
+
+@kernel("GatherElements")
+def gather_elements(b: Translator, x: MLOperand, indices: MLOperand, *, axis: int) -> MLOperand:
+    """In ONNX the indices may cover less than the input on the other axes."""
+    axis = normalize_axis(axis, x.rank)
+    covered = b.cut(x, {each: range(size) for each, size in enumerate(indices.shape) if each != axis})
+    return b.gather_elements(covered, indices, axis=axis)
+
+
+@kernel("GatherND", where=lambda node: "WebNN has no batch_dims" if node.attributes.get("batch_dims") else None)
+def gather_nd(b: Translator, x: MLOperand, indices: MLOperand) -> MLOperand:
+    return b.gather_nd(x, indices)
+
+
+def _overwrites(node: Node) -> str | None:
+    return None if node.attributes.get("reduction", "none") == "none" else "WebNN's scatters only overwrite"
+
+
+@kernel("Scatter")
+@kernel("ScatterElements", where=_overwrites)
+def scatter_elements(b: Translator, x: MLOperand, indices: MLOperand, updates: MLOperand, *, axis: int) -> MLOperand:
+    axis = normalize_axis(axis, x.rank)
+    if any(size < length for each, (size, length) in enumerate(zip(indices.shape, x.shape)) if each != axis):
+        raise lacks("scatter into a part of the other axes")
+    return b.scatter_elements(x, b.typed(indices, "int32"), updates, axis=axis)
+
+
+@kernel("ScatterND", where=_overwrites)
+def scatter_nd(b: Translator, x: MLOperand, indices: MLOperand, updates: MLOperand) -> MLOperand:
+    return b.scatter_nd(x, b.typed(indices, "int32"), updates)

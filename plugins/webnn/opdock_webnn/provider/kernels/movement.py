@@ -1,0 +1,161 @@
+"""Operators that rearrange elements."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from opdock.plugin import Array, Node
+from opdock.toolkit import distinct_axes, normalize_axis, reshape_target, slice_range
+from opdock_webnn import MLOperand
+from opdock_webnn.provider.kernels.registry import integers, kernel, lacks
+from opdock_webnn.provider.translator import Translator, as_data
+
+
+@kernel("Identity", until=13)
+@kernel("Identity", "V", since=14)
+def identity(b: Translator, x: MLOperand) -> MLOperand:
+    return x
+
+
+def _keeps_all(node: Node) -> str | None:
+    training = node.constant(2)
+    trains = node.input(2) is not None and (training is None or training.any())
+    return "WebNN does not train" if trains or len(node.outputs) > 1 else None
+
+
+@kernel("Dropout", since=7, where=_keeps_all, host_inputs=[1, 2])
+def dropout(b: Translator, x: MLOperand, *_: Array | None) -> MLOperand:
+    return x
+
+
+@kernel("Reshape", since=5)
+def reshape(b: Translator, x: MLOperand, shape: Array, *, allowzero: int = 0) -> MLOperand:
+    return b.shaped(x, reshape_target(x.shape, integers(shape), bool(allowzero)))
+
+
+@kernel("Flatten")
+def flatten(b: Translator, x: MLOperand, *, axis: int) -> MLOperand:
+    axis = axis if axis == x.rank else normalize_axis(axis, x.rank)
+    return b.shaped(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
+
+
+@kernel("Squeeze")
+def squeeze(b: Translator, x: MLOperand, given: Array | None = None, *, axes: Sequence[int] = ()) -> MLOperand:
+    dropped = distinct_axes(integers(given, axes), x.rank)
+    return b.shaped(x, [size for axis, size in enumerate(x.shape) if (axis not in dropped if dropped else size > 1)])
+
+
+@kernel("Unsqueeze")
+def unsqueeze(b: Translator, x: MLOperand, given: Array | None = None, *, axes: Sequence[int] = ()) -> MLOperand:
+    added, sizes = integers(given, axes), iter(x.shape)
+    rank = x.rank + len(added)
+    return b.shaped(x, [1 if axis in distinct_axes(added, rank) else next(sizes) for axis in range(rank)])
+
+
+@kernel("Transpose")
+def transpose(b: Translator, x: MLOperand, *, perm: Sequence[int] | None = None) -> MLOperand:
+    return b.transpose(x, permutation=perm)
+
+
+@kernel("Expand")
+def expand(b: Translator, x: MLOperand, shape: Array) -> MLOperand:
+    return b.expand(x, np.broadcast_shapes(x.shape, integers(shape)))
+
+
+@kernel("ConstantOfShape", "T2")
+def constant_of_shape(b: Translator, shape: Array, *, value: Array | None = None) -> MLOperand:
+    element = np.zeros((), np.float32) if value is None else value.reshape(())
+    return b.expand(b.constant(as_data(element)), integers(shape))
+
+
+@kernel("Tile", since=6)
+def tile(b: Translator, x: MLOperand, repeats: Array) -> MLOperand:
+    return b.tile(x, integers(repeats))
+
+
+@kernel("Concat", since=4)
+def concat(b: Translator, *parts: MLOperand | Array, axis: int) -> MLOperand:
+    """An empty part comes as an array."""
+    axis = normalize_axis(axis, len(parts[0].shape))
+    if len({(*part.shape[:axis], 0, *part.shape[axis + 1 :]) for part in parts}) > 1:
+        raise ValueError(f"the parts may differ in shape only along axis {axis}")
+    return b.concat([part for part in parts if isinstance(part, MLOperand)], axis)
+
+
+@kernel("Split", since=2)
+def split_along(
+    b: Translator, x: MLOperand, given: Array | None = None, *, axis: int, split: Sequence[int] = (), node: Node
+) -> list[MLOperand | Array]:
+    axis, count, sizes = normalize_axis(axis, x.rank), len(node.outputs), integers(given, split)
+    if not sizes:
+        each = -(-x.shape[axis] // count)
+        is_uneven = "num_outputs" in node.attributes
+        sizes = [min(each, max(x.shape[axis] - at * each, 0)) if is_uneven else each for at in range(count)]
+    if len(sizes) != count:
+        raise ValueError(f"there are {len(sizes)} sizes for {count} parts")
+    parts = iter(b.split(x, [size for size in sizes if size], axis=axis))
+    nothing = np.empty((*x.shape[:axis], 0, *x.shape[axis + 1 :]), node.operands[0].dtype)
+    return [next(parts) if size else nothing for size in sizes]
+
+
+@kernel("Slice")
+def slice_(
+    b: Translator,
+    x: MLOperand,
+    *given: Array | None,
+    starts: Sequence[int] = (),
+    ends: Sequence[int] = (),
+    axes: Sequence[int] = (),
+) -> MLOperand:
+    starts, ends, axes, steps = map(integers, (*given, None, None, None, None), (starts, ends, axes, ()))
+    bounds = zip(distinct_axes(axes or range(len(starts)), x.rank), starts, ends, steps or [1] * len(ends), strict=True)
+    return b.cut(x, {axis: slice_range(x.shape[axis], *rest) for axis, *rest in bounds})
+
+
+@kernel("Pad", since=2, host_inputs=[2])
+def pad(
+    b: Translator,
+    x: MLOperand,
+    given: Array | None = None,
+    filling: Array | None = None,
+    axes: Array | None = None,
+    *,
+    mode: str,
+    pads: Sequence[int] = (),
+    value: float = 0,
+) -> MLOperand:
+    if mode not in ("constant", "edge", "reflect"):
+        raise lacks(f"padding mode {mode!r}")
+    chosen, sides = distinct_axes(integers(axes, range(x.rank)), x.rank), np.zeros((2, x.rank), np.int64)
+    sides[:, list(chosen)] = np.reshape(integers(given, pads), (2, len(chosen)))
+    before, after = np.maximum(-sides, 0).tolist()
+    x = b.cut(x, {axis: range(before[axis], x.shape[axis] - after[axis]) for axis in chosen})
+    value = value if filling is None or not filling.size else as_data(filling).item()
+    before, after = np.maximum(sides, 0).tolist()
+    return b.pad(x, before, after, mode="reflection" if mode == "reflect" else mode, value=value)
+
+
+@kernel("Trilu")
+def triangular(b: Translator, x: MLOperand, diagonal: Array | None = None, *, upper: int) -> MLOperand:
+    offset = 0 if diagonal is None else max(-x.shape[-2], min(diagonal.item(), x.shape[-1]))
+    return b.triangular(x, upper=bool(upper), diagonal=offset)
+
+
+@kernel("DepthToSpace")
+def depth_to_space(b: Translator, x: MLOperand, *, blocksize: int, mode: str = "DCR") -> MLOperand:
+    images, depth, height, width = x.shape
+    channels, block = depth // blocksize**2, (blocksize, blocksize)
+    parts, order = (
+        ((*block, channels), (0, 3, 4, 1, 5, 2)) if mode == "DCR" else ((channels, *block), (0, 1, 4, 2, 5, 3))
+    )
+    blocks = b.transpose(b.reshape(x, (images, *parts, height, width)), permutation=order)
+    return b.reshape(blocks, (images, channels, height * blocksize, width * blocksize))
+
+
+@kernel("SpaceToDepth")
+def space_to_depth(b: Translator, x: MLOperand, *, blocksize: int, mode: str = "DCR") -> MLOperand:
+    images, channels, height, width = *x.shape[:2], *(size // blocksize for size in x.shape[2:])
+    blocks = b.reshape(x, (images, channels, height, blocksize, width, blocksize))
+    deep = b.transpose(blocks, permutation=(0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4))
+    return b.reshape(deep, (images, channels * blocksize**2, height, width))

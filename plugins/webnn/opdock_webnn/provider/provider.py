@@ -1,0 +1,53 @@
+"""The provider: its options, and what it accepts."""
+
+from collections.abc import Callable
+
+from opdock.errors import InvalidArgument
+from opdock.plugin import Executable, Node, Partition, Provider, ProviderContext
+from opdock_webnn import NotSupportedError, create_context
+from opdock_webnn.provider.executable import WebNNExecutable
+from opdock_webnn.provider.kernels.registry import TYPES
+from opdock_webnn.provider.translation import Translation
+from opdock_webnn.provider.trial import refusal
+
+_OPTIONS = ("limits", "providers", "max_graphs")
+
+
+class WebNNProvider(Provider):
+    inlines_shape_arithmetic = True
+
+    def __init__(self, context: ProviderContext) -> None:
+        super().__init__(context)
+        options = dict(context.options)
+        self._on_compile: Callable[[Translation], object] | None = options.pop("_on_compile", None)
+        """How the export gets hold of a model's partition."""
+        for name in options.keys() - set(_OPTIONS):
+            raise InvalidArgument(f"webnn has no option {name!r}. Its options are {', '.join(_OPTIONS)}.")
+        most, back_end = str(options.get("max_graphs", 8)), options.get("providers")
+        if not most.isdecimal() or not int(most):
+            raise InvalidArgument(f"webnn's option max_graphs is {most!r}, and must be a positive integer.")
+        self._most_graphs = int(most)
+        providers = back_end.split(",") if isinstance(back_end, str) else back_end
+        try:
+            self._context = create_context(providers, limits=options.get("limits"), threads=context.threads)
+        except (TypeError, NotSupportedError) as error:
+            raise InvalidArgument(f"webnn cannot use its options: {error}") from error
+
+    def check(self, node: Node) -> str | None:
+        kernel = self.kernels.resolve(node)
+        on_host = self.host_inputs(node)
+        data = [value for index, value in enumerate(node.inputs) if value is not None and index not in on_host]
+        foreign = [value.type.name for value in (*data, *node.results) if value.type and value.type.name not in TYPES]
+        if foreign:
+            return f"WebNN has no {foreign[0]}"
+        if isinstance(kernel, str):
+            return kernel
+        if any(value.dtype is None for value in (*node.operands, *node.results)):
+            return "the type of an input or an output is unknown"
+        return refusal(self._context, node, kernel.bind(node), on_host)
+
+    def compile(self, graph: Partition) -> Executable:
+        translation = Translation(self, self._context, graph)
+        if self._on_compile is not None:
+            self._on_compile(translation)
+        return WebNNExecutable(translation, self._most_graphs)
