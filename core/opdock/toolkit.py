@@ -3,6 +3,7 @@
 from opdock._contract.weights import WeightCache
 from opdock._ir.geometry import (
     Window,
+    average_divisors,
     distinct_axes,
     normalize_axis,
     reshape_target,
@@ -19,6 +20,7 @@ __all__ = [
     "Resampling",
     "WeightCache",
     "Window",
+    "average_divisors",
     "distinct_axes",
     "filter_taps",
     "is_narrow_float",

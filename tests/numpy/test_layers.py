@@ -214,3 +214,11 @@ IMAGE, ONE = normal(1, 2, 4, 4), np.float32([1])
 def test_bad_input_is_refused_with_its_cause(op_type, inputs, attributes, cause):
     with pytest.raises(InvalidArgument, match=cause):
         run(op_type, *inputs, **attributes)
+
+
+@pytest.mark.parametrize("provider", ["cpu-numpy", "CPUExecutionProvider"])
+def test_a_mask_short_of_keys_is_an_error_before_attention_24(provider):
+    x, mask = np.ones((1, 1, 4, 2), np.float32), np.zeros((4, 3), np.float32)
+    assert support.run(*support.node_model("Attention", [x, x, x, mask], opset=24), provider)[0].shape == x.shape
+    with pytest.raises(InvalidArgument, match="broadcast"):
+        support.run(*support.node_model("Attention", [x, x, x, mask], opset=23), provider)

@@ -8,6 +8,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from opdock._ir.types import Array
+
 _INT32_MAX, _INT64_MAX = 2**31 - 1, 2**63 - 1
 
 
@@ -103,6 +107,24 @@ def transposed_window(size: Sequence[int], kernel: Sequence[int], attributes: Ma
     if min(output) < 0:
         raise ValueError(f"the padding leaves an output of size {output}")
     return Window(tuple(kernel), strides, dilations, tuple(begins), tuple(ends), tuple(output))
+
+
+def average_divisors(size: Sequence[int], window: Window, count_include_pad: bool) -> Array:
+    """What AveragePool divides each window's sum by, in the shape of the output's spatial axes.
+
+    `ceil_mode` can make a window overhang the padding. onnx's tests count the overhang as padding. PyTorch and
+    onnxruntime do not, and exported models rely on that, so they are followed for PyTorch's windows: undilated ones.
+    """
+    if count_include_pad and max(window.dilations) > 1:
+        return np.full(window.output, math.prod(window.kernel))
+    divisors = np.ones((), np.int64)
+    for axis, length in enumerate(size):
+        before, after = window.pads_begin[axis], window.pads_end[axis]
+        starts = np.arange(window.output[axis]) * window.strides[axis] - before
+        bounds = (-before, length + after) if count_include_pad else (0, length)
+        first, last = (np.clip(-((starts - at) // window.dilations[axis]), 0, window.kernel[axis]) for at in bounds)
+        divisors = np.multiply.outer(divisors, last - first)
+    return np.maximum(divisors, 1)
 
 
 def _window_attributes(

@@ -49,7 +49,6 @@ class JitExecutable(Executable):
     ) -> None:
         self._inputs, self._outputs, self._host_values = graph.inputs, graph.outputs, graph.host_values
         self._read_on_host = [index for index, value in enumerate(graph.inputs) if value in graph.host_values]
-        self._producers = graph.producers()
         self._stages, self._compiler, self._threads = stages, compiler, threads
         self._arenas = arenas
         self._recordings: dict[Hashable, _Replayable] = {}
@@ -90,7 +89,10 @@ class JitExecutable(Executable):
             outputs = [np.empty(shape, dtype) for shape, dtype in recording.results]
             arena = self._take_arena(recording.arena_bytes)
         except MemoryError as error:
-            source = max((call.source for call in recording.calls), key=lambda each: sum(y.size for y in each.outputs))
+            source = max(
+                (call.source for call in recording.calls if call.source.nodes),
+                key=lambda each: sum(y.size for y in each.outputs),
+            )
             raise node_error(source.nodes[0], described(source.inputs), error) from None
         arrays += outputs
         for position, array in recording.known:
@@ -115,7 +117,8 @@ class JitExecutable(Executable):
         else:
             status = self._replay(part.address, arena.address, id(arrays), context.cancel_address, 0)
         if status == native.CANCELLED:
-            raise Fail("The run was cancelled: its terminate flag is set.")
+            context.check()
+            raise Fail("The run was cancelled.")  # by a flag that has been cleared again
         if status:
             call = recording.calls[status - 1]
             raise node_error(call.source.nodes[0], described(call.source.inputs), IndexError(call.complaint))
@@ -139,12 +142,11 @@ class JitExecutable(Executable):
             stage(trace, values)
         filled = [value for value in self._outputs if value not in self._host_values]
         for index, value in enumerate(filled, len(inputs)):
-            node = self._producers[value]
-            trace.source = Source((node,), [values[value]], [values[value]])
+            trace.source = source = trace.sources[value]
             try:
                 _deliver(trace, value, values[value], index)
             except MemoryError as error:
-                raise node_error(node, (), error) from None
+                raise node_error(source.nodes[0], described(source.inputs), error) from None
         recording = _Replayable(trace, len(inputs) + len(filled))
         recording.results = [(values[value].shape, value.dtype) for value in filled]
         recording.known = [
@@ -173,7 +175,7 @@ def _deliver(trace: Trace, value: Value, tensor: Tensor, index: int) -> None:
     """Have the result end up in the caller's array: where it can, by computing it there."""
     buffer, narrow = tensor.buffer, value.dtype == np.float16
     whole = tensor.is_contiguous and tensor.size * item_size(tensor.dtype) == buffer.size
-    if narrow or not whole or buffer.base != Buffer.ARENA or buffer.overread:
+    if narrow or not whole or buffer.base != Buffer.ARENA or buffer in trace.overread:
         result = trace.empty(tensor.shape, "float16" if narrow else tensor.dtype)
         if narrow:
             evaluate_into(trace, Tail().after(_narrow, tensor, dtype="float16", incoming=False), result)

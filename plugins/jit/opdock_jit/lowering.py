@@ -1,6 +1,6 @@
 """A partition's nodes as stages that, given the shapes of a run, record its launches."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opdock.plugin import Array, HostFunction, Kernel, Node, Partition, Provider, Value, dtype_name, node_error
+from opdock.toolkit import WeightCache
 from opdock_jit.fusion import Cluster, clusters
 from opdock_jit.operators.registry import POINTWISE, PRODUCERS, Packing
 from opdock_jit.routines.elementwise import apply_tail, evaluate
@@ -41,8 +42,8 @@ def working_dtype(value: Value) -> str:
 
 
 class Lowering:
-    def __init__(self, provider: Provider, graph: Partition, store: WeightStore) -> None:
-        self._provider, self._graph, self._store = provider, graph, store
+    def __init__(self, provider: Provider, graph: Partition, store: WeightStore, shared: WeightCache) -> None:
+        self._provider, self._graph, self._store, self._shared = provider, graph, store, shared
         self._constants: dict[Value, Tensor] = {}
         resolved = {node: provider.kernels.resolve(node) for node in graph.nodes if node not in graph.host_nodes}
         self._kernels = {node: kernel for node, kernel in resolved.items() if isinstance(kernel, Kernel)}
@@ -69,11 +70,21 @@ class Lowering:
 
     def _head(self, node: Node) -> tuple[Callable[..., Any], list[_Fetch]]:
         function, on_host = self._kernels[node].bind(node), self._provider.host_inputs(node)
-        with _blaming(node, [value.const for value in node.operands]):
-            packed = function.pack(node, self._store) if isinstance(function, Packing) else ()
+        packed: Collection[int] = ()
+        if isinstance(function, Packing):
+            types = tuple(value and value.dtype for value in (*node.inputs, *node.outputs))
+            recipe = self._kernels[node], frozenset(node.attributes.items()), types, function.variant(node)
+            constants = [value and value.const for value in node.inputs]
+            function = self._shared.get(constants, recipe, partial(self._pack, function, node))
+            packed = function.taken
         return function, [
             self._fetch(None if at in packed else item, at in on_host) for at, item in enumerate(node.inputs)
         ]
+
+    def _pack(self, function: Packing, node: Node) -> Any:
+        with _blaming(node, [value.const for value in node.operands]):
+            function.taken = function.pack(node, self._store)
+        return function
 
     def _chain(self, cluster: Cluster) -> tuple[Formula, list[_Fetch]]:
         incoming = cluster.head.results[0] if cluster.head else None
@@ -97,7 +108,8 @@ class Lowering:
         if value.const is None:
             return partial(_variable if on_host or value not in self._graph.host_values else _uploaded, value)
         if not on_host and value not in self._constants:
-            self._constants[value] = Tensor.constant(widened(value.const))
+            array = self._shared.get([value.const], None, partial(widened, value.const))
+            self._constants[value] = Tensor.constant(array)
         return partial(_fixed, value.const if on_host else self._constants[value])
 
 
@@ -137,7 +149,7 @@ class _Fused:
         results = results if isinstance(results, tuple) else (results,)
         for value, result in zip(self.nodes[-1].outputs, results):
             if value is not None:
-                values[value] = result
+                values[value], trace.sources[value] = result, trace.source
                 trace.source.outputs.append(result)
 
     def _record(self, trace: Trace, tail: Tail, inputs: Sequence[Any]) -> Any:

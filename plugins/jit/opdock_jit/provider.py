@@ -7,6 +7,7 @@ import numpy as np
 
 from opdock.errors import InvalidArgument
 from opdock.plugin import Executable, Node, Partition, Provider, ProviderContext
+from opdock.toolkit import WeightCache
 from opdock_jit.codegen.compiler import compiler_for
 from opdock_jit.codegen.target import host_target
 from opdock_jit.executable import JitExecutable
@@ -30,6 +31,7 @@ class JitProvider(Provider):
         self._compiler = compiler_for(host_target(options.get("vector_width")))
         self._winograd = options.get("winograd", True)
         self._threads = min(context.threads, MOST_THREADS)
+        self._shared = WeightCache()
         self._arenas: list[Arena] = []
         """The idle ones. Partitions run one after another, so they share them."""
 
@@ -45,7 +47,7 @@ class JitProvider(Provider):
 
     def compile(self, graph: Partition) -> Executable:
         store = WeightStore(self._compiler.target, self._winograd)
-        lowering = Lowering(self, graph, store)
+        lowering = Lowering(self, graph, store, self._shared)
         executable = JitExecutable(graph, lowering.stages(), self._compiler, self._threads, self._arenas)
         executable.weight_bytes = store.nbytes + lowering.constant_bytes
         return executable

@@ -11,6 +11,8 @@ import platformdirs
 _FORMAT = 1
 _DIGEST_SIZE = hashlib.sha256().digest_size
 _MOST_FILES = 4000
+_TRIMMING_KEYS = "0"
+"""Keys are hashes, so one save in 16 looks through the folder."""
 
 
 def folder() -> Path:
@@ -35,7 +37,8 @@ def save(key: str, code: bytes) -> None:
             with tempfile.NamedTemporaryFile(dir=place, delete=False) as file:
                 file.write(_checksum(key, code) + code)
             Path(file.name).replace(place / key)
-            _trim(place)
+            if key.startswith(_TRIMMING_KEYS):
+                _trim(place)
 
 
 def _checksum(key: str, code: bytes) -> bytes:

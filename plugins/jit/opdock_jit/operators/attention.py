@@ -1,6 +1,7 @@
 """Attention, with grouped heads, masks and a cache."""
 
 import math
+from typing import Any
 
 from opdock.plugin import Node, dtype_name
 from opdock_jit.codegen.values import Expr
@@ -22,7 +23,7 @@ def _is_plain(node: Node) -> str | None:
     return None
 
 
-@operator("Attention", {"T1": SINGLE, "T2": SINGLE}, since=23, where=_is_plain)
+@operator("Attention", {"T1": SINGLE, "T2": SINGLE}, since=24, where=_is_plain)
 def attention(
     trace: Trace,
     q: Tensor,
@@ -36,6 +37,8 @@ def attention(
     scale: float | None = None,
     q_num_heads: int = 0,
     kv_num_heads: int = 0,
+    pads_mask: bool = True,
+    **_: Any,
 ) -> tuple[Tensor, Tensor, Tensor]:
     joined = q.rank == 3
     q, k, v = (_by_head(trace, x, heads) for x, heads in ((q, q_num_heads), (k, kv_num_heads), (v, kv_num_heads)))
@@ -47,7 +50,7 @@ def attention(
     if k.shape[:3] != v.shape[:3] or (k.shape[0], k.shape[3]) != (batch, depth) or not k.shape[1] or heads % k.shape[1]:
         raise ValueError("the shapes of Q, K and V do not agree")
 
-    bias = scalar(0) if mask is None else _additive(trace, mask, keys)
+    bias = scalar(0) if mask is None else _additive(trace, mask, keys if pads_mask else 0)
     shape = broadcast_shapes(bias.shape, (batch, heads, queries, keys))
     spread_k, spread_v = (x.broadcast_to((shape[0], *x.shape[1:])) for x in (k, v))
     visible = 1 + (0 if past_k is None else past_k.shape[2]) if is_causal else keys
@@ -64,6 +67,12 @@ def attention(
     if joined:
         y = reshaped(trace, y.permuted((0, 2, 1, 3)), (y.shape[0], y.shape[2], y.shape[1] * y.shape[3]))
     return y, k, v
+
+
+@operator("Attention", {"T1": SINGLE, "T2": SINGLE}, since=23, until=23, where=_is_plain)
+def attention_with_whole_mask(trace: Trace, *inputs: Any, **attributes: Any) -> tuple[Tensor, Tensor, Tensor]:
+    """Before version 24 a mask that is short of keys is an error."""
+    return attention(trace, *inputs, pads_mask=False, **attributes)
 
 
 def _by_head(trace: Trace, x: Tensor, heads: int) -> Tensor:

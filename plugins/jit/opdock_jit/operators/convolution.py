@@ -73,20 +73,27 @@ class Conv(Packing):
         elif floats and store.winograd and self._suits_winograd(node):
             self._method, self._weights = "winograd", winograd.pack(store, weights)
         else:
-            self._method, self._weights = "direct", store.panels(as_matrices(weights, self._groups))
+            self._method, self._weights = (
+                "direct",
+                gemm.pack_filters(store, as_matrices(weights, self._groups), weights.shape[1]),
+            )
+
+    def variant(self, node: Node) -> bool:
+        """Whether there are enough tiles for Winograd's method."""
+        sizes = (node.results[0].shape or (None,) * 4)[2:]
+        tiles = math.prod(ceil_div(size, 4) if isinstance(size, int) else _WINOGRAD_FEWEST_TILES for size in sizes)
+        return tiles >= _WINOGRAD_FEWEST_TILES
 
     def _suits_winograd(self, node: Node) -> bool:
         """It depends on no size that a run decides, so that equal inputs always give equal results."""
         columns, channels, *kernel = self._shape
         steps = (*self._attributes.get("strides", ()), *self._attributes.get("dilations", ()), self._groups)
-        sizes = (node.results[0].shape or (None,) * 4)[2:]
-        tiles = math.prod(ceil_div(size, 4) if isinstance(size, int) else _WINOGRAD_FEWEST_TILES for size in sizes)
         return (
             kernel == [3, 3]
             and set(steps) == {1}
             and channels >= _WINOGRAD_FEWEST_CHANNELS
             and channels * columns <= _WINOGRAD_MOST_WEIGHTS
-            and tiles >= _WINOGRAD_FEWEST_TILES
+            and self.variant(node)
         )
 
     def __call__(self, trace: Trace, tail: Tail, x: Tensor, _: None, bias: Tensor | None = None) -> Tensor:
@@ -128,7 +135,7 @@ class ConvTranspose(Packing):
         (down, across), (tall, wide) = window.strides, self._taps
         phases = spread.reshape(self._groups, -1, columns, tall, down, wide, across)[:, :, :, ::-1, :, ::-1]
         matrices = phases.transpose(0, 3, 5, 1, 4, 6, 2).reshape(self._groups, -1, down * across * columns)
-        self._weights = store.panels(matrices)
+        self._weights = gemm.pack_filters(store, matrices, channels // self._groups)
         return (1,)
 
     def __call__(self, trace: Trace, tail: Tail, x: Tensor, _: None, bias: Tensor | None = None) -> Tensor:

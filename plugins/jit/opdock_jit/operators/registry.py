@@ -8,7 +8,7 @@
 import importlib
 import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Hashable
 from functools import partial
 from typing import Any, TypeVar
 
@@ -51,7 +51,14 @@ operator = partial(_declare, set())
 
 
 class Packing(ABC):
-    """A class kernel that rearranges constant inputs once."""
+    """A class kernel that rearranges constant inputs once. Nodes with the same constants and attributes share it."""
+
+    taken: Collection[int]
+    """What `pack` returned."""
+
+    def variant(self, node: Node) -> Hashable:
+        """Whatever `pack` makes of the node's shapes."""
+        return None
 
     @abstractmethod
     def pack(self, node: Node, store: WeightStore) -> Collection[int]:

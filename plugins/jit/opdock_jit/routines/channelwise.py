@@ -14,6 +14,7 @@ from opdock_jit.codegen.routine import Callee, Floats, Int, Launchable, Pair, Qu
 from opdock_jit.codegen.values import Expr
 from opdock_jit.routines.elementwise import with_dense_rows
 from opdock_jit.routines.formula import Output, finish
+from opdock_jit.runtime.templates import templated
 from opdock_jit.runtime.tensor import Tensor
 from opdock_jit.runtime.trace import Trace, ceil_div, even_blocks
 
@@ -116,6 +117,7 @@ def maximum(one: Expr, other: Expr) -> Expr:
     return other.differs(other).select(other, one.at_least(other)) if one.is_float else one.at_least(other)
 
 
+@templated
 def slide(trace: Trace, kind: Kind, x: Tensor, window: Window, output: Output, weights: Tensor | None = None) -> None:
     """Weights are [tap, channel], with the channels padded to their `channel_multiple`."""
     if 0 in output.shape:

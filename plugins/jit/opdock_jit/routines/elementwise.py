@@ -11,6 +11,7 @@ from opdock_jit.codegen.memory import Pointer
 from opdock_jit.codegen.routine import Launchable, Pair, Rest
 from opdock_jit.codegen.values import Expr
 from opdock_jit.routines.formula import Formulas, Output, Tail, apply_to_block
+from opdock_jit.runtime.templates import templated
 from opdock_jit.runtime.tensor import Buffer, Tensor, broadcast_shapes, coalesce, item_size
 from opdock_jit.runtime.trace import Trace, ceil_div, even_blocks
 
@@ -97,7 +98,7 @@ def identity(x: Expr) -> Expr:
 
 
 def copy(trace: Trace, source: Tensor, target: Tensor) -> Tensor:
-    _launch(trace, Copy(item_size(target.dtype)), Output((), [target, source.broadcast_to(target.shape)], ()))
+    _launch(trace, Copy(item_size(target.dtype)), Output((), [target, source.broadcast_to(target.shape)], []))
     return target
 
 
@@ -110,7 +111,8 @@ def with_dense_rows(trace: Trace, x: Tensor, overread: int = 1) -> Tensor:
     ragged = x.shape[-1] % overread != 0
     if not x.has_dense_rows or (ragged and x.buffer.base != Buffer.ARENA):
         x = copy(trace, x, trace.empty(x.shape, x.dtype))
-    x.buffer.overread |= ragged
+    if ragged:
+        trace.overread.add(x.buffer)
     return x
 
 
@@ -118,6 +120,7 @@ def reshaped(trace: Trace, x: Tensor, shape: Sequence[int]) -> Tensor:
     return x.view(shape) or reshaped(trace, contiguous(trace, x), shape)
 
 
+@templated
 def _launch(trace: Trace, kernel: Elementwise | Copy, output: Output) -> None:
     if 0 in output.shape:
         return

@@ -69,9 +69,9 @@ class Output(NamedTuple):
     """Where a kernel's result goes, and what happens to it on the way."""
 
     formulas: Formulas
-    views: Sequence[Tensor]
+    views: list[Tensor]
     """The result, then each leaf that is not uniform, all in one shape."""
-    uniforms: Sequence[Tensor]
+    uniforms: list[Tensor]
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -6,12 +6,13 @@ are not last in memory, the item first copies the patch that it reads into scrat
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
+from opdock.plugin import Array
 from opdock.toolkit import Window
 from opdock_jit.codegen.builder import Builder, dot, unravel
 from opdock_jit.codegen.memory import Pointer
@@ -19,9 +20,11 @@ from opdock_jit.codegen.routine import Bytes, Callee, Floats, Int, Launchable, O
 from opdock_jit.codegen.values import Expr
 from opdock_jit.routines.elementwise import copy, reshaped, with_dense_rows
 from opdock_jit.routines.formula import Output, finish
-from opdock_jit.routines.microkernel import Multiply, Product, cycles_of, prefetch_step
+from opdock_jit.routines.microkernel import Multiply, Product, cycles_of, folded_width, prefetch_step
+from opdock_jit.runtime.templates import templated
 from opdock_jit.runtime.tensor import Tensor, coalesce, item_size
 from opdock_jit.runtime.trace import Trace, ceil_div, even_blocks, round_up
+from opdock_jit.runtime.weights import WeightStore
 
 _MOST_PIXELS = 192
 _ROWS, _WIDEST_SPAN = 12, 64
@@ -135,6 +138,7 @@ def _stage(b: Builder, a: _Arguments, x: Pointer, origin: Sequence[Expr], lines:
 _ONE_PIXEL = Window((1, 1), (1, 1), (1, 1), (0, 0), (0, 0), ())
 
 
+@templated
 def multiply(trace: Trace, x: Tensor, weights: Tensor, output: Output) -> None:
     """[..., rows, depth] by packed weights, which are [panel, depth, column] or have a batch of their own."""
     if 0 in output.shape:
@@ -162,6 +166,7 @@ def multiply(trace: Trace, x: Tensor, weights: Tensor, output: Output) -> None:
     _launch(trace, x, weights, (*weight_strides, 0), 1, _ONE_PIXEL, output._replace(views=views))
 
 
+@templated
 def convolve(trace: Trace, x: Tensor, weights: Tensor, window: Window, output: Output) -> None:
     """An NHWC image by packed weights of [group, panel, depth, column], whose depth runs like a patch of it."""
     if 0 in output.shape:
@@ -172,9 +177,25 @@ def convolve(trace: Trace, x: Tensor, weights: Tensor, window: Window, output: O
             x = x.sliced(axis, range(0, count * stride, stride))
         multiply(trace, x, weights.at(0, 0), output)
         return
+    x, window, output = _along_rows(x, window, output)
     if math.prod(_extent(window, (1, 1))) > 32 * math.prod(window.kernel):  # a patch would be mostly gaps
         x, window = _padded(trace, x, window), replace(window, pads_begin=(0, 0))
     _launch(trace, x, weights, (0, 0, weights.strides[0]), groups, window, output)
+
+
+def _along_rows(x: Tensor, window: Window, output: Output) -> tuple[Tensor, Window, Output]:
+    """The same work with longer rows of pixels: a lone column becomes a row, and lone rows form one image."""
+
+    def is_lone(axis: int) -> bool:
+        return x.shape[axis + 1] == window.kernel[axis] == window.output[axis] == 1 and not window.pads_begin[axis]
+
+    if is_lone(1) and not is_lone(0):
+        x, output = x.permuted((0, 2, 1, 3)), output.viewed(lambda view: view.permuted((0, 2, 1, 3)))
+        window = Window(*(part[::-1] for part in astuple(window)))
+    if is_lone(0) and x.shape[0] > 1:
+        x, output = x.permuted((1, 0, 2, 3)), output.viewed(lambda view: view.permuted((1, 0, 2, 3)))
+        window = replace(window, strides=(1, window.strides[1]), output=(x.shape[1], window.output[1]))
+    return x, window, output
 
 
 def _extent(window: Window, pixels: Sequence[int]) -> list[int]:
@@ -218,7 +239,7 @@ def _launch(
         *(x, x.strides, (*x.shape[1:3], channels), window.strides, window.pads_begin, patch),
         *((down * window.strides[0], across * window.strides[1]), segments, segments.size, depth // segments.size),
         *(weights, item_size(weights.dtype), weight_strides, groups, (height, width, columns), block, blocks, span),
-        *(Multiply(x.dtype, weights.dtype), output.finisher(x.dtype), output.words),
+        *(Multiply(x.dtype, weights.dtype, weights.shape[-1] % target.panel), output.finisher(x.dtype), output.words),
     )
     cycles = (
         images * groups * (cycles_of(target, height * width, depth, columns) + height * width * columns * output.cycles)
@@ -251,6 +272,17 @@ def _segments(kernel: tuple[int, ...], down: int, across: int, channels: int) ->
     return Tensor.constant(
         np.array([line * down + tap * across for line in range(kernel[0]) for tap in taps], np.int64)
     )
+
+
+def pack_filters(store: WeightStore, matrices: Array, channels: int) -> Tensor:
+    """A convolution's [group, depth, column], for pixels of this many channels in each group."""
+    groups, depth, columns = matrices.shape
+    width = folded_width(store.target, columns)
+    if not width or channels % 2 or matrices.dtype.kind != "f":
+        return store.panels(matrices)
+    packed = store.zeros((groups, depth // 2, width, 2), np.dtype(np.float32))
+    packed[:, :, :columns] = matrices.reshape(groups, depth // 2, 2, columns).swapaxes(2, 3)
+    return Tensor.constant(packed.reshape(groups, 1, depth, width))
 
 
 def pack_panels(trace: Trace, matrices: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ from opdock_jit.codegen.memory import Pointer, Variable
 from opdock_jit.codegen.routine import Routine
 from opdock_jit.codegen.target import Target
 from opdock_jit.codegen.values import Expr, llvm_type
+from opdock_jit.runtime.trace import round_up
 
 _UNROLL = 4
 _STEPS_PER_PREFETCH = 2
@@ -49,6 +50,16 @@ def cycles_of(target: Target, rows: int, depth: int, columns: int) -> float:
     return max(rows, 4) * depth * columns / (2 * target.lanes)
 
 
+def folded_width(target: Target, columns: int) -> int:
+    """The narrower panel that these columns should be folded to, or 0 if that would save nothing.
+
+    Folded, a vector holds two steps of depth for half as many columns, so 12 columns fill three vectors
+    of 8 where they would leave a quarter of two empty.
+    """
+    width = round_up(columns, target.lanes // 2)
+    return width if width < round_up(columns, target.panel // 2) and 2 * width <= 3 * target.lanes else 0
+
+
 @dataclass(frozen=True)
 class Multiply(Routine):
     """Returns the address where prefetching stopped."""
@@ -57,61 +68,73 @@ class Multiply(Routine):
     """That of the sums: float32 or int32."""
     weights: str = "float32"
     """The same, or float16."""
+    folded_width: int = 0
+    """If not 0, there is one panel of [pair of steps][column][step], and every segment's depth is even."""
     parameter_count = len(Product._fields)
 
     def build(self, b: Builder) -> None:
         kinds = (self.dtype, "int64", None, "int64", None, None, self.weights, None, self.dtype, None, "uint8", None)
         operands: list[Any] = [Pointer.at(word, kind) if kind else word for word, kind in zip(b.parameters, kinds)]
-        p = Product(*operands)
-        count, columns = p.row_count, p.columns
-        target, prefetching = b.target, b.variable(p.ahead.address)
-        # An integer product needs a register of its own, which a full tile does not leave on AVX2.
-        heights = (target.tile_rows, 4, 2, 1)[self.dtype != "float32" and target.registers < 32 :]
-        for column in b.range(0, columns, target.panel):
-            row = b.variable(0)
-            with b.repeat_while(lambda row=row: row.value < count), b.cases() as case:  # type: ignore[misc]
-                for vectors in (target.tile_vectors, target.tile_vectors // 2):
-                    wide_enough = columns - column > (target.panel // 2 if vectors == target.tile_vectors else 0)
-                    for height in heights:
-                        with case(wide_enough & (count - row.value >= height)):
-                            self._tile(b, p, row.value, column, height, vectors, prefetching)
+        p, target = Product(*operands), b.target
+        ahead, row = b.variable(p.ahead.address), b.variable(0)
+        widths = (
+            [2 * self.folded_width // target.lanes]
+            if self.folded_width
+            else [target.tile_vectors, target.tile_vectors // 2]
+        )
+        for column in b.range(0, p.columns, target.panel):
+            row.value = 0
+            with b.repeat_while(lambda: row.value < p.row_count), b.cases() as case:
+                for vectors in widths:
+                    wide_enough = p.columns - column > (0 if vectors == widths[-1] else target.panel // 2)
+                    for height in self._heights(target, vectors):
+                        with case(wide_enough & (p.row_count - row.value >= height)):
+                            self._tile(b, p, row.value, column, height, vectors, ahead)
                             row.value += height
-        b.leave(prefetching.value)
+        b.leave(ahead.value)
+
+    def _heights(self, target: Target, vectors: int) -> list[int]:
+        """Those whose sums leave registers for the weights, a broadcast, and the products of integers."""
+        spare = target.registers - vectors - (3 if self.dtype == "int32" else 1)
+        return [height for height in (target.tile_rows, 4, 2, 1) if height * vectors <= spare]
 
     def _tile(
         self, b: Builder, p: Product, row: Expr, column: Expr, height: int, vectors: int, ahead: Variable
     ) -> None:
-        lanes, panel = b.target.lanes, b.target.panel
+        lanes, panel, fold = b.target.lanes, self.folded_width or b.target.panel, 2 if self.folded_width else 1
         # A small tile keeps several sets of sums, or each multiply-add would wait for the one before.
         chains = max(1, min(_UNROLL, 4 * b.target.tile_vectors // (height * vectors)))
         sums = [[[b.zeros(lanes, self.dtype) for _ in range(vectors)] for _ in range(height)] for _ in range(chains)]
         offsets = [p.row_offsets[row + index] for index in range(height)]
-        unrolled = p.segment_depth // _UNROLL * _UNROLL
+        unrolled = p.segment_depth // (_UNROLL * fold) * (_UNROLL * fold)
         for segment in b.range(p.segment_count):
             lines = [p.rows + p.segment_offsets[segment] + offset for offset in offsets]
             weights = p.weights + (column * p.segment_count + segment * panel) * p.segment_depth
-            for depth in b.range(0, unrolled, _UNROLL):
+            for depth in b.range(0, unrolled, _UNROLL * fold):
                 for step in range(_UNROLL):
                     if step % _STEPS_PER_PREFETCH == 0:
                         Pointer.at(ahead.value, "uint8").prefetch(2)
                         ahead.value += p.ahead_step
-                    self._step(
-                        sums[step % chains],
-                        [line + depth + step for line in lines],
-                        weights + depth * panel + step * panel,
-                    )
-            for depth in b.range(unrolled, p.segment_depth):
+                    elements = [line + depth + step * fold for line in lines]
+                    self._step(sums[step % chains], elements, weights + depth * panel + step * fold * panel)
+            for depth in b.range(unrolled, p.segment_depth, fold):
                 self._step(sums[0], [line + depth for line in lines], weights + depth * panel)
         for index in range(height):
             for vector in range(vectors):
                 first, *others = (chain[index][vector].value for chain in sums)
-                (p.result + (row + index) * p.result_stride + column + vector * lanes).store(sum(others, first))
+                total = sum(others, first)
+                if self.folded_width:
+                    total = total.shuffle(range(0, lanes, 2)) + total.shuffle(range(1, lanes, 2))
+                (p.result + (row + index) * p.result_stride + column + vector * total.lanes).store(total)
 
     def _step(self, sums: Sequence[Sequence[Variable]], elements: Sequence[Pointer], weights: Pointer) -> None:
         lanes = weights.b.target.lanes
         loaded = [(weights + vector * lanes).load(lanes).to(self.dtype) for vector in range(len(sums[0]))]
         for row, element in zip(sums, elements):
-            factor = element.load().splat(lanes)
+            if self.folded_width:
+                factor = element.viewed_as("float64").load().splat(lanes // 2).reinterpret(self.dtype)
+            else:
+                factor = element.load().splat(lanes)
             for total, weight in zip(row, loaded):
                 if self.dtype == "float32":
                     total.value = factor.multiply_add(weight, total.value)

@@ -13,6 +13,7 @@ from opdock_jit.codegen.routine import Callee, Floats, Int, Launchable, Pair, Qu
 from opdock_jit.codegen.values import Expr
 from opdock_jit.routines.elementwise import reshaped, with_dense_rows
 from opdock_jit.routines.formula import Output, finish
+from opdock_jit.runtime.templates import templated
 from opdock_jit.runtime.tensor import Tensor
 from opdock_jit.runtime.trace import Trace, round_up
 
@@ -108,9 +109,10 @@ def _log_of_total(b: Builder, load: Callable[[Expr], Expr], length: Expr, peak: 
     """The peak's own 1 is kept out of the sum, where it would round the small terms away."""
     peaks = row_sum(b, length, lambda at: load(at).equals(peak).to("float32"))
     others = row_sum(b, length, lambda at: load(at).equals(peak).select(0, functions.exp(load(at) - peak)))
-    return functions.log1p(others + (peaks - 1))
+    return functions.log1p(others + (peaks - 1) + (peak - peak))  # an infinite peak spoils its row
 
 
+@templated
 def rescale_rows(trace: Trace, kind: Kind, x: Tensor, output: Output, epsilon: float = 0.0) -> None:
     """Over the last axis. The output's first view must be contiguous."""
     if 0 in x.shape:

@@ -21,6 +21,7 @@ from opdock_jit.codegen.values import Expr
 from opdock_jit.routines.elementwise import with_dense_rows
 from opdock_jit.routines.formula import Output, finish
 from opdock_jit.routines.microkernel import Multiply, Product, cycles_of, prefetch_step
+from opdock_jit.runtime.templates import templated
 from opdock_jit.runtime.tensor import Tensor
 from opdock_jit.runtime.trace import Trace, ceil_div, even_blocks, round_up
 from opdock_jit.runtime.weights import WeightStore
@@ -186,6 +187,7 @@ class Winograd(Launchable[_Arguments]):
         )
 
 
+@templated
 def convolve(trace: Trace, x: Tensor, weights: Tensor, window: Window, output: Output) -> None:
     """An NHWC image by weights from `pack`."""
     if 0 in output.shape:

@@ -4,7 +4,7 @@ import bisect
 import contextlib
 import mmap
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -14,23 +14,26 @@ from opdock_jit.runtime.trace import round_up
 ALIGNMENT = 64
 
 
-def plan_buffers(buffers: Iterable[Buffer], start: int) -> int:
-    """Give each buffer the lowest offset that is free while it is in use. Returns the arena's size."""
+def plan_buffers(lifetimes: Mapping[Buffer, Sequence[int]], start: int) -> int:
+    """Give each buffer the lowest offset that is free from its first launch to its last. Returns the arena's size.
+
+    The buffers come in the order of their first launches.
+    """
     live: list[tuple[int, int]] = []
     expiring: dict[int, list[tuple[int, int]]] = defaultdict(list)
     top, now = start, 0
-    for buffer in sorted(buffers, key=lambda each: each.first):
-        for launch in range(now, buffer.first):
+    for buffer, (first, last) in lifetimes.items():
+        for launch in range(now, first):
             for span in expiring.pop(launch, ()):
                 live.remove(span)
-        now, size, offset = buffer.first, round_up(buffer.size, ALIGNMENT), start
+        now, size, offset = first, round_up(buffer.size, ALIGNMENT), start
         for begin, end in live:
             if begin - offset >= size:
                 break
             offset = end
         buffer.offset = offset
         bisect.insort(live, (offset, offset + size))
-        expiring[buffer.last].append((offset, offset + size))
+        expiring[last].append((offset, offset + size))
         top = max(top, offset + size)
     return top + SLACK
 

@@ -34,11 +34,13 @@ class Recording:
         self._threads, self._arrays = trace.threads, arrays
         self._scratch_offset = round_up(8 * (Buffer.FIRST_ARRAY + arrays), ALIGNMENT)
         self._scratch_bytes = round_up(trace.scratch_bytes + SLACK, 2 * ALIGNMENT)
-        buffers = dict.fromkeys(buffer for _, buffer in trace.references)
-        self._constants = [buffer.array for buffer in buffers if buffer.array is not None]
-        planned = [buffer for buffer in buffers if buffer.base == Buffer.ARENA]
+        self._constants = {buffer for _, _, buffer in trace.references if buffer.array is not None}
+        planned: dict[Buffer, list[int]] = {}
+        for _, launch, buffer in trace.references:
+            if buffer.base == Buffer.ARENA:
+                planned.setdefault(buffer, [launch, launch])[1] = launch
         self.arena_bytes = plan_buffers(planned, self._scratch_offset + self._threads * self._scratch_bytes)
-        for position, buffer in trace.references:
+        for position, _, buffer in trace.references:
             trace.words[position] = buffer.base
             trace.words[position + 1] += buffer.offset
         self._words = np.array(trace.words, np.int64)

@@ -19,7 +19,7 @@ SLACK = 256
 
 
 class Buffer:
-    __slots__ = ("array", "base", "first", "last", "offset", "overread", "size")
+    __slots__ = ("array", "base", "offset", "size")
 
     ABSOLUTE, ARENA, FIRST_ARRAY = 0, 1, 2
     """Indices of a run's base addresses. Its inputs and then its outputs follow."""
@@ -27,10 +27,6 @@ class Buffer:
     def __init__(self, size: int, base: int = ARENA, array: Array | None = None) -> None:
         self.size, self.base, self.array = size, base, array
         self.offset = 0 if array is None else array.ctypes.data
-        self.first = self.last = -1
-        """The launches between which it is in use."""
-        self.overread = False
-        """Whether a kernel relies on the slack after it, so that it must stay in the arena."""
 
 
 @cache

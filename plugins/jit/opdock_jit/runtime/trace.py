@@ -5,7 +5,7 @@ import struct
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from opdock.plugin import Node
+from opdock.plugin import Node, Value
 from opdock_jit.codegen.compiler import Compiler
 from opdock_jit.codegen.routine import A, Launchable, Routine
 from opdock_jit.runtime.tensor import Buffer, Tensor, dense_strides, item_size
@@ -36,14 +36,16 @@ class Call(NamedTuple):
 
 class Trace:
     def __init__(self, compiler: Compiler, threads: int) -> None:
-        self.target, self.threads = compiler.target, threads
+        self.compiler, self.target, self.threads = compiler, compiler.target, threads
         self.source = Source((), (), [])
+        self.sources: dict[Value, Source] = {}
         self.calls: list[Call] = []
         self.words: list[int] = []
-        self.references: list[tuple[int, Buffer]] = []
-        """The words that await a buffer's place."""
+        self.references: list[tuple[int, int, Buffer]] = []
+        """Each word that awaits a buffer's place, with its launch."""
+        self.overread: set[Buffer] = set()
+        """The buffers whose slack a kernel relies on, so that they must stay in the arena."""
         self.scratch_bytes = 0
-        self._compiler = compiler
 
     def empty(self, shape: Sequence[int], dtype: str = "float32", order: Sequence[int] | None = None) -> Tensor:
         size = math.prod(shape) * item_size(dtype)
@@ -57,7 +59,7 @@ class Trace:
         """Record a kernel's run over `items`. Each thread gets `scratch` float32 values of its own."""
         if items:
             call = Call(
-                self._compiler.address(kernel), len(self.words), items, cycles, kernel.name, self.source, complaint
+                self.compiler.address(kernel), len(self.words), items, cycles, kernel.name, self.source, complaint
             )
             self._flatten(arguments)
             self.calls.append(call)
@@ -69,16 +71,12 @@ class Trace:
             if type(argument) is int:
                 words.append(argument)
             elif type(argument) is Tensor:
-                buffer = argument.buffer
-                buffer.last = len(self.calls)
-                if buffer.first < 0:
-                    buffer.first = buffer.last
-                self.references.append((len(words), buffer))
+                self.references.append((len(words), len(self.calls), argument.buffer))
                 words += (0, argument.start)
             elif isinstance(argument, tuple | list):
                 self._flatten(argument)
             elif isinstance(argument, Routine):
-                words.append(self._compiler.address(argument))
+                words.append(self.compiler.address(argument))
             elif isinstance(argument, float):
                 words += struct.unpack("q", struct.pack("d", argument))
             else:

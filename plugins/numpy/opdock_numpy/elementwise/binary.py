@@ -51,6 +51,9 @@ kernel("BitwiseXor")(np.bitwise_xor)
 
 @_binary("Div", {"T": INTEGERS})
 def divide_toward_zero(a: Array, b: Array) -> Array:
+    # Narrower types wrap, as they do in C. These trap there.
+    if a.dtype in (np.int32, np.int64) and (b == -1).any() and ((a == np.iinfo(a.dtype).min) & (b == -1)).any():
+        raise OverflowError(f"dividing the least {a.dtype} by -1 overflows")
     return (a - integer_modulo(a, b, fmod=1)) // b
 
 

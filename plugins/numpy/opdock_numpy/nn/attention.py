@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ RAW, CAPPED, MASKED, PROBABILITIES = range(4)
 """The stages at which `attend` can keep the scores."""
 
 
-@arithmetic("Attention")
+@arithmetic("Attention", since=24)
 def attention(
     q: Array,
     k: Array,
@@ -33,6 +34,7 @@ def attention(
     softmax_precision: int = 1,
     left_window_size: int = -1,
     right_window_size: int = -1,
+    pads_mask: bool = True,
 ) -> tuple[Array, Array, Array, Array | None]:
     packed = q.ndim == 3
     q, k, v = (split_heads(x, heads) for x, heads in ((q, q_num_heads), (k, kv_num_heads), (v, kv_num_heads)))
@@ -43,7 +45,7 @@ def attention(
         raise ValueError("past_key and past_value must be given together")
     elif key_counts is not None:
         offset = key_counts - q.shape[2]
-    masks = [] if mask is None else [_widen_mask(mask, k.shape[2])]
+    masks = [] if mask is None else [_widen_mask(mask, k.shape[2]) if pads_mask else mask]
     if key_counts is not None:
         masks.append(np.arange(k.shape[2]) < key_counts.reshape(-1, 1, 1, 1))
     right = 0 if is_causal else right_window_size
@@ -54,6 +56,12 @@ def attention(
     keep = qk_matmul_output_mode if any(node.outputs[3:]) else None
     y, scores = attend(q, k, v, masks, scale=scale, softcap=softcap, keep=keep)
     return merge_heads(y) if packed else y, k, v, scores
+
+
+@arithmetic("Attention", until=23)
+def attention_with_whole_mask(*inputs: Any, node: Node, **attributes: Any) -> tuple[Array, Array, Array, Array | None]:
+    """Before version 24 a mask that is short of keys is an error."""
+    return attention(*inputs, node=node, pads_mask=False, **attributes)
 
 
 def attend(

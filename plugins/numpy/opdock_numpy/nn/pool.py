@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from opdock.plugin import Array, Node
-from opdock.toolkit import Window, sliding_window, transposed_window
-from opdock_numpy.nn.windows import on_axes, patches, tap_positions
+from opdock.toolkit import Window, average_divisors, sliding_window, transposed_window
+from opdock_numpy.nn.windows import on_axes, patches
 from opdock_numpy.registry import arithmetic, kernel
 
 _FEW_TAPS = 16  # up to here, a call for each tap beats NumPy's reduction over a short axis
@@ -23,20 +23,10 @@ def max_pool(x: Array, *, node: Node, storage_order: int = 0, **attributes: Any)
 
 @arithmetic("AveragePool")
 def average_pool(x: Array, *, count_include_pad: int = 0, **attributes: Any) -> Array:
-    """`ceil_mode` can make a window overhang the padding.
-
-    onnx's reference counts the overhang as padding. PyTorch and onnxruntime do not, and exported models rely on that,
-    so they are followed for the windows that PyTorch has, which are those without dilation.
-    """
     window = _window(x, attributes)
-    if count_include_pad and max(window.dilations) > 1:
-        return _reduce(np.add, x, window, 0) / math.prod(window.kernel)
-    counts = np.ones((), x.dtype)
-    for axis, length in enumerate(x.shape[2:]):
-        low, high = (-window.pads_begin[axis], length + window.pads_end[axis]) if count_include_pad else (0, length)
-        taps = tap_positions(window, axis)
-        counts = np.multiply.outer(counts, ((low <= taps) & (taps < high)).sum(1, x.dtype))
-    return _reduce(np.add, x, window, 0) / np.maximum(counts, 1)
+    return _reduce(np.add, x, window, 0) / average_divisors(x.shape[2:], window, bool(count_include_pad)).astype(
+        x.dtype
+    )
 
 
 @arithmetic("LpPool")

@@ -1,0 +1,151 @@
+"""The models that are timed. Those that are built here have seeded weights; the others come from Hugging Face."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+from onnx import helper
+
+Feeds = dict[str, Any]
+
+
+class Workload(NamedTuple):
+    model: Callable[[Path], Path]
+    """Gives the model's file, and may write it into the folder."""
+    feeds: Callable[[], Iterator[Feeds]]
+
+
+class Layers:
+    """A network that grows a layer at a time, from the input "x"."""
+
+    def __init__(self, channels: int) -> None:
+        self.top, self.channels = "x", channels
+        self._nodes: list[onnx.NodeProto] = []
+        self._weights: list[onnx.TensorProto] = []
+        self._rng = np.random.default_rng(0)
+
+    def add(self, op_type: str, *operands: Any, **attributes: Any) -> "Layers":
+        """An operand is a value's name or a constant."""
+        names = [operand if isinstance(operand, str) else self._constant(operand) for operand in operands]
+        source, self.top = self.top, f"{op_type}_{len(self._nodes)}"
+        self._nodes.append(helper.make_node(op_type, [source, *names], [self.top], **attributes))
+        return self
+
+    def noise(self, *shape: int) -> Any:
+        return self._rng.normal(0, math.prod(shape[1:] or shape) ** -0.5, shape)
+
+    def conv(self, channels: int, size: int = 1, stride: int = 1, group: int = 1) -> "Layers":
+        weights, self.channels = self.noise(channels, self.channels // group, size, size), channels
+        return self.add("Conv", weights, self.noise(channels), pads=[size // 2] * 4, strides=[stride] * 2, group=group)
+
+    def dense(self, channels: int) -> "Layers":
+        weights, self.channels = self.noise(channels, self.channels), channels
+        return self.add("Gemm", weights, self.noise(channels), transB=1)
+
+    def classify(self) -> "Layers":
+        return self.add("GlobalAveragePool").add("Flatten").dense(1000)
+
+    def save(self, path: Path, shape: list[int | str]) -> Path:
+        x, y = (helper.make_tensor_value_info(*spec) for spec in (("x", 1, shape), (self.top, 1, None)))
+        graph = helper.make_graph(self._nodes, path.stem, [x], [y], self._weights)
+        onnx.save(helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]), path)
+        return path
+
+    def _constant(self, value: Any) -> str:
+        self._weights.append(
+            onnx.numpy_helper.from_array(np.asarray(value, np.float32), f"weight_{len(self._weights)}")
+        )
+        return self._weights[-1].name
+
+
+def resnet50(folder: Path) -> Path:
+    net = Layers(3).conv(64, 7, 2).add("Relu").add("MaxPool", kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+    for width, depth in (64, 3), (128, 4), (256, 6), (512, 3):
+        for stride in [1 if width == 64 else 2] + [1] * (depth - 1):
+            entry = net.top, net.channels
+            shortcut = net.top if net.channels == 4 * width else net.conv(4 * width, 1, stride).top
+            net.top, net.channels = entry
+            net.conv(width).add("Relu").conv(width, 3, stride).add("Relu").conv(4 * width).add("Add", shortcut).add(
+                "Relu"
+            )
+    return net.classify().save(folder / "resnet50.onnx", ["batch", 3, 224, 224])
+
+
+def mobilenet_v2(folder: Path) -> Path:
+    net = Layers(3).conv(32, 3, 2).add("Clip", 0, 6).conv(32, 3, group=32).add("Clip", 0, 6).conv(16)
+    for width in 24, 24, 32, 32, 32, 64, 64, 64, 64, 96, 96, 96, 160, 160, 160, 320:
+        shortcut, hidden, repeats = net.top, 6 * net.channels, net.channels == width
+        stride = 1 if repeats or width in (96, 320) else 2
+        net.conv(hidden).add("Clip", 0, 6).conv(hidden, 3, stride, hidden).add("Clip", 0, 6).conv(width)
+        if repeats:
+            net.add("Add", shortcut)
+    return net.conv(1280).add("Clip", 0, 6).classify().save(folder / "mobilenet_v2.onnx", ["batch", 3, 224, 224])
+
+
+def upscaler_subpixel(folder: Path) -> Path:
+    net = Layers(3).conv(64, 5).add("Relu").conv(64, 3).add("Relu").conv(32, 3).add("Relu").conv(12, 3)
+    return net.add("DepthToSpace", blocksize=2, mode="CRD").save(folder / "subpixel.onnx", ["batch", 3, "h", "w"])
+
+
+def upscaler_deconv(folder: Path) -> Path:
+    def activate(net: Layers) -> Layers:
+        return net.add("PRelu", abs(net.noise(net.channels, 1, 1)) / 4)
+
+    net = activate(activate(Layers(3).conv(48, 5)).conv(12))
+    net = activate(activate(net.conv(12, 3).conv(12, 3).conv(12, 3).conv(12, 3)).conv(48))
+    net.add("ConvTranspose", net.noise(48, 3, 9, 9), net.noise(3), strides=[2, 2], pads=[4] * 4, output_padding=[1, 1])
+    return net.save(folder / "deconv.onnx", ["batch", 3, "h", "w"])
+
+
+def tiny_mlp(folder: Path) -> Path:
+    net = Layers(64).dense(64).add("Relu").dense(64).add("Relu").dense(64).add("Relu")
+    return net.add("Softmax").save(folder / "mlp.onnx", ["batch", 64])
+
+
+def from_hub(repository: str, file: str) -> Callable[[Path], Path]:
+    def download(_: Path) -> Path:
+        from huggingface_hub import hf_hub_download
+
+        return Path(hf_hub_download(repository, file))
+
+    return download
+
+
+def tensors(*shape: int) -> Callable[[], Iterator[Feeds]]:
+    return lambda: itertools.repeat({"x": np.random.default_rng(0).standard_normal(shape, np.float32)})
+
+
+def sentences(*shapes: tuple[int, int]) -> Callable[[], Iterator[Feeds]]:
+    def feeds() -> Iterator[Feeds]:
+        rng = np.random.default_rng(0)
+        for shape in itertools.cycle(rng.permutation(shapes)):
+            ids = rng.integers(1000, 20000, shape)
+            yield {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+
+    return feeds
+
+
+def phonemes() -> Iterator[Feeds]:
+    ids, without_noise = np.random.default_rng(0).integers(3, 60, (1, 60)), np.array([0, 1, 0], np.float32)
+    return itertools.repeat({"input": ids, "input_lengths": np.array([60]), "scales": without_noise})
+
+
+minilm = from_hub("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+WORKLOADS = {
+    "upscaler_subpixel": Workload(upscaler_subpixel, tensors(1, 3, 400, 450)),
+    "upscaler_deconv": Workload(upscaler_deconv, tensors(1, 3, 400, 450)),
+    "resnet50": Workload(resnet50, tensors(1, 3, 224, 224)),
+    "mobilenet_v2": Workload(mobilenet_v2, tensors(1, 3, 224, 224)),
+    "minilm_8x128": Workload(minilm, sentences((8, 128))),
+    "minilm_1x16": Workload(minilm, sentences((1, 16))),
+    "minilm_new_shapes": Workload(minilm, sentences(*itertools.product(range(1, 5), range(8, 129)))),
+    "minilm_int8": Workload(from_hub("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"), sentences((8, 128))),
+    "piper": Workload(
+        from_hub("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"), phonemes
+    ),
+    "tiny_mlp": Workload(tiny_mlp, tensors(1, 64)),
+}

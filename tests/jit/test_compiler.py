@@ -1,0 +1,86 @@
+"""The disk cache, and code for other processors than this one."""
+
+import dataclasses
+import os
+
+import pytest
+
+from guard_zones import run_guarded
+from jit_cases import GENERATORS, Draw
+from opdock_jit import provider
+from opdock_jit.codegen import disk_cache
+from opdock_jit.codegen.compiler import Compiler
+from opdock_jit.codegen.target import host_target
+from opdock_jit.routines.attention import Attention
+from opdock_jit.routines.elementwise import Copy
+from opdock_jit.routines.microkernel import Multiply
+from opdock_jit.routines.winograd import Winograd
+from support import assert_same, run
+
+x86_only = pytest.mark.skipif(not host_target().is_x86, reason="llvmlite generates only for its own architecture")
+
+
+@pytest.fixture
+def compiles(monkeypatch, tmp_path):
+    """Asks a new compiler for a routine, as a new process would, and says whether it had to compile."""
+    monkeypatch.setenv("OPDOCK_CACHE_DIR", str(tmp_path / "cache"))
+    calls, original = [], Compiler._compile
+    monkeypatch.setattr(Compiler, "_compile", lambda *arguments: calls.append(1) or original(*arguments))
+
+    def ask(routine=None, target=None):
+        calls.clear()
+        assert Compiler(target or host_target()).address(routine or Copy(4))
+        return bool(calls)
+
+    return ask
+
+
+def test_code_is_reused_only_for_the_same_routine_and_processor(compiles):
+    assert [compiles(), compiles(), compiles(Copy(8))] == [True, False, True]
+    assert compiles(target=dataclasses.replace(host_target(), cpu="generic"))
+
+
+@pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:-9], lambda data: data[:-1] + b"\x01"])
+def test_a_damaged_entry_is_replaced(compiles, damage):
+    compiles()
+    (entry,) = disk_cache.folder().iterdir()
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert [compiles(), compiles()] == [True, False]
+
+
+def test_a_cache_that_cannot_be_written_costs_only_time(compiles, tmp_path):
+    (tmp_path / "cache").write_text("a file where the folder should be")
+    assert [compiles(), compiles()] == [True, True]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it needs POSIX permissions")
+def test_a_cache_that_others_can_write_is_not_trusted(compiles):
+    compiles()
+    disk_cache.folder().chmod(0o777)
+    assert compiles()
+
+
+def test_the_cache_is_bounded(compiles, monkeypatch):
+    monkeypatch.setattr(disk_cache, "_MOST_FILES", 2)
+    monkeypatch.setattr(disk_cache, "_TRIMMING_KEYS", "")
+    for size in 1, 2, 4, 8:
+        compiles(Copy(size))
+    assert len(list(disk_cache.folder().iterdir())) == 2
+
+
+@x86_only
+@pytest.mark.parametrize("routine", [Multiply(), Multiply("int32", "int32"), Winograd(), Attention()])
+def test_code_for_avx512_compiles(compiles, routine):
+    features = "+avx2,+fma,+f16c,+avx512f,+avx512bw,+avx512vl,+avx512dq"
+    assert compiles(routine, dataclasses.replace(host_target(16), cpu="skylake-avx512", features=features))
+
+
+@x86_only
+@pytest.mark.parametrize("op_type", ["Conv", "ConvInteger", "Attention", "Round", "Erf", "LayerNormalization"])
+def test_code_for_plain_sse2_runs(op_type, monkeypatch):
+    monkeypatch.setattr(
+        provider, "host_target", lambda _: dataclasses.replace(host_target(4), cpu="x86-64", features="")
+    )
+    for seed in range(3):
+        case = GENERATORS[op_type](op_type, Draw(seed))
+        assert_same(run_guarded(monkeypatch, *case), run(*case), rtol=1e-3, atol=1e-3)
