@@ -41,7 +41,8 @@ class Limits:
             raise LimitError("this context does not support it")
         if operand.data_type not in types:
             raise LimitError(f"{role} is {operand.data_type}, and must be one of {', '.join(types)}")
-        if not least <= operand.rank <= most:
+        # Chromium lists a least rank of 1 for gather's output, and yet gathers scalars.
+        if operand.rank > most or (operand.rank < least and role != "output"):
             wanted = least if least == most else f"{least} to {most}"
             raise LimitError(f"{role} has rank {operand.rank}, and must have rank {wanted}")
         self.check_size(operand, role)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from opdock_webnn.api.operands import MLOperand, Operation
-from opdock_webnn.api.operators.windows import image_size, window_spans
+from opdock_webnn.api.operators.windows import image_size
 from opdock_webnn.errors import LimitError, NotSupportedError
 
 
@@ -20,8 +20,8 @@ def check(operation: Operation, is_constant: Callable[[MLOperand], bool]) -> Non
             raise NotSupportedError('Chromium pads a transposed convolution only as "valid" or "same" would')
         case "pad" if given["mode"] == "edge":
             raise NotSupportedError('Chromium has no padding mode "edge"')
-        case "scatter_elements" if not is_constant(given["indices"]):
-            raise NotSupportedError("Chromium scatters elements only by constant indices")
+        case "gather_elements" | "scatter_elements" if not is_constant(given["indices"]):
+            raise NotSupportedError("Chromium takes only constant indices here")
         case "slice" if any(stride > size for stride, size in zip(given["strides"] or (), given["sizes"])):
             raise LimitError("Chromium takes no stride that exceeds its size")
 
@@ -34,8 +34,12 @@ def _reaches_outside(pool: Operation) -> bool:
 
 
 def _has_implicit_padding(convolution: Operation) -> bool:
+    """Whether it has none, or what "same" gives the ordinary convolution that leads back from its result."""
     given = convolution.arguments
-    spans = window_spans(image_size(given["filter"], given["filter_layout"]), given["dilations"])
-    totals = [max(span - stride, 0) for span, stride in zip(spans, given["strides"])]
+    size, taps = (
+        image_size(convolution.results[0], given["input_layout"]),
+        image_size(given["filter"], given["filter_layout"]),
+    )
+    totals = [max(span - 1 - (length - 1) % stride, 0) for length, span, stride in zip(size, taps, given["strides"])]
     same = tuple(side for total in totals for side in (total // 2, total - total // 2))
     return not any(given["padding"]) or given["padding"] == same

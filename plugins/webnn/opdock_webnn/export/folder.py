@@ -12,7 +12,7 @@ from opdock import InferenceSession, SessionOptions
 from opdock.errors import NotImplemented
 from opdock.plugin import Array, dtype_name
 from opdock_webnn import MLOperand, create_context
-from opdock_webnn.export.samples import sample_inputs
+from opdock_webnn.export.samples import given_inputs, seeded_inputs
 from opdock_webnn.export.script import Blob, ScriptBuilder
 from opdock_webnn.provider.kernels.registry import TYPES
 from opdock_webnn.provider.translation import Translation
@@ -24,13 +24,14 @@ def export(
 ) -> list[str]:
     """Writes nothing if the model is refused. With no `limits`, returns the nodes that Chromium would refuse."""
     reference = InferenceSession(model)
-    feeds, sizes = sample_inputs(reference.get_inputs(), sizes, samples)
+    feeds, sizes = given_inputs(reference.get_inputs(), sizes, samples)
     options = SessionOptions()
     for name, size in sizes.items():
         options.add_free_dimension_override_by_name(name, size)
     translations, refusals = _place(model, options, limits)
     if refusals:
         raise NotImplemented("\n  ".join(["WebNN cannot express these nodes:", *refusals]))
+    feeds |= seeded_inputs((each for each in reference.get_inputs() if each.name not in feeds), sizes)
     expected = dict(zip((output.name for output in reference.get_outputs()), reference.run(None, feeds)))
     for name, value in expected.items():
         if not isinstance(value, np.ndarray) or not value.size or dtype_name(value.dtype) not in TYPES:

@@ -1,6 +1,6 @@
 """Inputs for a model, which fix the shapes that it is exported for."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +14,10 @@ from opdock_webnn.provider.kernels.registry import TYPES
 _DATA_TYPES = {f"tensor({'float' if name == 'float32' else name})": name for name in TYPES}
 
 
-def sample_inputs(
+def given_inputs(
     inputs: Sequence[NodeArg], sizes: Mapping[str, int], files: Mapping[str, Path]
 ) -> tuple[dict[str, Array], dict[str, int]]:
-    """The feeds, and the sizes of the named dimensions. Inputs that have no file get seeded values."""
+    """The inputs that have files, and the sizes of all named dimensions."""
     dimensions = list(dict.fromkeys(dim for each in inputs for dim in each.shape if isinstance(dim, str)))
     for given, known, what in (sizes, dimensions, "free dimension"), (files, [each.name for each in inputs], "input"):
         for name in given.keys() - set(known):
@@ -27,10 +27,12 @@ def sample_inputs(
     sizes = {**{dim: size for pairs in shown for dim, size in pairs if isinstance(dim, str)}, **sizes}
     if missing := [f"--dim {name}=N" for name in dimensions if name not in sizes]:
         raise InvalidArgument(f"WebNN has only static shapes. Give {' '.join(missing)}.")
+    return feeds, sizes
+
+
+def seeded_inputs(inputs: Iterable[NodeArg], sizes: Mapping[str, int]) -> dict[str, Array]:
     random = np.random.default_rng(0)
-    return {
-        each.name: feeds[each.name] if each.name in feeds else _seeded(each, sizes, random) for each in inputs
-    }, sizes
+    return {each.name: _seeded(each, sizes, random) for each in inputs}
 
 
 def _read(path: Path) -> Array:

@@ -48,7 +48,7 @@ class ScriptBuilder(Translator):
 
     def write(self, outputs: Mapping[str, MLOperand]) -> tuple[str, Blob, list[str]]:
         """The module, its weights, and the names of the inputs that it takes."""
-        body, inputs = _Body(), {}
+        body, inputs = _Body(), dict[str, MLOperand]()
         for operand, source in self._needed_for(outputs).items():
             if isinstance(source, str):
                 body.declare("input", [operand], f"input(inputs[{len(inputs)}])")

@@ -3,6 +3,8 @@
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+import numpy as np
+
 from opdock.errors import EPFail
 from opdock.plugin import Array, Executable, Launch, Launches, RunContext, TensorType
 from opdock_webnn import MLOperand, MLTensor, OperationError
@@ -17,7 +19,10 @@ class _Built:
 
     def __init__(self, translation: Translation, inputs: Sequence[Array]) -> None:
         builder = Translator(translation.context)
-        self._context, self._dtypes = translation.context, [value.dtype for value in translation.partition.outputs]
+        self._context, self._dtypes = (
+            translation.context,
+            [np.dtype(value.dtype) for value in translation.partition.outputs],
+        )
         self._positions, self._results = translation.translate(builder, inputs)
         outputs = {
             str(index): builder.as_output(result)

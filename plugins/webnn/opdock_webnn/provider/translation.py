@@ -10,7 +10,7 @@ from opdock.errors import NotImplemented
 from opdock.plugin import Array, Graph, Kernel, Node, Partition, Provider, RunContext, TensorType, Value, node_error
 from opdock.toolkit import GraphCompiler
 from opdock_webnn import MLContext, MLOperand, MLTensor, NotSupportedError
-from opdock_webnn.provider.translator import Translator, as_data, data_type_of
+from opdock_webnn.provider.translator import Translator, as_data, data_type_of, is_worth_knowing, may_be_empty
 
 
 class Translated(NamedTuple):
@@ -48,7 +48,7 @@ class Translation:
                     is_data = step.on_host is not None and index not in step.on_host
                     if is_data and value.const.size and value not in self._tensors:
                         self._tensors[value] = context.create_constant_tensor(as_data(value.const))
-                    if not is_data or value.const.size <= 1:
+                    if not is_data or is_worth_knowing(value.const):
                         self._arrays[value] = value.const
         self.weight_bytes = sum(tensor.byte_length for tensor in self._tensors.values())
 
@@ -72,8 +72,8 @@ class Translation:
                 operands[value] = builder.input(name, data_type_of(array.dtype), array.shape)
             else:
                 operands[value] = builder.constant(self._tensors.get(value) or as_data(arrays[value]))
-                if array is not None and array.size == 1:
-                    builder.numbers[operands[value]] = array.item()
+                if array is not None:
+                    builder.known[operands[value]] = array
             return operands[value]
 
         def as_array(value: Value) -> Array:
@@ -113,8 +113,8 @@ class Translation:
 def _call(
     node: Node, function: Callable[..., Any], builder: Translator, given: Sequence[Any], on_host: Collection[int]
 ) -> Sequence[Any]:
-    empty = [isinstance(item, np.ndarray) for index, item in enumerate(given) if index not in on_host]
-    if any(empty) and node.op_type != "Concat":
+    empty = [index for index, item in enumerate(given) if index not in on_host and isinstance(item, np.ndarray)]
+    if not all(may_be_empty(node, index) for index in empty):
         raise NotSupportedError("WebNN has no empty tensors")
     results = function(builder, *given)
     return results if isinstance(results, list | tuple) else [results]

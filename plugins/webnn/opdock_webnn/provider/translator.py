@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opdock.plugin import Array, DType, dtype_name
+from opdock.plugin import Array, DType, Node, dtype_name
 from opdock_webnn import MLContext, MLGraphBuilder, MLOperand
 
 
@@ -17,11 +17,21 @@ def as_data(array: Array) -> Array:
     return array.view(np.uint8) if array.dtype == np.bool_ else array
 
 
+def is_worth_knowing(constant: Array) -> bool:
+    """A single number may become an option, and a browser may need indices to be constant. Weights are neither."""
+    return constant.size <= 1 or constant.dtype in (np.int32, np.int64)
+
+
+def may_be_empty(node: Node, index: int) -> bool:
+    """Whether the node's kernel does without an empty input, which then comes as an array."""
+    return node.op_type == "Concat" or (node.op_type, index) == ("CastLike", 1)
+
+
 class Translator(MLGraphBuilder):
     def __init__(self, context: MLContext) -> None:
         super().__init__(context)
-        self.numbers: dict[MLOperand, int | float] = {}
-        """The constants of one element, which an operator may take as an option."""
+        self.known: dict[MLOperand, Array] = {}
+        """The contents of the constants that are worth knowing."""
         self.node_names: dict[MLOperand, str] = {}
         """The node of the model that each computed operand stands for."""
         self._outputs: set[MLOperand] = set()
@@ -36,14 +46,16 @@ class Translator(MLGraphBuilder):
     def scalar(self, number: float, like: MLOperand) -> MLOperand:
         return self.constant(like.data_type, number)
 
-    def indices(self, positions: Array) -> MLOperand:
-        return self.constant(positions.astype(np.int32))
+    def indices(self, positions: MLOperand | Array) -> MLOperand:
+        """As int32, which every browser takes, and still constant if they were."""
+        if isinstance(positions, MLOperand) and positions not in self.known:
+            return self.typed(positions, "int32")
+        return self.constant(
+            (self.known[positions] if isinstance(positions, MLOperand) else positions).astype(np.int32)
+        )
 
     def shaped(self, x: MLOperand, shape: Sequence[int]) -> MLOperand:
         return x if x.shape == tuple(shape) else self.reshape(x, shape)
-
-    def stretched(self, x: MLOperand, shape: Sequence[int]) -> MLOperand:
-        return x if x.shape == tuple(shape) else self.expand(x, shape)
 
     def typed(self, x: MLOperand, data_type: str) -> MLOperand:
         return x if x.data_type == data_type else self.cast(x, data_type)

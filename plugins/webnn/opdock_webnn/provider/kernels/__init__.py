@@ -9,6 +9,7 @@ from opdock_webnn.provider.kernels import (  # noqa: F401 - they fill KERNELS
     indexing,
     layers,
     movement,
+    quantization,
     recurrent,
     reductions,
     spatial,

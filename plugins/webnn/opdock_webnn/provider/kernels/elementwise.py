@@ -7,7 +7,6 @@ from functools import reduce
 import numpy as np
 
 from opdock.plugin import Node
-from opdock.toolkit import normalize_axis
 from opdock_webnn import MLOperand
 from opdock_webnn.api.operands import FLOATS
 from opdock_webnn.provider.kernels.registry import kernel, lacks
@@ -114,52 +113,17 @@ def clamp(b: Translator, x: MLOperand, *, min: float = -math.inf, max: float = m
 @kernel("Clip", since=11)
 def clip(b: Translator, x: MLOperand, low: MLOperand | None = None, high: MLOperand | None = None) -> MLOperand:
     bounds = {name: bound for name, bound in {"min": low, "max": high}.items() if bound is not None}
-    if x.data_type in FLOATS and all(bound in b.numbers for bound in bounds.values()):
-        return clamp(b, x, **{name: b.numbers[bound] for name, bound in bounds.items()})
+    if x.data_type in FLOATS and all(bound in b.known for bound in bounds.values()):
+        return clamp(b, x, **{name: b.known[bound].item() for name, bound in bounds.items()})
     x = x if low is None else b.max(x, b.shaped(low, ()))
     return x if high is None else b.min(x, b.shaped(high, ()))
 
 
 @kernel("Cast", "T1 T2", since=6)
 @kernel("CastLike", "T1 T2")
-def cast(b: Translator, x: MLOperand, *_: MLOperand, node: Node) -> MLOperand:
+def cast(b: Translator, x: MLOperand, *_: object, node: Node) -> MLOperand:
     source, target = node.operands[0].dtype, node.results[0].dtype
     assert target is not None
     if target == np.bool_ and source != np.bool_:
         return b.not_equal(x, b.scalar(0, x))
     return b.typed(x, data_type_of(target))
-
-
-@kernel("QuantizeLinear", "")
-def quantize(
-    b: Translator, x: MLOperand, scale: MLOperand, zero_point: MLOperand | None = None, *, node: Node
-) -> MLOperand:
-    if node.attributes.get("precision") or scale.data_type != x.data_type:
-        raise lacks("quantisation in another precision than the input's")
-    quantized = node.results[0].dtype
-    assert quantized is not None
-    return b.quantize_linear(x, *_blockwise(b, node, x, scale, zero_point, data_type_of(quantized)))
-
-
-@kernel("DequantizeLinear", "")
-def dequantize(
-    b: Translator, x: MLOperand, scale: MLOperand, zero_point: MLOperand | None = None, *, node: Node
-) -> MLOperand:
-    real = node.results[0].dtype
-    assert real is not None
-    return b.dequantize_linear(x, *_blockwise(b, node, x, b.typed(scale, real.name), zero_point, x.data_type))
-
-
-def _blockwise(
-    b: Translator, node: Node, x: MLOperand, scale: MLOperand, zero_point: MLOperand | None, quantized: str
-) -> tuple[MLOperand, MLOperand]:
-    """The scale and the zero point, with the input's rank."""
-    shape, block = [1] * x.rank, node.attributes.get("block_size", 0)
-    if math.prod(scale.shape) > 1:
-        axis = 0 if x.rank == 1 else normalize_axis(node.attributes.get("axis", 1), x.rank)
-        if block and x.shape[axis] % block:
-            raise lacks("blocks of unequal size")
-        shape = list(x.shape) if block else shape
-        shape[axis] = x.shape[axis] // (block or 1)
-    zeros = b.constant(np.zeros(shape, quantized)) if zero_point is None else b.shaped(zero_point, shape)
-    return b.shaped(scale, shape), zeros

@@ -3,7 +3,7 @@
 from opdock.plugin import Node
 from opdock.toolkit import normalize_axis
 from opdock_webnn import MLOperand
-from opdock_webnn.provider.kernels.registry import kernel, lacks
+from opdock_webnn.provider.kernels.registry import kernel
 from opdock_webnn.provider.translator import Translator
 
 
@@ -32,12 +32,15 @@ def _overwrites(node: Node) -> str | None:
 @kernel("Scatter")
 @kernel("ScatterElements", where=_overwrites)
 def scatter_elements(b: Translator, x: MLOperand, indices: MLOperand, updates: MLOperand, *, axis: int) -> MLOperand:
+    """Where the indices cover less than the input on another axis, the rest of it is set aside."""
     axis = normalize_axis(axis, x.rank)
-    if any(size < length for each, (size, length) in enumerate(zip(indices.shape, x.shape)) if each != axis):
-        raise lacks("scatter into a part of the other axes")
-    return b.scatter_elements(x, b.typed(indices, "int32"), updates, axis=axis)
+    for other, (size, length) in enumerate(zip(indices.shape, x.shape)):
+        if other != axis and size < length:
+            covered, rest = b.split(x, [size, length - size], axis=other)
+            return b.concat([scatter_elements(b, covered, indices, updates, axis=axis), rest], other)
+    return b.scatter_elements(x, b.indices(indices), updates, axis=axis)
 
 
 @kernel("ScatterND", where=_overwrites)
 def scatter_nd(b: Translator, x: MLOperand, indices: MLOperand, updates: MLOperand) -> MLOperand:
-    return b.scatter_nd(x, b.typed(indices, "int32"), updates)
+    return b.scatter_nd(x, b.indices(indices), updates)

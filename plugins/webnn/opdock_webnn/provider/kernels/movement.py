@@ -21,12 +21,13 @@ def identity(b: Translator, x: MLOperand) -> MLOperand:
 def _keeps_all(node: Node) -> str | None:
     training = node.constant(2)
     trains = node.input(2) is not None and (training is None or training.any())
-    return "WebNN does not train" if trains or len(node.outputs) > 1 else None
+    return "WebNN does not train" if trains else None
 
 
 @kernel("Dropout", since=7, where=_keeps_all, host_inputs=[1, 2])
-def dropout(b: Translator, x: MLOperand, *_: Array | None) -> MLOperand:
-    return x
+def dropout(b: Translator, x: MLOperand, *_: Array | None, node: Node) -> list[MLOperand]:
+    masks = (b.constant(as_data(np.ones((), mask.dtype))) for mask in node.outputs[1:] if mask)
+    return [x, *(b.expand(mask, x.shape) for mask in masks)]
 
 
 @kernel("Reshape", since=5)
@@ -129,11 +130,15 @@ def pad(
         raise lacks(f"padding mode {mode!r}")
     chosen, sides = distinct_axes(integers(axes, range(x.rank)), x.rank), np.zeros((2, x.rank), np.int64)
     sides[:, list(chosen)] = np.reshape(integers(given, pads), (2, len(chosen)))
-    before, after = np.maximum(-sides, 0).tolist()
-    x = b.cut(x, {axis: range(before[axis], x.shape[axis] - after[axis]) for axis in chosen})
+    (before, after), (skipped, dropped) = np.maximum(sides, 0).tolist(), np.maximum(-sides, 0).tolist()
+
+    def cropped(y: MLOperand) -> MLOperand:
+        return b.cut(y, {axis: range(skipped[axis], y.shape[axis] - dropped[axis]) for axis in chosen})
+
+    if mode != "constant":
+        return b.pad(cropped(x), before, after, mode="reflection" if mode == "reflect" else mode)
     value = value if filling is None or not filling.size else as_data(filling).item()
-    before, after = np.maximum(sides, 0).tolist()
-    return b.pad(x, before, after, mode="reflection" if mode == "reflect" else mode, value=value)
+    return cropped(b.pad(x, before, after, value=value))  # in this order, because cropping may leave nothing
 
 
 @kernel("Trilu")

@@ -18,6 +18,7 @@ def _is_plain(node: Node) -> str | None:
         "peepholes as ONNX defines them": node.input(7) is not None,
         "clip": "clip" in node.attributes,
         "input_forget": node.attributes.get("input_forget"),
+        "activations but Relu, Sigmoid and Tanh": {name.lower() for name in activations} - {"relu", "sigmoid", "tanh"},
         "other activations for the second direction": activations[half:] not in ((), activations[:half]),
     }
     return next((f"WebNN has no {what}" for what, is_used in lacking.items() if is_used), None)

@@ -66,7 +66,8 @@ def _is_plain(node: Node) -> str | None:
 def pool2d(b: Translator, x: MLOperand, *, node: Node, **attributes: Any) -> MLOperand:
     image, window = _image(b, x), sliding_window(x.shape[2:], attributes["kernel_shape"], attributes)
     begins, sizes = window.pads_begin, x.shape[2:]
-    if attributes.get("count_include_pad") and any(begins + window.pads_end):
+    # Zeros add nothing to an Lp pool, whose own padding Chromium gets wrong where it is "same".
+    if (attributes.get("count_include_pad") or node.op_type == "LpPool") and any(begins + window.pads_end):
         image = b.pad(image, [0, 0, *_planar(begins, 0)], [0, 0, *_planar(window.pads_end, 0)])
         begins, sizes = (0,) * len(sizes), image.shape[-len(sizes) :]
     # Padding to the end of the last window stands for ceil_mode, which WebNN defines otherwise.
@@ -98,12 +99,8 @@ def resize(
     shape, steps = resize_plan(x.shape, attributes, scales, sizes)
     if 0 in shape:
         raise lacks("empty tensors")
-    if x.rank == 4 and shape[:2] == x.shape[:2] and x.data_type in FLOATS and attributes["mode"] != "cubic":
-        centred = {"coordinate_transformation_mode": "half_pixel", "nearest_mode": "round_prefer_floor"}
-        _, standard = resize_plan(x.shape, {"mode": attributes["mode"], **centred}, None, np.array(shape))
-        if len(steps) == len(standard) and all(map(_reads_alike, steps, standard)):
-            mode = "linear" if attributes["mode"] != "nearest" else "nearest-neighbor"
-            return b.resample2d(x, mode=mode, sizes=shape[2:])
+    if x.rank == 4 and x.data_type in FLOATS and _is_centred(steps, x.shape, shape, attributes["mode"]):
+        return b.resample2d(x, mode="linear" if attributes["mode"] == "linear" else "nearest-neighbor", sizes=shape[2:])
     for step in steps:
         taps = [b.gather(x, b.indices(positions), axis=step.axis) for positions in step.indices]
         x = taps[0] if step.weights is None else _blend(b, taps, step.weights, step.axis)
@@ -116,6 +113,18 @@ def resize_by_scales(
     b: Translator, x: MLOperand, given: Array | None = None, *, mode: str, scales: Sequence[float] = ()
 ) -> MLOperand:
     return resize(b, x, None, np.array(scales, np.float32) if given is None else given, mode=mode)
+
+
+def _is_centred(steps: Sequence[Resampling], source: Sequence[int], shape: Sequence[int], mode: str) -> bool:
+    """Whether resample2d does the same. The standard breaks a tie downwards and Chromium upwards, so none may arise."""
+    if mode not in ("nearest", "linear") or shape[:2] != source[:2]:
+        return False
+    for rounding in "round_prefer_floor", "round_prefer_ceil":
+        attributes = {"mode": mode, "coordinate_transformation_mode": "half_pixel", "nearest_mode": rounding}
+        _, centred = resize_plan(source, attributes, None, np.array(shape))
+        if len(steps) != len(centred) or not all(map(_reads_alike, steps, centred)):
+            return False
+    return True
 
 
 def _reads_alike(one: Resampling, other: Resampling) -> bool:
