@@ -160,6 +160,9 @@ def apply_to_block(
         return _evaluate(formulas, first, values)
 
     def dense_part(row: Expr, column: Expr) -> None:
+        if incoming is not None:  # the next block follows these rows, and its product will hide the wait
+            for each in (result, *streams.values()):
+                (each.start + (row + rows) * each.row_stride + column).prefetch(2)
         value = evaluate(row, column, wide, lambda each: (each.start + row * each.row_stride + column).load(wide))
         (result.start + row * result.row_stride + column).store(value)
 

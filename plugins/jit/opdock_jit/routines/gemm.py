@@ -27,12 +27,12 @@ from opdock_jit.runtime.trace import Trace, ceil_div, even_blocks, round_up
 from opdock_jit.runtime.weights import WeightStore
 
 _MOST_PIXELS = 192
-_ROWS, _WIDEST_SPAN = 12, 64
+_ROWS, _WIDEST_SPAN = 12, 128
 """The sums that one call of the microkernel gives."""
 _INPUT_BLOCK = 56 << 10
 """The input values of an item, which stay in the second-level cache while the weights stream by."""
-_SPAN_WEIGHTS = 6 << 10
-"""The weights that every tile of an item is multiplied by in turn, which stay in the first-level cache."""
+_SPAN_WEIGHTS = 32 << 10
+"""The weights that every tile of an item is multiplied by in turn, while the next as many are prefetched."""
 _ITEMS_PER_THREAD = 6
 
 

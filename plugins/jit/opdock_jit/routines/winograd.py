@@ -46,11 +46,10 @@ def pack(store: WeightStore, weights: Array) -> Tensor:
     columns, channels = weights.shape[:2]
     span, panel = _span(store.target, columns), store.target.panel
     packed = store.zeros((ceil_div(columns, span), 36, span // panel, channels, panel), np.dtype(np.float32))
-    taps = np.zeros((9, channels, panel), np.float32)
     for start in range(0, columns, panel):
-        taps[:, :, columns - start :] = 0
-        taps[:, :, : columns - start] = weights[start : start + panel].reshape(-1, channels, 9).T
-        packed[start // span, :, start % span // panel] = (transform @ taps.reshape(9, -1)).reshape(36, channels, panel)
+        # A small product for each channel, since a large one would set BLAS's threads spinning.
+        transformed = transform @ weights[start : start + panel].reshape(-1, channels, 9).transpose(1, 2, 0).copy()
+        packed[start // span, :, start % span // panel, :, : columns - start] = transformed.swapaxes(0, 1)
     return Tensor.constant(packed)
 
 
