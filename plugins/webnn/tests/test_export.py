@@ -80,6 +80,7 @@ def test_an_input_file_gives_the_sample_and_its_sizes(export, tmp_path):
     np.save(tmp_path / "x.npy", numbers(3, 3, 8, 8))
     assert export(NET, "--input", f"x={tmp_path / 'x.npy'}") == 0
     assert np.array_equal(stored(tmp_path / "out", "inputs", [(3, 3, 8, 8)])["x"], numbers(3, 3, 8, 8))
+    assert export(NET, "--input", f"x={tmp_path / 'x.npy'}", "--dim", "batch=2") == 1
 
 
 def test_names_from_the_model_appear_only_in_string_literals(export, tmp_path):

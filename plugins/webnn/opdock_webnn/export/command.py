@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from opdock.errors import OpdockError
+from opdock_webnn import LimitError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -16,7 +17,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     try:
         doubts = export(arguments.model, arguments.output, dict(arguments.dim), dict(arguments.input), arguments.limits)
-    except (OpdockError, OSError) as error:
+    except (OpdockError, LimitError, OSError) as error:
         print(f"opdock-webnn: {error}", file=sys.stderr)
         return 1
     if doubts:

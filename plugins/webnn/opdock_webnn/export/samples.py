@@ -23,8 +23,11 @@ def given_inputs(
         for name in given.keys() - set(known):
             raise InvalidArgument(f"The model has no {what} {name!r}. It has {', '.join(map(repr, known)) or 'none'}.")
     feeds = {name: _read(path) for name, path in files.items()}
-    shown = (zip(each.shape, feeds[each.name].shape) for each in inputs if each.name in feeds)
-    sizes = {**{dim: size for pairs in shown for dim, size in pairs if isinstance(dim, str)}, **sizes}
+    sizes = dict(sizes)
+    for each in inputs:
+        for dim, size in zip(each.shape, feeds[each.name].shape if each.name in feeds else ()):
+            if isinstance(dim, str) and sizes.setdefault(dim, size) != size:
+                raise InvalidArgument(f"The file for {each.name!r} has {dim}={size}, but it is also {sizes[dim]}.")
     if missing := [f"--dim {name}=N" for name in dimensions if name not in sizes]:
         raise InvalidArgument(f"WebNN has only static shapes. Give {' '.join(missing)}.")
     return feeds, sizes
