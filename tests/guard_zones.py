@@ -36,15 +36,16 @@ def run_guarded(monkeypatch, model, feeds, *, threads=2, **options):
 
     def plan_apart(buffers, start):
         spans, offset = [(0, start - SLACK)], start  # the last thread's scratch memory ends in slack
+        offsets = {}
         for buffer in buffers:
-            buffer.offset = offset = -(-offset // 64) * 64 + GUARD
+            offsets[buffer] = offset = -(-offset // 64) * 64 + GUARD
             spans.append((offset, offset + buffer.size))
             offset += buffer.size
         size = offset + GUARD + len(planned)  # a size of its own identifies the layout
         while size in planned:
             size += 1
         planned[size] = spans
-        return size
+        return offsets, size
 
     def new_arena(_, size):
         arena = executable.Arena(size)

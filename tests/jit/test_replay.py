@@ -7,6 +7,8 @@ import opdock
 from opdock.errors import InvalidArgument
 from opdock_jit import executable
 from opdock_jit.codegen.compiler import Compiler
+from opdock_jit.operators import matmul
+from opdock_jit.recorder import Recorder
 from opdock_jit.runtime import recording
 from support import assert_same, model, run
 
@@ -63,7 +65,8 @@ def test_a_new_shape_compiles_nothing(session, monkeypatch):
 
 def test_a_known_shape_is_one_native_call_despite_shape_arithmetic(session, monkeypatch):
     session.run(None, ids(2, 9))
-    recorded, played = (count_calls(monkeypatch, executable.JitExecutable, name) for name in ("_record", "_play"))
+    recorded = count_calls(monkeypatch, Recorder, "record")
+    played = count_calls(monkeypatch, executable.JitExecutable, "_play")
     feeds = ids(2, 9)
     assert_same(session.run(None, feeds), run(ENCODER, feeds), atol=1e-4)
     assert (len(recorded), len(played)) == (0, 1)
@@ -71,10 +74,52 @@ def test_a_known_shape_is_one_native_call_despite_shape_arithmetic(session, monk
 
 def test_only_recent_recordings_are_kept(session, monkeypatch):
     monkeypatch.setattr(executable, "_MOST_RECORDINGS", 3)
-    recorded = count_calls(monkeypatch, executable.JitExecutable, "_record")
+    recorded = count_calls(monkeypatch, Recorder, "record")
     for length in 1, 2, 3, 4, 4, 2, 1:
         session.run(None, ids(1, length))
     assert [inputs[0].shape[1] for _, inputs in recorded] == [1, 2, 3, 4, 1]
+
+
+DECODER = model(
+    """g (float[B, T, 8] x, float[B, P, 8] past, int64[1] keep) => (float[] y, float[] present, float[] flat)
+    <int64[1] end = {99999}, int64[1] axis = {1}, int64[2] rows = {-1, 8}> {
+        q = MatMul(x, w)
+        present = Concat <axis = 1> (past, q)
+        recent = Slice(present, keep, end, axis)
+        keys = Transpose <perm = [0, 2, 1]> (recent)
+        flat = Reshape(recent, rows)
+        scores = MatMul(q, keys)
+        weights = Softmax(scores)
+        mixed = MatMul(weights, recent)
+        hidden = MatMul(mixed, w)
+        y = Add(hidden, x)
+    }""",
+    constants={"w": RNG.standard_normal((8, 8), np.float32)},
+)
+
+
+def decoding(batch, tokens, past, keep):
+    x, cache = (RNG.standard_normal((batch, length, 8), np.float32) for length in (tokens, past))
+    return {"x": x, "past": cache, "keep": np.array([keep])}
+
+
+def test_a_growing_cache_records_again_only_what_it_changes(monkeypatch):
+    session = opdock.InferenceSession(DECODER, providers=["cpu-jit"], fallback=False)
+    session.run(None, decoding(1, 1, 5, 0))
+    products = count_calls(monkeypatch, matmul, "product")
+    session.run(None, decoding(1, 1, 6, 0))
+    assert len(products) == 2  # of the four, those by the cache
+
+
+def test_any_succession_of_shapes_gives_right_results(monkeypatch):
+    monkeypatch.setattr(executable, "_MOST_RECORDINGS", 2)
+    ours, reference = (opdock.InferenceSession(DECODER, providers=[name]) for name in ("cpu-jit", "cpu-numpy"))
+    sizes = np.array([1, 1, 0, 0])
+    for _ in range(300):
+        changing = RNG.integers(4)
+        sizes[changing] = RNG.integers((1, 1, 0, -3)[changing], (3, 4, 5, 1)[changing])
+        feeds = decoding(*sizes)
+        assert_same(ours.run(None, feeds), reference.run(None, feeds), atol=1e-4)
 
 
 def test_a_long_run_is_cut_into_parts_with_the_same_result(session, monkeypatch):

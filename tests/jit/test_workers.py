@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import opdock
-from support import model
+from opdock_jit.runtime.trace import Trace
+from support import model, node_model
 
 PROGRAM = """
 import sys, threading, time, numpy as np, onnx.parser, opdock
@@ -76,3 +77,17 @@ def test_the_result_does_not_depend_on_the_number_of_threads():
         results += opdock.InferenceSession(proto, options, ["cpu-jit"]).run(None, feeds)
     for result in results[1:]:
         np.testing.assert_allclose(result, results[0], rtol=1e-4, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("size", "channels", "columns", "taps"), [(56, 64, 64, 3), (28, 128, 128, 3), (14, 1024, 256, 1), (7, 512, 512, 3)]
+)
+def test_a_layer_of_a_small_image_has_work_for_32_threads(size, channels, columns, taps, monkeypatch):
+    items, launch = [], Trace.launch
+    monkeypatch.setattr(Trace, "launch", lambda *given, **named: items.append(given[3]) or launch(*given, **named))
+    inputs = [np.ones(shape, np.float32) for shape in ((1, channels, size, size), (columns, channels, taps, taps))]
+    proto, feeds = node_model("Conv", inputs, constant=(1,), pads=[taps // 2] * 4)
+    options = opdock.SessionOptions()
+    options.intra_op_num_threads = 32
+    opdock.InferenceSession(proto, options, ["cpu-jit"]).run(None, feeds)
+    assert max(items) >= 32

@@ -23,13 +23,13 @@ class Input:
 
     def __init__(self, name: str, kind: ValueType | None) -> None:
         self.name, self.type = name, kind
-        # The elements of an array of strings always need a look.
-        self.dtype = kind.dtype if isinstance(kind, TensorType) and not kind.dtype.hasobject else None
+        self.dtype = kind.dtype if isinstance(kind, TensorType) else None
         self.shape: tuple[int, ...] | None = None
 
     def accept(self, feed: Any) -> Any:
         value = convert(feed, self.type, f"Input {self.name!r}")
-        self.shape = getattr(value, "shape", None)
+        # The elements of an array of strings always need a look.
+        self.shape = None if self.dtype is None or self.dtype.hasobject else getattr(value, "shape", None)
         return value
 
 
@@ -49,7 +49,7 @@ class Request:
         values = []
         for spec in self._inputs:
             value = feeds.get(spec.name)
-            if type(value) is not np.ndarray or value.dtype is not spec.dtype or value.shape != spec.shape:
+            if type(value) is not np.ndarray or value.dtype != spec.dtype or value.shape != spec.shape:
                 return None
             values.append(value)
         return values

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from opdock.errors import Fail, InvalidArgument
+from opdock.errors import Fail
 from opdock.plugin import (
     Array,
     Executable,
@@ -14,44 +14,25 @@ from opdock.plugin import (
     Partition,
     RunContext,
     TensorType,
-    Value,
-    dtype_name,
     node_error,
 )
-from opdock_jit.codegen.compiler import Compiler
-from opdock_jit.codegen.values import Expr
-from opdock_jit.lowering import Stage, Values, described
-from opdock_jit.operators.registry import ELEMENTS
-from opdock_jit.routines.elementwise import copy, evaluate_into, mapped
-from opdock_jit.routines.formula import Tail
+from opdock_jit.lowering import described
+from opdock_jit.recorder import Recorder, Run
 from opdock_jit.runtime import native
 from opdock_jit.runtime.arena import Arena
 from opdock_jit.runtime.recording import Part, Recording
-from opdock_jit.runtime.tensor import Buffer, Tensor, dense_strides, item_size
-from opdock_jit.runtime.trace import Source, Trace
 from opdock_jit.runtime.workers import WORKERS, callable_routine
 
 _MOST_RECORDINGS = 64
 _MOST_RECORDED_BYTES = 64 << 20
 
 
-class _Replayable(Recording):
-    results: list[tuple[tuple[int, ...], Any]]
-    """The shape and dtype of each array that the launches fill."""
-    known: list[tuple[int, Array]]
-    """The outputs that follow from shapes alone, with their positions."""
-    nbytes: int
-
-
 class JitExecutable(Executable):
-    def __init__(
-        self, graph: Partition, stages: Sequence[Stage], compiler: Compiler, threads: int, arenas: list[Arena]
-    ) -> None:
-        self._inputs, self._outputs, self._host_values = graph.inputs, graph.outputs, graph.host_values
+    def __init__(self, graph: Partition, recorder: Recorder, threads: int, arenas: list[Arena]) -> None:
         self._read_on_host = [index for index, value in enumerate(graph.inputs) if value in graph.host_values]
-        self._stages, self._compiler, self._threads = stages, compiler, threads
+        self._recorder, self._threads = recorder, threads
         self._arenas = arenas
-        self._recordings: dict[Hashable, _Replayable] = {}
+        self._recordings: dict[Hashable, Run] = {}
         self._replay = callable_routine(native.Replay())
 
     def run(self, inputs: Sequence[Any], context: RunContext) -> Sequence[Any]:
@@ -68,7 +49,7 @@ class JitExecutable(Executable):
         try:
             for index, call in enumerate(recording.calls):
                 context.check()
-                for part in recording.parts_of(index):
+                for part in recording.parts_of([index]):
                     self._play(recording, part, arena, arrays, context)
                 nodes, operands, results = call.source
                 yield Launch(call.name, nodes, _types(operands), _types(results))
@@ -76,7 +57,7 @@ class JitExecutable(Executable):
             self._arenas.append(arena)
         return outputs
 
-    def _begin(self, inputs: Sequence[Any]) -> tuple[_Replayable, tuple[Array, ...], list[Array], Arena]:
+    def _begin(self, inputs: Sequence[Any]) -> tuple[Recording, tuple[Array, ...], list[Array], Arena]:
         key: list[Any] = []
         arrays = []
         for array in inputs:
@@ -84,9 +65,10 @@ class JitExecutable(Executable):
             arrays.append(array if array.flags.c_contiguous else np.ascontiguousarray(array))
         for index in self._read_on_host:
             key.append(inputs[index].tobytes())
-        recording = self._recordings.get(tuple(key)) or self._remember(tuple(key), self._record(inputs))
+        run = self._recordings.get(tuple(key)) or self._remember(tuple(key), self._recorder.record(inputs))
+        recording, results, known, _ = run
         try:
-            outputs = [np.empty(shape, dtype) for shape, dtype in recording.results]
+            outputs = [np.empty(shape, dtype) for shape, dtype in results]
             arena = self._take_arena(recording.arena_bytes)
         except MemoryError as error:
             source = max(
@@ -95,7 +77,7 @@ class JitExecutable(Executable):
             )
             raise node_error(source.nodes[0], described(source.inputs), error) from None
         arrays += outputs
-        for position, array in recording.known:
+        for position, array in known:
             outputs.insert(position, array)
         return recording, tuple(arrays), outputs, arena
 
@@ -123,80 +105,15 @@ class JitExecutable(Executable):
             call = recording.calls[status - 1]
             raise node_error(call.source.nodes[0], described(call.source.inputs), IndexError(call.complaint))
 
-    def _remember(self, key: Hashable, recording: _Replayable) -> _Replayable:
-        kept, size = {key: recording}, recording.nbytes
+    def _remember(self, key: Hashable, run: Run) -> Run:
+        kept, size = {key: run}, run.nbytes
         for old_key, old in reversed(self._recordings.items()):
             size += old.nbytes
             if len(kept) == _MOST_RECORDINGS or size > _MOST_RECORDED_BYTES:
                 break
             kept[old_key] = old
         self._recordings = dict(reversed(kept.items()))  # replaced whole, so that other threads need no lock
-        return recording
-
-    def _record(self, inputs: Sequence[Array]) -> _Replayable:
-        trace = Trace(self._compiler, self._threads)
-        values: Values = {}
-        for index, (value, array) in enumerate(zip(self._inputs, inputs)):
-            values[value] = array.copy() if value in self._host_values else _receive(trace, value, array, index)
-        for stage in self._stages:
-            stage(trace, values)
-        filled = [value for value in self._outputs if value not in self._host_values]
-        for index, value in enumerate(filled, len(inputs)):
-            trace.source = source = trace.sources[value]
-            try:
-                _deliver(trace, value, values[value], index)
-            except MemoryError as error:
-                raise node_error(source.nodes[0], described(source.inputs), error) from None
-        recording = _Replayable(trace, len(inputs) + len(filled))
-        recording.results = [(values[value].shape, value.dtype) for value in filled]
-        recording.known = [
-            (at, _frozen(values[value])) for at, value in enumerate(self._outputs) if value in self._host_values
-        ]
-        recording.nbytes = 64 * len(trace.words) + sum(
-            item.nbytes for item in values.values() if isinstance(item, np.ndarray)
-        )
-        return recording
-
-
-def _receive(trace: Trace, value: Value, array: Array, index: int) -> Any:
-    if value.dtype is not None and array.dtype != value.dtype:
-        raise InvalidArgument(
-            f"The value {value.name!r} is {array.dtype}, but the model says that it is {value.dtype}."
-        )
-    if dtype_name(array.dtype) not in ELEMENTS:
-        return np.broadcast_to(np.empty((), array.dtype), array.shape)  # only its shape is read
-    buffer = Buffer(array.nbytes, Buffer.FIRST_ARRAY + index)
-    tensor = Tensor(buffer, dtype_name(array.dtype), array.shape, dense_strides(array.shape))
-    trace.source = Source((), [tensor], [tensor])
-    return mapped(trace, _widen, tensor) if tensor.dtype == "float16" else tensor
-
-
-def _deliver(trace: Trace, value: Value, tensor: Tensor, index: int) -> None:
-    """Have the result end up in the caller's array: where it can, by computing it there."""
-    buffer, narrow = tensor.buffer, value.dtype == np.float16
-    whole = tensor.is_contiguous and tensor.size * item_size(tensor.dtype) == buffer.size
-    if narrow or not whole or buffer.base != Buffer.ARENA or buffer in trace.overread:
-        result = trace.empty(tensor.shape, "float16" if narrow else tensor.dtype)
-        if narrow:
-            evaluate_into(trace, Tail().after(_narrow, tensor, dtype="float16", incoming=False), result)
-        else:
-            copy(trace, tensor, result)
-        buffer = result.buffer
-    buffer.base = Buffer.FIRST_ARRAY + index
-
-
-def _widen(x: Expr) -> Expr:
-    return x.to("float32")
-
-
-def _narrow(x: Expr) -> Expr:
-    return x.to("float16")
-
-
-def _frozen(array: Array) -> Array:
-    view = array.view()
-    view.flags.writeable = False
-    return view
+        return run
 
 
 def _types(items: Sequence[Any]) -> tuple[TensorType, ...]:

@@ -20,8 +20,14 @@ from opdock_jit.runtime.weights import WeightStore, widened
 
 Values = dict[Value, Any]
 """What each value is during a recording: a tensor, or an array if the host has worked it out."""
-Stage = Callable[[Trace, Values], None]
 _Fetch = Callable[[Values], Any]
+
+
+class Stage(NamedTuple):
+    reads: Sequence[Value]
+    writes: Sequence[Value | None]
+    record: Callable[[Trace, Values], Sequence[Any]]
+    """Records its launches, and gives what it writes."""
 
 
 class Described(NamedTuple):
@@ -59,13 +65,17 @@ class Lowering:
         )
         stages: list[Stage] = []
         for cluster in clusters(self._graph, pointwise, producers):
+            nodes = cluster.nodes
+            inside = {value for node in nodes for value in node.results}
+            reads = [value for node in nodes for value in node.operands if value.const is None and value not in inside]
             if cluster.head is not None and cluster.head in self._graph.host_nodes:
                 fetches = [self._fetch(value, on_host=True) for value in cluster.head.inputs]
-                stages.append(partial(_on_host, cluster.head, self._graph.host_nodes[cluster.head], fetches))
+                record: Any = partial(_on_host, self._graph.host_nodes[cluster.head], fetches)
             else:
                 head = None if cluster.head is None else self._head(cluster.head)
                 chain = self._chain(cluster) if cluster.chain else None
-                stages.append(_Fused(tuple(cluster.nodes), head, cluster.head in producers, chain))
+                record = _Fused(tuple(nodes), head, cluster.head in producers, chain)
+            stages.append(Stage(reads, nodes[-1].outputs, record))
         return stages
 
     def _head(self, node: Node) -> tuple[Callable[..., Any], list[_Fetch]]:
@@ -125,9 +135,8 @@ def _uploaded(value: Value, values: Values) -> Tensor:
     return Tensor.constant(widened(values[value]))
 
 
-def _on_host(node: Node, function: HostFunction, fetches: Sequence[_Fetch], trace: Trace, values: Values) -> None:
-    results = function([fetch(values) for fetch in fetches])
-    values.update((value, result) for value, result in zip(node.outputs, results) if value is not None)
+def _on_host(function: HostFunction, fetches: Sequence[_Fetch], trace: Trace, values: Values) -> Sequence[Any]:
+    return function([fetch(values) for fetch in fetches])
 
 
 @dataclass(frozen=True)
@@ -137,7 +146,7 @@ class _Fused:
     takes_tail: bool
     chain: tuple[Formula, list[_Fetch]] | None
 
-    def __call__(self, trace: Trace, values: Values) -> None:
+    def __call__(self, trace: Trace, values: Values) -> Sequence[Tensor]:
         tail = Tail((self.chain[0],), tuple(fetch(values) for fetch in self.chain[1])) if self.chain else Tail()
         inputs = [fetch(values) for fetch in self.head[1]] if self.head else tail.operands
         trace.source = Source(self.nodes, inputs, [])
@@ -146,11 +155,8 @@ class _Fused:
         except Exception:
             # The tail may be larger than the head's result. If instead a node is at fault, this finds which.
             results = self._record_apart(trace, tail, inputs)
-        results = results if isinstance(results, tuple) else (results,)
-        for value, result in zip(self.nodes[-1].outputs, results):
-            if value is not None:
-                values[value], trace.sources[value] = result, trace.source
-                trace.source.outputs.append(result)
+        trace.source.outputs.extend(results[: len(self.nodes[-1].outputs)] if isinstance(results, tuple) else [results])
+        return trace.source.outputs
 
     def _record(self, trace: Trace, tail: Tail, inputs: Sequence[Any]) -> Any:
         if self.head is None:

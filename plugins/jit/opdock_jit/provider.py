@@ -12,6 +12,7 @@ from opdock_jit.codegen.compiler import compiler_for
 from opdock_jit.codegen.target import host_target
 from opdock_jit.executable import JitExecutable
 from opdock_jit.lowering import Lowering
+from opdock_jit.recorder import Recorder
 from opdock_jit.runtime.arena import Arena
 from opdock_jit.runtime.native import MOST_THREADS
 from opdock_jit.runtime.weights import WeightStore
@@ -48,7 +49,8 @@ class JitProvider(Provider):
     def compile(self, graph: Partition) -> Executable:
         store = WeightStore(self._compiler.target, self._winograd)
         lowering = Lowering(self, graph, store, self._shared)
-        executable = JitExecutable(graph, lowering.stages(), self._compiler, self._threads, self._arenas)
+        recorder = Recorder(graph, lowering.stages(), self._compiler, self._threads)
+        executable = JitExecutable(graph, recorder, self._threads, self._arenas)
         executable.weight_bytes = store.nbytes + lowering.constant_bytes
         return executable
 

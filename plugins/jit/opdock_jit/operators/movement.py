@@ -10,6 +10,7 @@ from opdock_jit.operators.registry import ELEMENTS, operator, scalar
 from opdock_jit.operators.views import integers
 from opdock_jit.routines.elementwise import copy, reshaped
 from opdock_jit.routines.gather import gather
+from opdock_jit.runtime.templates import templated
 from opdock_jit.runtime.tensor import Tensor
 from opdock_jit.runtime.trace import Trace
 from opdock_jit.runtime.weights import widened
@@ -25,11 +26,17 @@ def concat(trace: Trace, *parts: Tensor, axis: int) -> Tensor:
     if any((part.rank, part.shape[:axis], part.shape[axis + 1 :]) != (model.rank, before, after) for part in parts):
         raise ValueError(f"the inputs' shapes differ on an axis other than {axis}")
     order = None if 0 in model.strides else model.order
-    y, start = trace.empty((*before, sum(part.shape[axis] for part in parts), *after), model.dtype, order), 0
+    y = trace.empty((*before, sum(part.shape[axis] for part in parts), *after), model.dtype, order)
+    _lay_end_to_end(trace, list(parts), y, axis)
+    return y
+
+
+@templated
+def _lay_end_to_end(trace: Trace, parts: list[Tensor], y: Tensor, axis: int) -> None:
+    start = 0
     for part in parts:
         copy(trace, part, y.sliced(axis, range(start, start + part.shape[axis])))
         start += part.shape[axis]
-    return y
 
 
 @operator("Gather", ELEMENTS)

@@ -288,14 +288,18 @@ def pack_filters(store: WeightStore, matrices: Array, channels: int) -> Tensor:
 def pack_panels(trace: Trace, matrices: Tensor) -> Tensor:
     """`WeightStore.panels`, for weights that are known only in a run."""
     *batch, depth, columns = matrices.shape
-    width = trace.target.panel
+    packed = trace.empty((*batch, ceil_div(columns, trace.target.panel), depth, trace.target.panel))
+    _fill_panels(trace, matrices, packed)
+    return packed
+
+
+@templated
+def _fill_panels(trace: Trace, matrices: Tensor, packed: Tensor) -> None:
+    (*batch, depth, columns), width = matrices.shape, packed.shape[-1]
     whole, spare = divmod(columns, width)
-    packed = trace.empty((*batch, ceil_div(columns, width), depth, width))
-    swap = [*range(len(batch)), -2, -3, -1]
     source = reshaped(trace, matrices.sliced(-1, range(whole * width)), (*batch, depth, whole, width))
-    copy(trace, source.permuted(swap), packed.sliced(-3, range(whole)))
+    copy(trace, source.permuted([*range(len(batch)), -2, -3, -1]), packed.sliced(-3, range(whole)))
     if spare:
         last = packed.at(-3, whole)
         copy(trace, Tensor.constant(np.zeros((), np.float32)), last.sliced(-1, range(spare, width)))
         copy(trace, matrices.sliced(-1, range(whole * width, columns)), last.sliced(-1, range(spare)))
-    return packed

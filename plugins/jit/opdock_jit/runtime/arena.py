@@ -14,14 +14,14 @@ from opdock_jit.runtime.trace import round_up
 ALIGNMENT = 64
 
 
-def plan_buffers(lifetimes: Mapping[Buffer, Sequence[int]], start: int) -> int:
-    """Give each buffer the lowest offset that is free from its first launch to its last. Returns the arena's size.
+def plan_buffers(lifetimes: Mapping[Buffer, Sequence[int]], start: int) -> tuple[dict[Buffer, int], int]:
+    """For each buffer the lowest offset that is free from its first launch to its last, and the arena's size.
 
     The buffers come in the order of their first launches.
     """
     live: list[tuple[int, int]] = []
     expiring: dict[int, list[tuple[int, int]]] = defaultdict(list)
-    top, now = start, 0
+    offsets, top, now = {}, start, 0
     for buffer, (first, last) in lifetimes.items():
         for launch in range(now, first):
             for span in expiring.pop(launch, ()):
@@ -31,11 +31,11 @@ def plan_buffers(lifetimes: Mapping[Buffer, Sequence[int]], start: int) -> int:
             if begin - offset >= size:
                 break
             offset = end
-        buffer.offset = offset
+        offsets[buffer] = offset
         bisect.insort(live, (offset, offset + size))
         expiring[last].append((offset, offset + size))
         top = max(top, offset + size)
-    return top + SLACK
+    return offsets, top + SLACK
 
 
 class Arena:

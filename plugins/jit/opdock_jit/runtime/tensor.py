@@ -19,14 +19,14 @@ SLACK = 256
 
 
 class Buffer:
-    __slots__ = ("array", "base", "offset", "size")
+    __slots__ = ("address", "array", "base", "size")
 
     ABSOLUTE, ARENA, FIRST_ARRAY = 0, 1, 2
     """Indices of a run's base addresses. Its inputs and then its outputs follow."""
 
     def __init__(self, size: int, base: int = ARENA, array: Array | None = None) -> None:
         self.size, self.base, self.array = size, base, array
-        self.offset = 0 if array is None else array.ctypes.data
+        self.address = 0 if array is None else array.ctypes.data
 
 
 @cache

@@ -1,11 +1,11 @@
-"""The record of a run's launches, made from shapes alone."""
+"""The record of some launches, made from shapes alone."""
 
 import math
 import struct
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from opdock.plugin import Node, Value
+from opdock.plugin import Node
 from opdock_jit.codegen.compiler import Compiler
 from opdock_jit.codegen.routine import A, Launchable, Routine
 from opdock_jit.runtime.tensor import Buffer, Tensor, dense_strides, item_size
@@ -38,7 +38,6 @@ class Trace:
     def __init__(self, compiler: Compiler, threads: int) -> None:
         self.compiler, self.target, self.threads = compiler, compiler.target, threads
         self.source = Source((), (), [])
-        self.sources: dict[Value, Source] = {}
         self.calls: list[Call] = []
         self.words: list[int] = []
         self.references: list[tuple[int, int, Buffer]] = []
@@ -64,6 +63,10 @@ class Trace:
             self._flatten(arguments)
             self.calls.append(call)
             self.scratch_bytes = max(self.scratch_bytes, 4 * scratch)
+
+    def replace_buffer(self, old: Buffer, new: Buffer) -> None:
+        self.references = [(word, call, new if each is old else each) for word, call, each in self.references]
+        self.overread = {new if each is old else each for each in self.overread}
 
     def _flatten(self, arguments: Sequence[Any]) -> None:
         words = self.words
