@@ -33,7 +33,7 @@ _INPUT_BLOCK = 56 << 10
 """The input values of an item, which stay in the second-level cache while the weights stream by."""
 _SPAN_WEIGHTS = 32 << 10
 """The weights that every tile of an item is multiplied by in turn, while the next as many are prefetched."""
-_ITEMS_PER_THREAD = 6
+_ITEMS_PER_THREAD = 10
 
 
 class _Arguments(NamedTuple):

@@ -28,8 +28,7 @@ from opdock_jit.runtime.weights import WeightStore
 
 # The polynomials are sampled at 0, ±_A, ±_B and infinity. These round less than the textbook's 1 and 2.
 _A, _B = 0.625, 1.5
-_TILES, _MOST_TILES = 18, 24
-"""An item's usual number, and the most if that makes it the only item."""
+_MOST_TILES = 24
 _STAGGER = 16
 """Added to the distance between positions, which would otherwise all fall into the same cache sets."""
 
@@ -198,7 +197,7 @@ def convolve(trace: Trace, x: Tensor, weights: Tensor, window: Window, output: O
     grid = ceil_div(height, 4), ceil_div(width, 4)
     tiles, span, depth = images * math.prod(grid), _span(target, columns), round_up(channels, target.lanes)
     for_every_thread = max(target.tile_rows, tiles * ceil_div(columns, span) // trace.threads)
-    per_item = even_blocks(tiles, min(_TILES if tiles > _MOST_TILES else _MOST_TILES, for_every_thread), 2)
+    per_item = even_blocks(tiles, min(_MOST_TILES, for_every_thread), 2)
     tile_blocks = ceil_div(tiles, per_item)
     # Splitting the columns repeats the input transform, so it is done only to keep threads evenly busy.
     splits = 1 if tile_blocks >= 4 * trace.threads else trace.threads // math.gcd(tile_blocks, trace.threads)
