@@ -61,15 +61,10 @@ class Conv(Packing):
         return shape[1] == 1 and shape[0] == self._groups > 1
 
     def pack_weights(self, node: Node, weights: Any, store: WeightStore) -> None:
-        self._shape = columns, *_ = weights.shape
+        self._shape = weights.shape
         floats = weights.dtype.kind == "f"
         if floats and self.is_depthwise(weights.shape):
-            taps = store.zeros(
-                (weights[0].size, round_up(columns, channelwise.channel_multiple(store.target.lanes))),
-                np.dtype("float32"),
-            )
-            taps[:, :columns] = weights.reshape(columns, -1).T
-            self._method, self._weights = "depthwise", Tensor.constant(taps)
+            self._method, self._weights = "depthwise", channelwise.pack(store, weights)
         elif floats and store.winograd and self._suits_winograd(node):
             self._method, self._weights = "winograd", winograd.pack(store, weights)
         else:

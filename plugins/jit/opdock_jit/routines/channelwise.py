@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from opdock.plugin import Array
 from opdock.toolkit import Window
 from opdock_jit.codegen.builder import Builder, unravel
 from opdock_jit.codegen.memory import Pointer, Variable
@@ -17,18 +18,15 @@ from opdock_jit.routines.formula import Output, finish
 from opdock_jit.runtime.templates import templated
 from opdock_jit.runtime.tensor import Tensor
 from opdock_jit.runtime.trace import Trace, ceil_div, even_blocks
+from opdock_jit.runtime.weights import WeightStore
 
 Kind = Literal["convolve", "sum", "max"]
 
-_PIXELS = 4
+_PIXELS = 8
 """Neighbouring outputs that are computed together, sharing their loads."""
 _CHANNELS, _WIDTH = 256, 32
 """The most of each in an item."""
 _LONGEST_UNROLLED = 7
-
-
-def channel_multiple(lanes: int) -> int:
-    return 2 * lanes
 
 
 class _Arguments(NamedTuple):
@@ -38,7 +36,6 @@ class _Arguments(NamedTuple):
     outside: Floats
     """Stands in for a pixel outside the image."""
     weights: Floats
-    weight_stride: Int
     kernel: Pair
     row_stride: Int
     row_dilation: Int
@@ -63,26 +60,31 @@ class Channelwise(Launchable[_Arguments]):
         image, row, across, deep = unravel(item, [a.size[0], *a.blocks])
         left, first = across * a.block[0], deep * a.block[1]
         width, channels = (a.size[1] - left).at_most(a.block[0]), (a.x_size[2] - first).at_most(a.block[1])
-        lanes, top = channel_multiple(b.target.lanes), row * a.row_stride - a.pads[0]
+        top = row * a.row_stride - a.pads[0]
         begin = ((-top).at_least(0) + a.row_dilation - 1) // a.row_dilation
         end = (((a.x_size[0] - top).at_least(0) + a.row_dilation - 1) // a.row_dilation).at_most(a.kernel[0])
-        x = a.x + image * a.x_strides[0] + first
+        stretches = a.kernel[1] // self.taps
+        sources = (scratch + _PIXELS * _CHANNELS).viewed_as("int64")
         for pixel in b.range(0, width, _PIXELS):
-            start = (left + pixel) * self.stride - a.pads[1]
-            reach = (_PIXELS - 1) * self.stride + (a.kernel[1] - 1) * self.dilation
-            with b.cases() as case:
-                for guarded in (False, True):
-                    with case(None if guarded else (start >= 0) & (start + reach < a.x_size[1])):
-                        for channel in b.range(0, channels, lanes):
-                            totals = [b.variable(b.constant(self.neutral, "float32", lanes)) for _ in range(_PIXELS)]
-                            for line in b.range(begin, end):
-                                pixels = x + (top + line * a.row_dilation) * a.x_strides[1] + channel
-                                weights = a.weights + line * a.kernel[1] * a.weight_stride + first + channel
-                                for tap in b.range(a.kernel[1]) if self.taps == 1 else [b.integer(0)]:
-                                    at = start + tap * self.dilation
-                                    self._line(a, totals, pixels, at, weights + tap * a.weight_stride, guarded)
-                            for index, total in enumerate(totals):
-                                (scratch + index * _CHANNELS + channel).store(total.value)
+            # The address of each pixel that is read goes into a table, which then serves all channels.
+            filled = b.variable(0)
+            for line in b.range(begin, end):
+                x = a.x + image * a.x_strides[0] + (top + line * a.row_dilation) * a.x_strides[1] + first
+                for stretch in b.range(stretches):
+                    start = (left + pixel) * self.stride + stretch * self.dilation - a.pads[1]
+                    for index, offset in enumerate(self.offsets):
+                        inside = (start + offset).reinterpret("uint64") < a.x_size[1].reinterpret("uint64")
+                        source = x + start * a.x_strides[2] + a.x_strides[2] * offset
+                        sources[filled.value + index] = source.only_if(inside, a.outside).address
+                    filled.value += len(self.offsets)
+            for channel in b.range(0, channels, b.target.lanes):
+                totals = [b.variable(b.constant(self.neutral, "float32", b.target.lanes)) for _ in range(_PIXELS)]
+                tap = b.variable((first + channel) * a.kernel[0] * a.kernel[1] + begin * a.kernel[1] * b.target.lanes)
+                for entry in b.range(0, filled.value, len(self.offsets)):
+                    self._stretch(totals, sources + entry, channel, a.weights + tap.value)
+                    tap.value += self.taps * b.target.lanes
+                for index, total in enumerate(totals):
+                    (scratch + index * _CHANNELS + channel).store(total.value)
             where = image, row, left + pixel, first
             finish(a.finish, a.output, scratch, _CHANNELS, where, (width - pixel).at_most(_PIXELS), channels)
 
@@ -90,26 +92,26 @@ class Channelwise(Launchable[_Arguments]):
     def neutral(self) -> float:
         return -math.inf if self.kind == "max" else 0.0
 
-    def _line(
-        self, a: _Arguments, totals: Sequence[Variable], pixels: Pointer, start: Expr, weights: Pointer, guarded: bool
-    ) -> None:
-        lanes = totals[0].value.lanes
-        uses = [
-            (pixel * self.stride + tap * self.dilation, pixel, tap)
-            for pixel in range(_PIXELS)
-            for tap in range(self.taps)
-        ]
-        loaded: dict[int, Expr] = {}
-        for offset, pixel, tap in sorted(uses):
-            if offset not in loaded:
-                source, column = pixels + start * a.x_strides[2] + a.x_strides[2] * offset, start + offset
-                inside = column.reinterpret("uint64") < a.x_size[1].reinterpret("uint64")
-                loaded[offset] = (source.only_if(inside, a.outside) if guarded else source).load(lanes)
-            value, total = loaded[offset], totals[pixel].value
-            if self.kind == "convolve":
-                totals[pixel].value = value.multiply_add((weights + a.weight_stride * tap).load(lanes), total)
-            else:
-                totals[pixel].value = total + value if self.kind == "sum" else maximum(total, value)
+    @property
+    def offsets(self) -> list[int]:
+        """The pixels of a line that the unrolled taps of all neighbours read."""
+        return sorted(
+            {pixel * self.stride + tap * self.dilation for pixel in range(_PIXELS) for tap in range(self.taps)}
+        )
+
+    def _stretch(self, totals: Sequence[Variable], sources: Pointer, channel: Expr, weights: Pointer) -> None:
+        lanes = channel.b.target.lanes
+        factors = [(weights + tap * lanes).load(lanes) for tap in range(self.taps) if self.kind == "convolve"]
+        for index, offset in enumerate(self.offsets):
+            value = (Pointer.at(sources[index], "float32") + channel).load(lanes)
+            for pixel, total in enumerate(totals):
+                tap, between = divmod(offset - pixel * self.stride, self.dilation)
+                if between or not 0 <= tap < self.taps:
+                    continue
+                if self.kind == "convolve":
+                    total.value = value.multiply_add(factors[tap], total.value)
+                else:
+                    total.value = total.value + value if self.kind == "sum" else maximum(total.value, value)
 
 
 def maximum(one: Expr, other: Expr) -> Expr:
@@ -117,23 +119,32 @@ def maximum(one: Expr, other: Expr) -> Expr:
     return other.differs(other).select(other, one.at_least(other)) if one.is_float else one.at_least(other)
 
 
+def pack(store: WeightStore, weights: Array) -> Tensor:
+    """[channel, 1, *taps] as [vector of channels, tap, lane]."""
+    channels, lanes = len(weights), store.target.lanes
+    padded = np.pad(weights.reshape(channels, -1), ((0, -channels % lanes), (0, 0)))
+    packed = store.zeros((len(padded) // lanes, padded.shape[1], lanes), np.dtype(np.float32))
+    packed[...] = padded.reshape(len(packed), lanes, -1).swapaxes(1, 2)
+    return Tensor.constant(packed)
+
+
 @templated
 def slide(trace: Trace, kind: Kind, x: Tensor, window: Window, output: Output, weights: Tensor | None = None) -> None:
-    """Weights are [tap, channel], with the channels padded to their `channel_multiple`."""
     if 0 in output.shape:
         return
-    lanes = channel_multiple(trace.target.lanes)
+    lanes = trace.target.lanes
     x = with_dense_rows(trace, x, lanes)
     images, height, width, channels = output.shape
     taps = window.kernel[1] if window.kernel[1] <= _LONGEST_UNROLLED else 1
     kernel = Channelwise(kind, taps, window.strides[1], window.dilations[1])
-    outside = Tensor.constant(np.full(lanes, kernel.neutral, np.float32))
-    block = even_blocks(width, _WIDTH, _PIXELS), even_blocks(channels, _CHANNELS, lanes)
+    outside = Tensor.constant(np.full(_CHANNELS, kernel.neutral, np.float32))
+    block = even_blocks(width, _WIDTH, _PIXELS), even_blocks(channels, _CHANNELS, 2 * lanes)
     blocks = ceil_div(width, block[0]), ceil_div(channels, block[1])
     arguments = _Arguments(
-        *(x, x.strides, x.shape[1:], outside, weights or outside, weights.strides[0] if weights else 0),
+        *(x, x.strides, x.shape[1:], outside, weights or outside),
         *(window.kernel, window.strides[0], window.dilations[0], window.pads_begin, (height, width), block, blocks),
         *(output.finisher(), output.words),
     )
     cycles = images * height * width * max(channels, lanes) * (math.prod(window.kernel) / 10 + output.cycles)
-    trace.launch(kernel, arguments, images * height * math.prod(blocks), cycles, _PIXELS * _CHANNELS)
+    table = 2 * min(window.kernel[0], x.shape[1]) * (window.kernel[1] // taps) * len(kernel.offsets)
+    trace.launch(kernel, arguments, images * height * math.prod(blocks), cycles, _PIXELS * _CHANNELS + table)

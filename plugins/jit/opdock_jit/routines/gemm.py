@@ -20,9 +20,9 @@ from opdock_jit.codegen.routine import Bytes, Callee, Floats, Int, Launchable, O
 from opdock_jit.codegen.values import Expr
 from opdock_jit.routines.elementwise import copy, reshaped, with_dense_rows
 from opdock_jit.routines.formula import Output, finish
-from opdock_jit.routines.microkernel import Multiply, Product, cycles_of, folded_width, prefetch_step
+from opdock_jit.routines.microkernel import Multiply, Product, cycles_of, folded_width, is_plain, prefetch_step
 from opdock_jit.runtime.templates import templated
-from opdock_jit.runtime.tensor import Tensor, coalesce, item_size
+from opdock_jit.runtime.tensor import Buffer, Tensor, coalesce, item_size
 from opdock_jit.runtime.trace import Trace, ceil_div, even_blocks, round_up
 from opdock_jit.runtime.weights import WeightStore
 
@@ -235,11 +235,17 @@ def _launch(
     segments = _segments(window.kernel, window.dilations[0] * down, window.dilations[1] * across, channels)
     blocks = [ceil_div(size, most) for size, most in zip((height, width, columns), block)]
     span = min(_WIDEST_SPAN, max(1, _SPAN_WEIGHTS // (max(depth, 1) * target.panel)) * target.panel)
+    # Only of constant weights is the depth the same in every run, so that no shape brings a new routine.
+    plain = math.prod(window.kernel) == 1 and is_plain(depth) and weights.buffer.base != Buffer.ARENA
     arguments = _Arguments(
         *(x, x.strides, (*x.shape[1:3], channels), window.strides, window.pads_begin, patch),
         *((down * window.strides[0], across * window.strides[1]), segments, segments.size, depth // segments.size),
         *(weights, item_size(weights.dtype), weight_strides, groups, (height, width, columns), block, blocks, span),
-        *(Multiply(x.dtype, weights.dtype, weights.shape[-1] % target.panel), output.finisher(x.dtype), output.words),
+        *(
+            Multiply(x.dtype, weights.dtype, weights.shape[-1] % target.panel, plain),
+            output.finisher(x.dtype),
+            output.words,
+        ),
     )
     cycles = (
         images * groups * (cycles_of(target, height * width, depth, columns) + height * width * columns * output.cycles)

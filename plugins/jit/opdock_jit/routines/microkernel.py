@@ -50,6 +50,10 @@ def cycles_of(target: Target, rows: int, depth: int, columns: int) -> float:
     return max(rows, 4) * depth * columns / (2 * target.lanes)
 
 
+def is_plain(depth: int) -> bool:
+    return depth % (2 * _UNROLL) == 0
+
+
 def folded_width(target: Target, columns: int) -> int:
     """The narrower panel that these columns should be folded to, or 0 if that would save nothing.
 
@@ -70,6 +74,8 @@ class Multiply(Routine):
     """The same, or float16."""
     folded_width: int = 0
     """If not 0, there is one panel of [pair of steps][column][step], and every segment's depth is even."""
+    plain: bool = False
+    """A row is one segment, at offset 0, whose depth `is_plain`. Short products gain from the loops that this saves."""
     parameter_count = len(Product._fields)
 
     def build(self, b: Builder) -> None:
@@ -82,6 +88,8 @@ class Multiply(Routine):
             if self.folded_width
             else [target.tile_vectors, target.tile_vectors // 2]
         )
+        if self.plain:
+            p = p._replace(segment_count=b.integer(1))
         for column in b.range(0, p.columns, target.panel):
             row.value = 0
             with b.repeat_while(lambda: row.value < p.row_count), b.cases() as case:
@@ -107,8 +115,8 @@ class Multiply(Routine):
         sums = [[[b.zeros(lanes, self.dtype) for _ in range(vectors)] for _ in range(height)] for _ in range(chains)]
         offsets = [p.row_offsets[row + index] for index in range(height)]
         unrolled = p.segment_depth // (_UNROLL * fold) * (_UNROLL * fold)
-        for segment in b.range(p.segment_count):
-            lines = [p.rows + p.segment_offsets[segment] + offset for offset in offsets]
+        for segment in [b.integer(0)] if self.plain else b.range(p.segment_count):
+            lines = [p.rows + (0 if self.plain else p.segment_offsets[segment]) + offset for offset in offsets]
             weights = p.weights + (column * p.segment_count + segment * panel) * p.segment_depth
             for depth in b.range(0, unrolled, _UNROLL * fold):
                 for step in range(_UNROLL):
@@ -117,7 +125,7 @@ class Multiply(Routine):
                         ahead.value += p.ahead_step
                     elements = [line + depth + step * fold for line in lines]
                     self._step(sums[step % chains], elements, weights + depth * panel + step * fold * panel)
-            for depth in b.range(unrolled, p.segment_depth, fold):
+            for depth in () if self.plain else b.range(unrolled, p.segment_depth, fold):
                 self._step(sums[0], [line + depth for line in lines], weights + depth * panel)
         for index in range(height):
             for vector in range(vectors):
