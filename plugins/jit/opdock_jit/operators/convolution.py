@@ -15,6 +15,7 @@ from opdock_jit.operators.registry import Packing, producer
 from opdock_jit.routines import channelwise, gemm, winograd
 from opdock_jit.routines.elementwise import apply_tail, reshaped
 from opdock_jit.routines.formula import Tail
+from opdock_jit.routines.panels import pack_filters
 from opdock_jit.runtime.tensor import Tensor
 from opdock_jit.runtime.trace import Trace, ceil_div, round_up
 from opdock_jit.runtime.weights import WeightStore
@@ -70,7 +71,7 @@ class Conv(Packing):
         else:
             self._method, self._weights = (
                 "direct",
-                gemm.pack_filters(store, as_matrices(weights, self._groups), weights.shape[1]),
+                pack_filters(store, as_matrices(weights, self._groups), weights.shape[1]),
             )
 
     def variant(self, node: Node) -> bool:
@@ -130,7 +131,7 @@ class ConvTranspose(Packing):
         (down, across), (tall, wide) = window.strides, self._taps
         phases = spread.reshape(self._groups, -1, columns, tall, down, wide, across)[:, :, :, ::-1, :, ::-1]
         matrices = phases.transpose(0, 3, 5, 1, 4, 6, 2).reshape(self._groups, -1, down * across * columns)
-        self._weights = gemm.pack_filters(store, matrices, channels // self._groups)
+        self._weights = pack_filters(store, matrices, channels // self._groups)
         return (1,)
 
     def __call__(self, trace: Trace, tail: Tail, x: Tensor, _: None, bias: Tensor | None = None) -> Tensor:

@@ -8,6 +8,7 @@ from opdock_jit.codegen.values import Expr
 from opdock_jit.operators.registry import Packing, producer, scalar
 from opdock_jit.routines import gemm
 from opdock_jit.routines.formula import Tail
+from opdock_jit.routines.panels import pack_panels
 from opdock_jit.runtime.tensor import Tensor, broadcast_shapes
 from opdock_jit.runtime.trace import Trace
 from opdock_jit.runtime.weights import WeightStore
@@ -51,13 +52,8 @@ class MatMul(Packing):
         if self._packed is not None:
             return product(trace, tail, a, *self._packed)
         b = _transposed(b) if self.transposed else b
-        return product(
-            trace,
-            tail,
-            a,
-            gemm.pack_panels(trace, b if b.rank > 1 else _with_axis(b, 1).broadcast_to((b.size, 1))),
-            b.shape,
-        )
+        matrices = b if b.rank > 1 else _with_axis(b, 1).broadcast_to((b.size, 1))
+        return product(trace, tail, a, pack_panels(trace, matrices), b.shape)
 
 
 @producer("Gemm", since=7, until=28)

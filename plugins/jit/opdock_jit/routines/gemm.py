@@ -12,19 +12,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opdock.plugin import Array
 from opdock.toolkit import Window
 from opdock_jit.codegen.builder import Builder, dot, unravel
 from opdock_jit.codegen.memory import Pointer
 from opdock_jit.codegen.routine import Bytes, Callee, Floats, Int, Launchable, Offsets, Pair, Quad, Rest, Triple
 from opdock_jit.codegen.values import Expr
-from opdock_jit.routines.elementwise import copy, reshaped, with_dense_rows
+from opdock_jit.routines.elementwise import copy, with_dense_rows
 from opdock_jit.routines.formula import Output, finish
-from opdock_jit.routines.microkernel import Multiply, Product, cycles_of, folded_width, is_plain, prefetch_step
+from opdock_jit.routines.microkernel import Multiply, Product, cycles_of, is_plain, prefetch_step
 from opdock_jit.runtime.templates import templated
 from opdock_jit.runtime.tensor import Buffer, Tensor, coalesce, item_size
 from opdock_jit.runtime.trace import Trace, ceil_div, even_blocks, round_up
-from opdock_jit.runtime.weights import WeightStore
 
 _MOST_PIXELS = 192
 _ROWS, _WIDEST_SPAN = 12, 128
@@ -237,15 +235,12 @@ def _launch(
     span = min(_WIDEST_SPAN, max(1, _SPAN_WEIGHTS // (max(depth, 1) * target.panel)) * target.panel)
     # Only of constant weights is the depth the same in every run, so that no shape brings a new routine.
     plain = math.prod(window.kernel) == 1 and is_plain(depth) and weights.buffer.base != Buffer.ARENA
+    microkernel = Multiply(x.dtype, weights.dtype, weights.shape[-1] % target.panel, plain)
     arguments = _Arguments(
         *(x, x.strides, (*x.shape[1:3], channels), window.strides, window.pads_begin, patch),
         *((down * window.strides[0], across * window.strides[1]), segments, segments.size, depth // segments.size),
         *(weights, item_size(weights.dtype), weight_strides, groups, (height, width, columns), block, blocks, span),
-        *(
-            Multiply(x.dtype, weights.dtype, weights.shape[-1] % target.panel, plain),
-            output.finisher(x.dtype),
-            output.words,
-        ),
+        *(microkernel, output.finisher(x.dtype), output.words),
     )
     cycles = (
         images * groups * (cycles_of(target, height * width, depth, columns) + height * width * columns * output.cycles)
@@ -278,34 +273,3 @@ def _segments(kernel: tuple[int, ...], down: int, across: int, channels: int) ->
     return Tensor.constant(
         np.array([line * down + tap * across for line in range(kernel[0]) for tap in taps], np.int64)
     )
-
-
-def pack_filters(store: WeightStore, matrices: Array, channels: int) -> Tensor:
-    """A convolution's [group, depth, column], for pixels of this many channels in each group."""
-    groups, depth, columns = matrices.shape
-    width = folded_width(store.target, columns)
-    if not width or channels % 2 or matrices.dtype.kind != "f":
-        return store.panels(matrices)
-    packed = store.zeros((groups, depth // 2, width, 2), np.dtype(np.float32))
-    packed[:, :, :columns] = matrices.reshape(groups, depth // 2, 2, columns).swapaxes(2, 3)
-    return Tensor.constant(packed.reshape(groups, 1, depth, width))
-
-
-def pack_panels(trace: Trace, matrices: Tensor) -> Tensor:
-    """`WeightStore.panels`, for weights that are known only in a run."""
-    *batch, depth, columns = matrices.shape
-    packed = trace.empty((*batch, ceil_div(columns, trace.target.panel), depth, trace.target.panel))
-    _fill_panels(trace, matrices, packed)
-    return packed
-
-
-@templated
-def _fill_panels(trace: Trace, matrices: Tensor, packed: Tensor) -> None:
-    (*batch, depth, columns), width = matrices.shape, packed.shape[-1]
-    whole, spare = divmod(columns, width)
-    source = reshaped(trace, matrices.sliced(-1, range(whole * width)), (*batch, depth, whole, width))
-    copy(trace, source.permuted([*range(len(batch)), -2, -3, -1]), packed.sliced(-3, range(whole)))
-    if spare:
-        last = packed.at(-3, whole)
-        copy(trace, Tensor.constant(np.zeros((), np.float32)), last.sliced(-1, range(spare, width)))
-        copy(trace, matrices.sliced(-1, range(whole * width, columns)), last.sliced(-1, range(spare)))
