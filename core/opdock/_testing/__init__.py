@@ -1,0 +1,1 @@
+"""The suites that `opdock.testing` offers, and the seeded cases behind them."""
