@@ -10,7 +10,7 @@ import numpy as np
 import opdock
 from opdock_jit import executable
 from opdock_jit.runtime import recording
-from opdock_jit.runtime.tensor import SLACK
+from opdock_jit.runtime.arena import SLACK
 
 GUARD = 512
 PATTERN = 0xFF  # as a float it is NaN, so that reading what was never written spoils the result too

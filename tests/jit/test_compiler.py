@@ -7,9 +7,9 @@ import pytest
 
 from guard_zones import run_guarded
 from jit_cases import GENERATORS, Draw
+from opdock._record import disk_cache
 from opdock_jit import provider
-from opdock_jit.codegen import disk_cache
-from opdock_jit.codegen.compiler import Compiler
+from opdock_jit.codegen.compiler import DISK_CACHE, Compiler
 from opdock_jit.codegen.target import host_target
 from opdock_jit.routines.attention import Attention
 from opdock_jit.routines.elementwise import Copy
@@ -43,7 +43,7 @@ def test_code_is_reused_only_for_the_same_routine_and_processor(compiles):
 @pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:-9], lambda data: data[:-1] + b"\x01"])
 def test_a_damaged_entry_is_replaced(compiles, damage):
     compiles()
-    (entry,) = disk_cache.folder().iterdir()
+    (entry,) = DISK_CACHE.folder.iterdir()
     entry.write_bytes(damage(entry.read_bytes()))
     assert [compiles(), compiles()] == [True, False]
 
@@ -56,7 +56,7 @@ def test_a_cache_that_cannot_be_written_costs_only_time(compiles, tmp_path):
 @pytest.mark.skipif(os.name != "posix", reason="it needs POSIX permissions")
 def test_a_cache_that_others_can_write_is_not_trusted(compiles):
     compiles()
-    disk_cache.folder().chmod(0o777)
+    DISK_CACHE.folder.chmod(0o777)
     assert compiles()
 
 
@@ -65,7 +65,7 @@ def test_the_cache_is_bounded(compiles, monkeypatch):
     monkeypatch.setattr(disk_cache, "_TRIMMING_KEYS", "")
     for size in 1, 2, 4, 8:
         compiles(Copy(size))
-    assert len(list(disk_cache.folder().iterdir())) == 2
+    assert len(list(DISK_CACHE.folder.iterdir())) == 2
 
 
 @x86_only

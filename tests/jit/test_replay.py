@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 import opdock
+from opdock._record import recorder
 from opdock.errors import InvalidArgument
+from opdock.toolkit.recording import Recorder
 from opdock_jit import executable
 from opdock_jit.codegen.compiler import Compiler
 from opdock_jit.operators import matmul
-from opdock_jit.recorder import Recorder
 from opdock_jit.runtime import recording
 from support import assert_same, model, run
 
@@ -65,7 +66,7 @@ def test_a_new_shape_compiles_nothing(session, monkeypatch):
 
 def test_a_known_shape_is_one_native_call_despite_shape_arithmetic(session, monkeypatch):
     session.run(None, ids(2, 9))
-    recorded = count_calls(monkeypatch, Recorder, "record")
+    recorded = count_calls(monkeypatch, Recorder, "_record")
     played = count_calls(monkeypatch, executable.JitExecutable, "_play")
     feeds = ids(2, 9)
     assert_same(session.run(None, feeds), run(ENCODER, feeds), atol=1e-4)
@@ -73,8 +74,8 @@ def test_a_known_shape_is_one_native_call_despite_shape_arithmetic(session, monk
 
 
 def test_only_recent_recordings_are_kept(session, monkeypatch):
-    monkeypatch.setattr(executable, "_MOST_RECORDINGS", 3)
-    recorded = count_calls(monkeypatch, Recorder, "record")
+    monkeypatch.setattr(recorder, "_MOST_RECORDINGS", 3)
+    recorded = count_calls(monkeypatch, Recorder, "_record")
     for length in 1, 2, 3, 4, 4, 2, 1:
         session.run(None, ids(1, length))
     assert [inputs[0].shape[1] for _, inputs in recorded] == [1, 2, 3, 4, 1]
@@ -112,7 +113,7 @@ def test_a_growing_cache_records_again_only_what_it_changes(monkeypatch):
 
 
 def test_any_succession_of_shapes_gives_right_results(monkeypatch):
-    monkeypatch.setattr(executable, "_MOST_RECORDINGS", 2)
+    monkeypatch.setattr(recorder, "_MOST_RECORDINGS", 2)
     ours, reference = (opdock.InferenceSession(DECODER, providers=[name]) for name in ("cpu-jit", "cpu-numpy"))
     sizes = np.array([1, 1, 0, 0])
     for _ in range(300):

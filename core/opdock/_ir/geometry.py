@@ -6,6 +6,7 @@ All of it raises ValueError for arguments that make no sense, which a run report
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,11 @@ import numpy as np
 from opdock._ir.types import Array
 
 _INT32_MAX, _INT64_MAX = 2**31 - 1, 2**63 - 1
+
+
+def integers(given: Array | Iterable[int] | None, otherwise: Iterable[int] = ()) -> list[int]:
+    """A list that is an input in newer versions of an operator, and an attribute in older ones."""
+    return given.ravel().tolist() if isinstance(given, np.ndarray) else list(otherwise if given is None else given)
 
 
 def normalize_axis(axis: int, rank: int) -> int:
@@ -41,6 +47,35 @@ def slice_range(size: int, start: int, end: int, step: int = 1) -> range:
     if step > 0:
         return range(min(max(start, 0), size), min(max(end, 0), size), step)
     return range(min(max(start, 0), size - 1), min(max(end, -1), size - 1), step)
+
+
+def slice_ranges(
+    shape: Sequence[int],
+    starts: Array | Sequence[int],
+    ends: Array | Sequence[int],
+    axes: Array | Sequence[int] | None = None,
+    steps: Array | Sequence[int] | None = None,
+) -> dict[int, range]:
+    """The positions that Slice takes from each axis that it names."""
+    starts, ends = integers(starts), integers(ends)
+    axes, steps = distinct_axes(integers(axes, range(len(starts))), len(shape)), integers(steps, [1] * len(starts))
+    if not len(starts) == len(ends) == len(axes) == len(steps):
+        raise ValueError("starts, ends, axes and steps must have the same length")
+    return {axis: slice_range(shape[axis], *bounds) for axis, *bounds in zip(axes, starts, ends, steps)}
+
+
+def split_ranges(length: int, count: int, sizes: Sequence[int] = (), num_outputs: int | None = None) -> list[range]:
+    """The positions of Split's `count` outputs along an axis. Only `num_outputs` allows a smaller last part."""
+    if not sizes and count:
+        if num_outputs is None and length % count:
+            raise ValueError(f"an axis of {length} does not split into {count} equal parts")
+        part = -(-length // count)
+        sizes = [part] * (count - 1) + [length - part * (count - 1)]
+    if len(sizes) != count or num_outputs not in (None, count):
+        raise ValueError(f"{num_outputs or len(sizes)} parts are asked for, but the node has {count} outputs")
+    if sum(sizes) != length or min(sizes, default=0) < 0:
+        raise ValueError(f"an axis of {length} does not split into parts of {list(sizes)}")
+    return [range(start, end) for start, end in pairwise(accumulate(map(int, sizes), initial=0))]
 
 
 def reshape_target(shape: Sequence[int], target: Sequence[int], allowzero: bool = False) -> tuple[int, ...]:

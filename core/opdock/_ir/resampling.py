@@ -114,10 +114,10 @@ def filter_taps(positions: Array, mode: str, *, cubic_a: float = -0.75, stretch:
         weights = np.where(d <= 1, near, np.where(d >= 2, 0, far))
     else:
         weights = np.maximum(1 - d, 0)
-    return _to_index(before) + offsets, weights
+    return to_index(before) + offsets, weights
 
 
-def _to_index(positions: Array) -> Array:
+def to_index(positions: Array) -> Array:
     """Whole positions as integers. One that is infinite or NaN ends up far outside any tensor."""
     return np.fmin(np.fmax(positions, -(2.0**62)), 2.0**62).astype(np.int64)
 
@@ -127,7 +127,7 @@ def _neighbours(axis: _Axis, sources: Array, attributes: Mapping[str, Any]) -> t
         rounding = attributes.get("nearest_mode", "ceil" if axis.scale < 1 else "floor")
         if rounding not in _ROUNDINGS:
             raise ValueError(f"unknown nearest_mode {rounding!r}")
-        return _to_index(_ROUNDINGS[rounding](sources))[None], None
+        return to_index(_ROUNDINGS[rounding](sources))[None], None
     stretch = float(1 / axis.scale) if attributes.get("antialias") and axis.scale < 1 else 1.0
     cubic_a = attributes.get("cubic_coeff_a", -0.75)
     indices, weights = filter_taps(sources, attributes["mode"], cubic_a=cubic_a, stretch=stretch)

@@ -1,6 +1,7 @@
 """The provider: its options, and what it accepts beyond having a kernel."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,14 +9,16 @@ import numpy as np
 from opdock.errors import InvalidArgument
 from opdock.plugin import Executable, Node, Partition, Provider, ProviderContext
 from opdock.toolkit import WeightCache
+from opdock.toolkit.recording import Recorder, lower
 from opdock_jit.codegen.compiler import compiler_for
 from opdock_jit.codegen.target import host_target
 from opdock_jit.executable import JitExecutable
-from opdock_jit.lowering import Lowering
-from opdock_jit.recorder import Recorder
+from opdock_jit.operators.registry import OPERATORS
 from opdock_jit.runtime.arena import Arena
 from opdock_jit.runtime.native import MOST_THREADS
+from opdock_jit.runtime.recording import Playback
 from opdock_jit.runtime.weights import WeightStore
+from opdock_jit.tracing import JitTrace
 
 _CHOICES: Mapping[str, Mapping[str, Any]] = {
     "winograd": {"true": True, "1": True, "false": False, "0": False},
@@ -48,10 +51,13 @@ class JitProvider(Provider):
 
     def compile(self, graph: Partition) -> Executable:
         store = WeightStore(self._compiler.target, self._winograd)
-        lowering = Lowering(self, graph, store, self._shared)
-        recorder = Recorder(graph, lowering.stages(), self._compiler, self._threads)
-        executable = JitExecutable(graph, recorder, self._threads, self._arenas)
-        executable.weight_bytes = store.nbytes + lowering.constant_bytes
+        stages = lower(graph, self, OPERATORS, store, self._shared)
+        new_trace = partial(JitTrace, self._compiler, self._threads)
+        recorder = Recorder(
+            graph, stages, new_trace, partial(Playback, inputs=len(graph.inputs), threads=self._threads)
+        )
+        executable = JitExecutable(recorder, self._threads, self._arenas)
+        executable.weight_bytes = store.nbytes
         return executable
 
 

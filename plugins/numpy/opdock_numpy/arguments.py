@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias, TypeVar
 
-import numpy as np
-
 from opdock import toolkit
 from opdock.plugin import Array
 
@@ -12,10 +10,6 @@ Integers: TypeAlias = Array | Sequence[int]
 """A list that older versions of an operator take as an attribute, and newer ones as an input."""
 
 _Choice = TypeVar("_Choice")
-
-
-def integers(values: Integers) -> list[int]:
-    return values.ravel().tolist() if isinstance(values, np.ndarray) else list(values)
 
 
 def scalar(value: Array, name: str) -> Array:
@@ -27,7 +21,7 @@ def scalar(value: Array, name: str) -> Array:
 
 def distinct_axes(axes: Integers, rank: int) -> tuple[int, ...]:
     """The axes counted from the front, in their given order."""
-    return toolkit.distinct_axes(integers(axes), rank)
+    return toolkit.distinct_axes(toolkit.integers(axes), rank)
 
 
 def along(axis: int, index: slice | Array) -> tuple[slice | Array, ...]:

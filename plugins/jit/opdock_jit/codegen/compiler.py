@@ -12,7 +12,7 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
-from opdock_jit.codegen import disk_cache
+from opdock.toolkit import DiskCache
 from opdock_jit.codegen.builder import Builder
 from opdock_jit.codegen.routine import Routine
 from opdock_jit.codegen.target import Target
@@ -21,6 +21,8 @@ _SYMBOL = "routine"
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):  # a child must not inherit LLVM in the middle of a call
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+DISK_CACHE = DiskCache("jit-1")
 
 
 class Compiler:
@@ -44,10 +46,10 @@ class Compiler:
 
     def _link(self, routine: Routine) -> int:
         key = hashlib.sha256(_describe((_generator_digest(), self.target, routine)).encode()).hexdigest()
-        code = disk_cache.load(key)
+        code = DISK_CACHE.load(key)
         if code is None:
             code = self._compile(routine)
-            disk_cache.save(key, code)
+            DISK_CACHE.save(key, code)
         library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(_SYMBOL)
         return keep_forever(library.link(self._linker, f"{key}.{len(self._addresses)}"))[_SYMBOL]
 

@@ -116,6 +116,16 @@ class Expr:
     def at_most(self, bound: Operand) -> Expr:
         return (self > bound).select(bound, self)
 
+    def maximum(self, other: Expr) -> Expr:
+        """The greater, or NaN if either is."""
+        return other.differs(other).select(other, self.at_least(other)) if self.is_float else self.at_least(other)
+
+    def minimum(self, other: Expr) -> Expr:
+        return other.differs(other).select(other, self.at_most(other)) if self.is_float else self.at_most(other)
+
+    def squared(self) -> Expr:
+        return self * self
+
     def any(self) -> Expr:
         name = f"llvm.vector.reduce.or.{mangled('bool', self.lanes)}"
         return self if self.lanes == 1 else Expr(self.b, self.b.external(name, llvm_type("bool"), [self.ir]), "bool")

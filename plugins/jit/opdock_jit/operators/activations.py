@@ -3,9 +3,10 @@
 import math
 
 from opdock.plugin import Node
+from opdock.toolkit.recording import FLOATS, NUMBERS
 from opdock_jit.codegen import functions
 from opdock_jit.codegen.values import Expr
-from opdock_jit.operators.registry import FLOATS, NUMBERS, pointwise
+from opdock_jit.operators.registry import pointwise
 
 pointwise("Sigmoid")(functions.sigmoid)
 pointwise("Tanh")(functions.tanh)

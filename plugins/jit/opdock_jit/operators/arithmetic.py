@@ -7,11 +7,10 @@ from functools import reduce
 import numpy as np
 
 from opdock.plugin import Node, dtype_from_onnx, dtype_name
+from opdock.toolkit.recording import ELEMENTS, FLOATS, NUMBERS, SINGLE
 from opdock_jit.codegen import functions
 from opdock_jit.codegen.values import Expr, bits
-from opdock_jit.operators.registry import ELEMENTS, FLOATS, NUMBERS, SINGLE, pointwise
-from opdock_jit.routines.channelwise import maximum
-from opdock_jit.routines.reduce import minimum
+from opdock_jit.operators.registry import pointwise
 
 # Before version 7 these broadcast by other rules.
 for _op_type, _function, _types in (
@@ -81,12 +80,12 @@ def power(x: Expr, exponent: Expr) -> Expr:
 
 @pointwise("Max", NUMBERS)
 def greatest(*values: Expr) -> Expr:
-    return reduce(maximum, values)
+    return reduce(Expr.maximum, values)
 
 
 @pointwise("Min", NUMBERS)
 def least(*values: Expr) -> Expr:
-    return reduce(minimum, values)
+    return reduce(Expr.minimum, values)
 
 
 @pointwise("Sum", FLOATS)

@@ -8,16 +8,13 @@ from typing import Any
 import numpy as np
 
 from opdock.plugin import Array, Node
-from opdock.toolkit import Window, sliding_window, transposed_window
-from opdock_jit.operators.images import channels_last, new_image, per_channel, planar
-from opdock_jit.operators.movement import merged_image
-from opdock_jit.operators.registry import Packing, producer
+from opdock.toolkit import sliding_window
+from opdock.toolkit.recording import Packing, Phases, Tail, Tensor, ceil_div, per_channel
+from opdock_jit.operators.images import channels_last, new_image, planar
+from opdock_jit.operators.registry import producer
 from opdock_jit.routines import channelwise, gemm, winograd
-from opdock_jit.routines.elementwise import apply_tail, reshaped
-from opdock_jit.routines.formula import Tail
 from opdock_jit.routines.panels import pack_filters
-from opdock_jit.runtime.tensor import Tensor
-from opdock_jit.runtime.trace import Trace, ceil_div, round_up
+from opdock_jit.runtime.trace import Trace
 from opdock_jit.runtime.weights import WeightStore
 
 _WINOGRAD_FEWEST_CHANNELS = 16
@@ -114,49 +111,24 @@ def _modest_steps(node: Node) -> str | None:
 
 @producer("ConvTranspose", where=_modest_steps)
 class ConvTranspose(Packing):
-    """An ordinary convolution with a column for each phase of the stride, whose phases are then interleaved."""
-
     def __init__(self, **attributes: Any) -> None:
-        self._attributes, self._groups = attributes, attributes["group"]
+        self._attributes = attributes
 
     def pack(self, node: Node, store: WeightStore) -> Collection[int]:
         weights: Any = node.constant(1)
-        self._shape = channels, columns, *kernel = weights.shape
-        window = planar(transposed_window([2**40] * len(kernel), kernel, self._attributes))
-        spans = [(taps - 1) * dilation + 1 for taps, dilation in zip(window.kernel, window.dilations)]
-        self._taps = tuple(map(ceil_div, spans, window.strides))
-        spread = np.zeros((channels, columns, *map(round_up, spans, window.strides)), np.float32)
-        places = (slice(0, span, dilation) for span, dilation in zip(spans, window.dilations))
-        spread[:, :, *places] = weights.reshape(channels, columns, *window.kernel)
-        (down, across), (tall, wide) = window.strides, self._taps
-        phases = spread.reshape(self._groups, -1, columns, tall, down, wide, across)[:, :, :, ::-1, :, ::-1]
-        matrices = phases.transpose(0, 3, 5, 1, 4, 6, 2).reshape(self._groups, -1, down * across * columns)
-        self._weights = pack_filters(store, matrices, channels // self._groups)
+        self._phases, self._shape = Phases(weights.shape, self._attributes), weights.shape
+        filters = self._phases.filters(weights.astype(np.float32))
+        self._columns = len(filters)
+        self._weights = pack_filters(store, as_matrices(filters, self._attributes["group"]), filters.shape[1])
         return (1,)
 
     def __call__(self, trace: Trace, tail: Tail, x: Tensor, _: None, bias: Tensor | None = None) -> Tensor:
-        channels, columns, *kernel = self._shape
-        check_image(x, channels, len(self._shape))
-        window = planar(transposed_window(x.shape[2:], kernel, self._attributes))
-        images, groups, strides = x.shape[0], self._groups, window.strides
-        firsts, skipped = zip(*map(divmod, window.pads_begin, strides))
-        size = tuple(ceil_div(skip + length, stride) for skip, length, stride in zip(skipped, window.output, strides))
-        pads = tuple(taps - 1 - first for taps, first in zip(self._taps, firsts))
-
-        phases, first_tail = trace.empty((images, *size, groups, *strides, columns)), Tail()
-        flat = (images, *size, math.prod(phases.shape[3:]))
+        check_image(x, self._shape[0], len(self._shape))
+        window, first_tail = self._phases.window(x.shape[2:]), Tail()
         if bias is not None:
-            grouped = reshaped(trace, per_channel(bias, groups * columns, 2), (groups, 1, 1, columns))
-            first_tail = first_tail.after(python.add, reshaped(trace, grouped.broadcast_to(phases.shape[3:]), flat[3:]))
-        plain = Window(self._taps, (1, 1), (1, 1), pads, pads, size)
-        gemm.convolve(trace, channels_last(x), self._weights, plain, first_tail.into(reshaped(trace, phases, flat)))
-
-        shape = (images, groups * columns, *map(python.mul, size, strides))
-        y = _cropped(merged_image(trace, phases.permuted((0, 3, 6, 1, 4, 2, 5)), shape), skipped, window.output)
-        return apply_tail(trace, tail, y if x.rank == 4 else y.at(2, 0))
-
-
-def _cropped(image: Tensor, starts: Sequence[int], sizes: Sequence[int]) -> Tensor:
-    for axis, (start, size) in enumerate(zip(starts, sizes), 2):
-        image = image.sliced(axis, range(start, start + size))
-    return image
+            first_tail = first_tail.after(
+                python.add, per_channel(self._phases.bias(trace, bias), self._columns, x.rank)
+            )
+        y, output = new_image(trace, first_tail, (x.shape[0], self._columns, *window.output))
+        gemm.convolve(trace, channels_last(x), self._weights, planar(window), output)
+        return trace.apply_tail(tail, self._phases.interleaved(trace, y, x.shape[2:]))

@@ -8,11 +8,9 @@ from typing import Any
 import numpy as np
 
 from opdock.plugin import Array, Node
-from opdock_jit.operators.registry import SINGLE, Packing, producer
+from opdock.toolkit.recording import SINGLE, Packing, Tail, Tensor
+from opdock_jit.operators.registry import producer
 from opdock_jit.routines import few_bits
-from opdock_jit.routines.elementwise import reshaped
-from opdock_jit.routines.formula import Tail
-from opdock_jit.runtime.tensor import Tensor
 from opdock_jit.runtime.trace import Trace
 from opdock_jit.runtime.weights import WeightStore
 
@@ -56,6 +54,6 @@ class MatMulNBits(Packing):
         if len(others) > 4 and others[4] is not None:
             tail = tail.after(python.add, others[4])
         y, rows = trace.empty((*a.shape[:-1], self._columns), tail.dtype()), math.prod(a.shape[:-1])
-        output = tail.into(y).viewed(lambda view: reshaped(trace, view, (rows, self._columns)))
-        few_bits.multiply(trace, reshaped(trace, a, (rows, self._depth)), self._weights, output)
+        output = tail.into(y).viewed(lambda view: trace.reshaped(view, (rows, self._columns)))
+        few_bits.multiply(trace, trace.reshaped(a, (rows, self._depth)), self._weights, output)
         return y

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from opdock.toolkit import Window
-from opdock_jit.routines.formula import Output, Tail
-from opdock_jit.runtime.tensor import Tensor
+from opdock.toolkit.recording import Output, Tail, Tensor
 from opdock_jit.runtime.trace import Trace
 
 
@@ -30,12 +29,5 @@ def planar(window: Window) -> Window:
 
 def new_image(trace: Trace, tail: Tail, shape: Sequence[int], sums: str = "float32") -> tuple[Tensor, Output]:
     """A result of an NCHW or NCW shape with its channels last in memory, and the way to it for a routine."""
-    y = trace.empty(shape, tail.dtype(sums), (0, *range(2, len(shape)), 1))
+    y = trace.image(shape, tail.dtype(sums))
     return y, tail.into(y).viewed(channels_last)
-
-
-def per_channel(values: Tensor, channels: int, rank: int) -> Tensor:
-    """A vector, shaped to broadcast along the second axis."""
-    if values.shape != (channels,):
-        raise ValueError(f"expected one value for each of {channels} channels, but got shape {list(values.shape)}")
-    return values.restrided((channels, *[1] * (rank - 2)), (*values.strides, *[1] * (rank - 2)))

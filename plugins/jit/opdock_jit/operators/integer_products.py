@@ -8,16 +8,13 @@ from typing import Any
 import numpy as np
 
 from opdock.plugin import Array, Node, dtype_name
+from opdock.toolkit.recording import Packing, Tail, Tensor, per_channel, round_up
 from opdock_jit.codegen.values import Expr
 from opdock_jit.operators.convolution import Conv, check_image, constant_weights
-from opdock_jit.operators.images import per_channel
 from opdock_jit.operators.matmul import product
 from opdock_jit.operators.quantization import round_to_steps
-from opdock_jit.operators.registry import Packing, producer, scalar
-from opdock_jit.routines.elementwise import evaluate_into, mapped, reshaped
-from opdock_jit.routines.formula import Tail
-from opdock_jit.runtime.tensor import Tensor
-from opdock_jit.runtime.trace import Trace, round_up
+from opdock_jit.operators.registry import producer
+from opdock_jit.runtime.trace import Trace
 from opdock_jit.runtime.weights import WeightStore
 
 _BYTES = ("int8", "uint8")
@@ -75,7 +72,7 @@ def _paired(trace: Trace, x: Tensor, zero_point: Tensor) -> Tensor:
     *leading, depth = x.shape
     padded = trace.empty((*leading, round_up(depth, 2)), "int16")
     tail = Tail().after(_difference, x, zero_point, dtype="int16", incoming=False)
-    evaluate_into(trace, tail, padded.sliced(-1, range(depth)))
+    trace.evaluate_into(tail, padded.sliced(-1, range(depth)))
     shape = (*leading, padded.shape[-1] // 2)
     return Tensor(padded.buffer, "int32", shape, (*(stride // 2 for stride in padded.strides[:-1]), 1))
 
@@ -83,7 +80,7 @@ def _paired(trace: Trace, x: Tensor, zero_point: Tensor) -> Tensor:
 def _single(trace: Trace, parameter: Tensor | None, dtype: str) -> Tensor:
     if parameter is not None and parameter.size != 1:
         raise ValueError(f"expected one scale or zero point, but got shape {list(parameter.shape)}")
-    return scalar(0, dtype) if parameter is None else reshaped(trace, parameter, ())
+    return Tensor.scalar(0, dtype) if parameter is None else trace.reshaped(parameter, ())
 
 
 def _difference(x: Expr, zero_point: Expr) -> Expr:
@@ -121,7 +118,7 @@ class QLinearMatMul(MatMulInteger):
     def __call__(self, trace: Trace, tail: Tail, a: Tensor, *others: Any) -> Tensor:
         a_scale, a_zero_point, _, b_scale, _, y_scale, y_zero_point = others
         a_scale, y_scale, y_zero_point = (_single(trace, each, "") for each in (a_scale, y_scale, y_zero_point))
-        b_scale = reshaped(trace, b_scale, () if b_scale.size == 1 else b_scale.shape)
+        b_scale = trace.reshaped(b_scale, () if b_scale.size == 1 else b_scale.shape)
         tail = tail.after(_requantized, a_scale, b_scale, y_scale, y_zero_point, dtype=y_zero_point.dtype)
         return super().__call__(trace, tail, a, None, a_zero_point)
 
@@ -144,13 +141,13 @@ class ConvInteger(Packing):
         zero_point = _single(trace, others[1] if len(others) > 1 else None, x.dtype)
         if self._in_floats:
             return self._conv(
-                trace, tail.after(_to_integer, dtype="int32"), mapped(trace, _float_difference, x, zero_point), None
+                trace, tail.after(_to_integer, dtype="int32"), trace.mapped(_float_difference, x, zero_point), None
             )
         order = (0, *range(2, x.rank), 1)
         pixels = x.permuted(order).shape[:-1]
-        pairs = _paired(trace, reshaped(trace, x.permuted(order), (*pixels, self._groups, self._shape[1])), zero_point)
+        pairs = _paired(trace, trace.reshaped(x.permuted(order), (*pixels, self._groups, self._shape[1])), zero_point)
         return self._conv(
-            trace, tail, reshaped(trace, pairs, (*pixels, math.prod(pairs.shape[-2:]))).unpermuted(order), None
+            trace, tail, trace.reshaped(pairs, (*pixels, math.prod(pairs.shape[-2:]))).unpermuted(order), None
         )
 
 

@@ -5,22 +5,19 @@ import operator as python
 
 from opdock.plugin import Node
 from opdock.toolkit import normalize_axis
+from opdock.toolkit.recording import SINGLE, Tail, Tensor, per_channel
 from opdock_jit.codegen.values import Expr
-from opdock_jit.operators.images import per_channel
-from opdock_jit.operators.registry import SINGLE, one_output, producer, scalar
-from opdock_jit.routines.elementwise import evaluate, mapped, reshaped
-from opdock_jit.routines.formula import Tail
+from opdock_jit.operators.registry import one_output, producer
 from opdock_jit.routines.reduce import reduce
 from opdock_jit.routines.rows import Kind, rescale_rows
-from opdock_jit.runtime.tensor import Tensor
 from opdock_jit.runtime.trace import Trace
 
 
 def _over_last_axes(trace: Trace, kind: Kind, tail: Tail, x: Tensor, axis: int, epsilon: float = 0.0) -> Tensor:
     axis = normalize_axis(axis, x.rank)
     y, shape = trace.empty(x.shape, tail.dtype()), (*x.shape[:axis], math.prod(x.shape[axis:]))
-    output = tail.into(y).viewed(lambda view: reshaped(trace, view, shape))
-    rescale_rows(trace, kind, reshaped(trace, x, shape), output, epsilon)
+    output = tail.into(y).viewed(lambda view: trace.reshaped(view, shape))
+    rescale_rows(trace, kind, trace.reshaped(x, shape), output, epsilon)
     return y
 
 
@@ -73,19 +70,19 @@ def batch_norm(trace: Trace, tail: Tail, x: Tensor, *parameters: Tensor, epsilon
 def instance_norm(trace: Trace, tail: Tail, x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float) -> Tensor:
     scale, bias = (per_channel(values, x.shape[1], x.rank) for values in (scale, bias))
     mean = reduce(trace, "mean", x, range(2, x.rank))
-    variance = reduce(trace, "mean", mapped(trace, _squared_distance, x, mean), range(2, x.rank))
+    variance = reduce(trace, "mean", trace.mapped(_squared_distance, x, mean), range(2, x.rank))
     return _standardized(trace, tail, x, scale, bias, mean, variance, epsilon)
 
 
 def _standardized(
     trace: Trace, tail: Tail, x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, variance: Tensor, epsilon: float
 ) -> Tensor:
-    factor = mapped(trace, _factor, variance, scale, scalar(epsilon))
-    return evaluate(trace, tail.after(_centred_affine, x, mean, factor, bias, incoming=False))
+    factor = trace.mapped(_factor, variance, scale, Tensor.scalar(epsilon))
+    return trace.evaluate(tail.after(_centred_affine, x, mean, factor, bias, incoming=False))
 
 
 def _squared_distance(x: Expr, mean: Expr) -> Expr:
-    return (x - mean) * (x - mean)
+    return (x - mean).squared()
 
 
 def _factor(variance: Expr, scale: Expr, epsilon: Expr) -> Expr:

@@ -7,11 +7,10 @@ import numpy as np
 
 from opdock.plugin import Node
 from opdock.toolkit import Window, average_divisors, sliding_window
+from opdock.toolkit.recording import Tail, Tensor
 from opdock_jit.operators.images import channels_last, new_image, planar
 from opdock_jit.operators.registry import one_output, producer
 from opdock_jit.routines.channelwise import Kind, slide
-from opdock_jit.routines.formula import Tail
-from opdock_jit.runtime.tensor import Tensor
 from opdock_jit.runtime.trace import Trace
 
 

@@ -4,13 +4,10 @@ import numpy as np
 
 from opdock.plugin import Node, dtype_name
 from opdock.toolkit import normalize_axis
+from opdock.toolkit.recording import Tail, Tensor, per_channel
 from opdock_jit.codegen.values import Expr
-from opdock_jit.operators.images import per_channel
-from opdock_jit.operators.registry import operator, producer, scalar
-from opdock_jit.routines.elementwise import evaluate, mapped, reshaped
-from opdock_jit.routines.formula import Tail
+from opdock_jit.operators.registry import operator, producer
 from opdock_jit.routines.reduce import reduce
-from opdock_jit.runtime.tensor import Tensor
 from opdock_jit.runtime.trace import Trace
 
 _STEPS = ("int8", "uint8", "int16", "uint16")
@@ -43,7 +40,7 @@ def _dequantizes_plainly(node: Node) -> str | None:
 def spread(trace: Trace, parameter: Tensor, x_shape: tuple[int, ...], axis: int) -> Tensor:
     """A scale or a zero point, in a shape that broadcasts along `axis`."""
     if parameter.size == 1:
-        return reshaped(trace, parameter, ())
+        return trace.reshaped(parameter, ())
     axis = normalize_axis(axis, len(x_shape))
     return per_channel(parameter, x_shape[axis], len(x_shape) - axis + 1)
 
@@ -67,25 +64,25 @@ def _dequantized(x: Expr, scale: Expr, zero_point: Expr) -> Expr:
 def quantize(
     trace: Trace, x: Tensor, scale: Tensor, zero_point: Tensor | None = None, *, node: Node, axis: int = 1
 ) -> Tensor:
-    zero_point = zero_point or scalar(0, _types_of(node)[-1])
+    zero_point = zero_point or Tensor.scalar(0, _types_of(node)[-1])
     parameters = (spread(trace, each, x.shape, axis) for each in (scale, zero_point))
-    return mapped(trace, _quantized, x, *parameters, dtype=zero_point.dtype)
+    return trace.mapped(_quantized, x, *parameters, dtype=zero_point.dtype)
 
 
 @producer("DequantizeLinear", {}, where=_dequantizes_plainly)
 def dequantize(
     trace: Trace, tail: Tail, x: Tensor, scale: Tensor, zero_point: Tensor | None = None, *, axis: int = 1
 ) -> Tensor:
-    parameters = (spread(trace, each, x.shape, axis) for each in (scale, zero_point or scalar(0, x.dtype)))
-    return evaluate(trace, tail.after(_dequantized, x, *parameters, incoming=False))
+    parameters = (spread(trace, each, x.shape, axis) for each in (scale, zero_point or Tensor.scalar(0, x.dtype)))
+    return trace.evaluate(tail.after(_dequantized, x, *parameters, incoming=False))
 
 
 @operator("DynamicQuantizeLinear", {})
 def dynamic_quantize(trace: Trace, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    low, high = (reshaped(trace, reduce(trace, kind, x, range(x.rank)), ()) for kind in ("min", "max"))
-    scale = mapped(trace, _scale_of_range, low, high)
-    zero_point = mapped(trace, _zero_point_of_range, low, scale, dtype="uint8")
-    return mapped(trace, _quantized, x, scale, zero_point, dtype="uint8"), scale, zero_point
+    low, high = (trace.reshaped(reduce(trace, kind, x, range(x.rank)), ()) for kind in ("min", "max"))
+    scale = trace.mapped(_scale_of_range, low, high)
+    zero_point = trace.mapped(_zero_point_of_range, low, scale, dtype="uint8")
+    return trace.mapped(_quantized, x, scale, zero_point, dtype="uint8"), scale, zero_point
 
 
 def _scale_of_range(low: Expr, high: Expr) -> Expr:

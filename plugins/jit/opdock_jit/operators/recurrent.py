@@ -7,14 +7,12 @@ from typing import Any
 import numpy as np
 
 from opdock.plugin import Node
+from opdock.toolkit.recording import Packing, Tail, Tensor
 from opdock_jit.operators.matmul import product
-from opdock_jit.operators.registry import Packing, operator, scalar
-from opdock_jit.routines.elementwise import contiguous, copy, reshaped
-from opdock_jit.routines.formula import Tail
+from opdock_jit.operators.registry import operator
 from opdock_jit.routines.recurrent import Cell, Recurrence, run_steps
-from opdock_jit.runtime.tensor import Tensor
 from opdock_jit.runtime.trace import Trace
-from opdock_jit.runtime.weights import WeightStore, widened
+from opdock_jit.runtime.weights import WeightStore
 
 _GATES = {"LSTM": 4, "GRU": 3}
 _ACTIVATIONS = {"LSTM": ("sigmoid", "tanh", "tanh"), "GRU": ("sigmoid", "tanh")}
@@ -49,7 +47,7 @@ class RecurrentLayer(Packing):
         w, r, bias = constants
         self._directions, rows, self._units = r.shape
         gated = rows if self._cell == "lstm" else 2 * self._units
-        bias = np.zeros((self._directions, 2 * rows), np.float32) if bias is None else widened(bias)
+        bias = np.zeros((self._directions, 2 * rows), np.float32) if bias is None else bias.astype(np.float32)
         outer, inner = bias[:, :rows].copy(), bias[:, rows:]
         outer[:, :gated] += inner[:, :gated]
         matrix = w.reshape(self._directions * rows, w.shape[2]).T
@@ -71,12 +69,12 @@ class RecurrentLayer(Packing):
         for given, state in zip(initial, states):
             if given is not None and given.shape != state.permuted(swap).shape:
                 raise ValueError(f"an initial state must have the shape {list(state.permuted(swap).shape)}")
-            copy(trace, scalar(0) if given is None else given, state.permuted(swap))
+            trace.copy(Tensor.scalar(0) if given is None else given, state.permuted(swap))
         y = trace.empty((steps, directions, batch, units))
         if steps or lengths is not None:
             projected = product(trace, Tail().after(python.add, self._bias), x.permuted(swap), *self._projection)
-            projected = reshaped(trace, projected, (steps, batch, directions, projected.shape[2] // directions))
-            lengths = contiguous(trace, lengths or Tensor.constant(np.full(batch, steps, np.int32)))
+            projected = trace.reshaped(projected, (steps, batch, directions, projected.shape[2] // directions))
+            lengths = trace.contiguous(lengths or Tensor.constant(np.full(batch, steps, np.int32)))
             run_steps(
                 trace,
                 self._cell,

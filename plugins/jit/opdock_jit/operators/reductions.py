@@ -3,14 +3,12 @@
 from collections.abc import Callable, Sequence
 
 from opdock.plugin import Array
-from opdock.toolkit import normalize_axis
+from opdock.toolkit import integers, normalize_axis
+from opdock.toolkit.recording import Tensor
 from opdock_jit.codegen.values import Expr
 from opdock_jit.operators.arithmetic import sqrt
 from opdock_jit.operators.registry import operator
-from opdock_jit.operators.views import integers
-from opdock_jit.routines.elementwise import mapped
 from opdock_jit.routines.reduce import Kind, reduce
-from opdock_jit.runtime.tensor import Tensor
 from opdock_jit.runtime.trace import Trace
 
 _Map = Callable[[Expr], Expr] | None
@@ -29,19 +27,15 @@ def _declare_reduction(op_type: str, kind: Kind, before: _Map = None, after: _Ma
     ) -> Tensor:
         chosen = {normalize_axis(axis, x.rank) for axis in integers(given, axes)}
         chosen = chosen or set(() if noop_with_empty_axes else range(x.rank))
-        y = mapped(trace, before, x) if before else x
+        y = trace.mapped(before, x) if before else x
         y = reduce(trace, kind, y, chosen) if chosen else y
-        y = mapped(trace, after, y) if after else y
+        y = trace.mapped(after, y) if after else y
         return y if keepdims else y.permuted([axis for axis in range(x.rank) if axis not in chosen])
 
 
-def _square(x: Expr) -> Expr:
-    return x * x
-
-
 _declare_reduction("ReduceL1", "sum", before=abs)
-_declare_reduction("ReduceL2", "sum", before=_square, after=sqrt)
-_declare_reduction("ReduceSumSquare", "sum", before=_square)
+_declare_reduction("ReduceL2", "sum", before=Expr.squared, after=sqrt)
+_declare_reduction("ReduceSumSquare", "sum", before=Expr.squared)
 _declare_reduction("ReduceSum", "sum")
 _declare_reduction("ReduceMean", "mean")
 _declare_reduction("ReduceMax", "max")

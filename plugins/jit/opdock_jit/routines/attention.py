@@ -5,6 +5,7 @@ import operator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from opdock.toolkit.recording import Tensor, ceil_div, round_up
 from opdock_jit.codegen.builder import Builder, across_lanes, dot, unravel
 from opdock_jit.codegen.memory import Pointer
 from opdock_jit.codegen.routine import Callee, Floats, Int, Launchable, Quad, Real
@@ -12,8 +13,7 @@ from opdock_jit.codegen.values import Expr
 from opdock_jit.routines.elementwise import with_dense_rows
 from opdock_jit.routines.microkernel import Multiply, Product, cycles_of
 from opdock_jit.routines.rows import exponentiate, row_lanes
-from opdock_jit.runtime.tensor import Tensor
-from opdock_jit.runtime.trace import Trace, ceil_div, round_up
+from opdock_jit.runtime.trace import Trace
 
 _ROWS = 12
 """The queries whose scores are held at once."""

@@ -7,13 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from opdock.plugin import Array
+from opdock.toolkit.recording import Tensor, ceil_div
 from opdock_jit.codegen.builder import Builder, unravel
 from opdock_jit.codegen.memory import Pointer
 from opdock_jit.codegen.routine import Floats, Int, Launchable, Offsets
 from opdock_jit.codegen.values import Expr
-from opdock_jit.routines.elementwise import contiguous
-from opdock_jit.runtime.tensor import Tensor
-from opdock_jit.runtime.trace import Trace, ceil_div
+from opdock_jit.runtime.trace import Trace
 
 _BLOCK_ELEMENTS = 2048
 
@@ -54,7 +53,7 @@ class Blend(Launchable[_Arguments]):
 def blend(trace: Trace, x: Tensor, axis: int, indices: Array, weights: Array) -> Tensor:
     """`indices`, which must be in range, and `weights` are [tap, position]. The layout is kept."""
     order, (taps, positions) = x.order, indices.shape
-    x, place = contiguous(trace, x.permuted(order)), order.index(axis)
+    x, place = trace.contiguous(x.permuted(order)), order.index(axis)
     y = trace.empty((*x.shape[:place], positions, *x.shape[place + 1 :]))
     outer, inner = math.prod(x.shape[:place]), math.prod(x.shape[place + 1 :])
     block = ceil_div(_BLOCK_ELEMENTS, inner)

@@ -9,15 +9,15 @@ import numpy as np
 
 from opdock.plugin import Array
 from opdock.toolkit import Window
+from opdock.toolkit.recording import Output, Tensor, ceil_div
 from opdock_jit.codegen.builder import Builder, unravel
 from opdock_jit.codegen.memory import Pointer, Variable
 from opdock_jit.codegen.routine import Callee, Floats, Int, Launchable, Pair, Quad, Rest, Triple
 from opdock_jit.codegen.values import Expr
 from opdock_jit.routines.elementwise import with_dense_rows
-from opdock_jit.routines.formula import Output, finish
+from opdock_jit.routines.formula import Finish, finish, output_words, tail_cycles
 from opdock_jit.runtime.templates import templated
-from opdock_jit.runtime.tensor import Tensor
-from opdock_jit.runtime.trace import Trace, ceil_div, even_blocks
+from opdock_jit.runtime.trace import Trace, even_blocks
 from opdock_jit.runtime.weights import WeightStore
 
 Kind = Literal["convolve", "sum", "max"]
@@ -111,12 +111,7 @@ class Channelwise(Launchable[_Arguments]):
                 if self.kind == "convolve":
                     total.value = value.multiply_add(factors[tap], total.value)
                 else:
-                    total.value = total.value + value if self.kind == "sum" else maximum(total.value, value)
-
-
-def maximum(one: Expr, other: Expr) -> Expr:
-    """The greater, or NaN if either is."""
-    return other.differs(other).select(other, one.at_least(other)) if one.is_float else one.at_least(other)
+                    total.value = total.value + value if self.kind == "sum" else Expr.maximum(total.value, value)
 
 
 def pack(store: WeightStore, weights: Array) -> Tensor:
@@ -143,8 +138,8 @@ def slide(trace: Trace, kind: Kind, x: Tensor, window: Window, output: Output, w
     arguments = _Arguments(
         *(x, x.strides, x.shape[1:], outside, weights or outside),
         *(window.kernel, window.strides[0], window.dilations[0], window.pads_begin, (height, width), block, blocks),
-        *(output.finisher(), output.words),
+        *(Finish(output.formulas), output_words(output)),
     )
-    cycles = images * height * width * max(channels, lanes) * (math.prod(window.kernel) / 10 + output.cycles)
+    cycles = images * height * width * max(channels, lanes) * (math.prod(window.kernel) / 10 + tail_cycles(output))
     table = 2 * min(window.kernel[0], x.shape[1]) * (window.kernel[1] // taps) * len(kernel.offsets)
     trace.launch(kernel, arguments, images * height * math.prod(blocks), cycles, _PIXELS * _CHANNELS + table)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opdock.plugin import Array
+from opdock.toolkit.recording import Output, Tensor, ceil_div
 from opdock_jit.codegen.builder import Builder, unravel
 from opdock_jit.codegen.memory import Pointer
 from opdock_jit.codegen.routine import Bytes, Callee, Floats, Int, Launchable, Rest
@@ -18,9 +19,8 @@ from opdock_jit.codegen.target import Target
 from opdock_jit.codegen.values import Expr
 from opdock_jit.routines import gemm
 from opdock_jit.routines.elementwise import with_dense_rows
-from opdock_jit.routines.formula import Output, finish
-from opdock_jit.runtime.tensor import Tensor
-from opdock_jit.runtime.trace import Trace, ceil_div
+from opdock_jit.routines.formula import Finish, finish, output_words
+from opdock_jit.runtime.trace import Trace
 from opdock_jit.runtime.weights import WeightStore
 
 _MOST_DIRECT_ROWS = 4
@@ -150,5 +150,5 @@ def multiply(trace: Trace, x: Tensor, weights: Packed, output: Output) -> None:
         gemm.multiply(trace, x, panels, output)
     else:
         x, output = with_dense_rows(trace, x), output.viewed(lambda view: view.broadcast_to((1, 1, rows, columns)))
-        arguments = _Arguments(*shared, x, x.strides[0], rows, columns, output.finisher(), output.words)
+        arguments = _Arguments(*shared, x, x.strides[0], rows, columns, Finish(output.formulas), output_words(output))
         trace.launch(MultiplyFields(weights.bits), arguments, strips * rows, rows * depth * columns / 6, width)

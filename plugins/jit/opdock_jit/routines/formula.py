@@ -1,96 +1,26 @@
-"""Chains of elementwise operators as data. One serves alone, or as the tail of any heavier kernel."""
-
-from __future__ import annotations
+"""The code that takes a kernel's results through its tail."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from opdock.toolkit.recording import Formula, Output, apply_formulas
 from opdock_jit.codegen.builder import Builder, dot
 from opdock_jit.codegen.memory import Pointer
 from opdock_jit.codegen.routine import Routine, Words
 from opdock_jit.codegen.values import Expr
-from opdock_jit.runtime.tensor import Tensor
-
-
-class Leaf(NamedTuple):
-    dtype: str
-    uniform: bool
-    """It has one element, which is loaded once."""
-
-
-class Step(NamedTuple):
-    function: Callable[..., Expr]
-    arguments: tuple[int | None, ...]
-    """Positions among the formula's values: the incoming one, then the leaves, then the steps' results."""
-    attributes: tuple[tuple[str, Any], ...] = ()
-
-
-class Formula(NamedTuple):
-    leaves: tuple[Leaf, ...]
-    steps: tuple[Step, ...]
-    dtype: str
-
 
 Formulas = tuple[Formula, ...]
-"""Each one's result is the incoming value of the next."""
 
 
-class Tail(NamedTuple):
-    """Formulas with a tensor for each of their leaves."""
-
-    formulas: Formulas = ()
-    operands: tuple[Tensor, ...] = ()
-
-    def after(
-        self, function: Callable[..., Expr], *operands: Tensor, dtype: str = "float32", incoming: bool = True
-    ) -> Tail:
-        """First apply `function` to the incoming value, if there is one, and the operands."""
-        leaves = tuple(Leaf(operand.dtype, not operand.shape) for operand in operands)
-        step = Step(function, tuple(range(0 if incoming else 1, len(operands) + 1)))
-        return Tail((Formula(leaves, (step,), dtype), *self.formulas), (*operands, *self.operands))
-
-    def dtype(self, incoming: str = "float32") -> str:
-        return self.formulas[-1].dtype if self.formulas else incoming
-
-    def into(self, result: Tensor) -> Output:
-        """Raises ValueError if an operand does not broadcast to the result."""
-        views, uniforms = [result], []
-        for leaf, operand in zip((leaf for formula in self.formulas for leaf in formula.leaves), self.operands):
-            view = operand.broadcast_to(result.shape)
-            if leaf.uniform:
-                uniforms.append(operand)
-            else:
-                views.append(view)
-        return Output(self.formulas, views, uniforms)
+def tail_cycles(output: Output) -> float:
+    """A rough cost for each element."""
+    return (len(output.views) + sum(len(formula.steps) for formula in output.formulas)) / 4
 
 
-class Output(NamedTuple):
-    """Where a kernel's result goes, and what happens to it on the way."""
-
-    formulas: Formulas
-    views: list[Tensor]
-    """The result, then each leaf that is not uniform, all in one shape."""
-    uniforms: list[Tensor]
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.views[0].shape
-
-    @property
-    def cycles(self) -> float:
-        """A rough cost for each element."""
-        return (len(self.views) + sum(len(formula.steps) for formula in self.formulas)) / 4
-
-    def viewed(self, change: Callable[[Tensor], Tensor]) -> Output:
-        return Output(self.formulas, [change(view) for view in self.views], self.uniforms)
-
-    @property
-    def words(self) -> list[Any]:
-        return [[(view, view.strides) for view in self.views], self.uniforms]
-
-    def finisher(self, incoming: str = "float32") -> Finish:
-        return Finish(self.formulas, incoming)
+def output_words(output: Output) -> list[Any]:
+    """What `apply_to_block` reads."""
+    return [[(view, view.strides) for view in output.views], output.uniforms]
 
 
 @dataclass(frozen=True)
@@ -101,7 +31,7 @@ class Finish(Routine):
     """
 
     formulas: Formulas
-    incoming: str
+    incoming: str = "float32"
     parameter_count = 10
 
     def build(self, b: Builder) -> None:
@@ -157,7 +87,7 @@ def apply_to_block(
     def evaluate(row: Expr, column: Expr, lanes: int, load: Callable[[_Stream], Expr]) -> Expr:
         values = [uniforms[i].splat(lanes) if i in uniforms else load(streams[i]) for i in range(len(leaves))]
         first = None if incoming is None else (incoming[0] + row * incoming[1] + column).load(lanes)
-        return _evaluate(formulas, first, values)
+        return apply_formulas(formulas, first, values)
 
     def dense_part(row: Expr, column: Expr) -> None:
         if incoming is not None:  # the next block follows these rows, and its product will hide the wait
@@ -180,15 +110,3 @@ def apply_to_block(
     for row in b.range(whole.differs(columns).select(rows, 0)):
         for column in b.range(whole, columns, narrow):
             general_part(row, column)
-
-
-def _evaluate(formulas: Formulas, incoming: Expr | None, leaves: list[Expr]) -> Expr:
-    for formula in formulas:
-        count = len(formula.leaves)
-        values, leaves = [incoming, *leaves[:count]], leaves[count:]
-        for step in formula.steps:
-            arguments = (None if position is None else values[position] for position in step.arguments)
-            values.append(step.function(*arguments, **dict(step.attributes)))
-        incoming = values[-1]
-    assert incoming is not None
-    return incoming

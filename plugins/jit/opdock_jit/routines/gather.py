@@ -4,13 +4,12 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from opdock.toolkit.recording import Tensor, ceil_div
 from opdock_jit.codegen.builder import Builder, unravel
 from opdock_jit.codegen.memory import Pointer
 from opdock_jit.codegen.routine import Bytes, Int, Launchable
 from opdock_jit.codegen.values import Expr
-from opdock_jit.routines.elementwise import contiguous
-from opdock_jit.runtime.tensor import Tensor, item_size
-from opdock_jit.runtime.trace import Trace, ceil_div
+from opdock_jit.runtime.trace import Trace
 
 _BLOCK_ELEMENTS = 2048
 
@@ -52,13 +51,13 @@ class Gather(Launchable[_Arguments]):
 def gather(trace: Trace, x: Tensor, indices: Tensor, axis: int) -> Tensor:
     """The result keeps the layout of `x` where the indices are a vector."""
     order = x.order if indices.rank == 1 else list(range(x.rank))
-    x, place = contiguous(trace, x.permuted(order)), order.index(axis)
+    x, place = trace.contiguous(x.permuted(order)), order.index(axis)
     y = trace.empty((*x.shape[:place], *indices.shape, *x.shape[place + 1 :]), x.dtype)
     outer, length, inner = math.prod(x.shape[:place]), x.shape[place], math.prod(x.shape[place + 1 :])
     block = ceil_div(_BLOCK_ELEMENTS, max(inner, 1))
     blocks = ceil_div(indices.size, block)
-    arguments = _Arguments(x, contiguous(trace, indices), y, length, inner, indices.size, block, blocks)
+    arguments = _Arguments(x, trace.contiguous(indices), y, length, inner, indices.size, block, blocks)
     cycles = outer * indices.size * (8 + inner / 2)
     complaint = f"an index is out of range for an axis of size {length}"
-    trace.launch(Gather(item_size(x.dtype), indices.dtype), arguments, outer * blocks, cycles, complaint=complaint)
+    trace.launch(Gather(x.item_size, indices.dtype), arguments, outer * blocks, cycles, complaint=complaint)
     return y.unpermuted(order) if indices.rank == 1 else y

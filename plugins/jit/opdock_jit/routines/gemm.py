@@ -13,16 +13,16 @@ from typing import NamedTuple
 import numpy as np
 
 from opdock.toolkit import Window
+from opdock.toolkit.recording import Buffer, Output, Tensor, ceil_div, coalesce, round_up
 from opdock_jit.codegen.builder import Builder, dot, unravel
 from opdock_jit.codegen.memory import Pointer
 from opdock_jit.codegen.routine import Bytes, Callee, Floats, Int, Launchable, Offsets, Pair, Quad, Rest, Triple
 from opdock_jit.codegen.values import Expr
-from opdock_jit.routines.elementwise import copy, with_dense_rows
-from opdock_jit.routines.formula import Output, finish
+from opdock_jit.routines.elementwise import with_dense_rows
+from opdock_jit.routines.formula import Finish, finish, output_words, tail_cycles
 from opdock_jit.routines.microkernel import Multiply, Product, cycles_of, is_plain, prefetch_step
 from opdock_jit.runtime.templates import templated
-from opdock_jit.runtime.tensor import Buffer, Tensor, coalesce, item_size
-from opdock_jit.runtime.trace import Trace, ceil_div, even_blocks, round_up
+from opdock_jit.runtime.trace import Trace, even_blocks
 
 _MOST_PIXELS = 192
 _ROWS, _WIDEST_SPAN = 12, 128
@@ -209,11 +209,11 @@ def _overhangs(x: Tensor, window: Window) -> bool:
 
 def _padded(trace: Trace, x: Tensor, window: Window) -> Tensor:
     padded = inner = trace.empty((x.shape[0], *_extent(window, window.output), x.shape[3]), x.dtype)
-    copy(trace, Tensor.constant(np.zeros((), x.dtype)), padded)
+    trace.copy(Tensor.constant(np.zeros((), x.dtype)), padded)
     for axis, pad in enumerate(window.pads_begin, 1):
         begin, end = max(pad, 0), min(pad + x.shape[axis], padded.shape[axis])
         inner, x = inner.sliced(axis, range(begin, end)), x.sliced(axis, range(begin - pad, end - pad))
-    copy(trace, x, inner)
+    trace.copy(x, inner)
     return padded
 
 
@@ -234,16 +234,18 @@ def _launch(
     blocks = [ceil_div(size, most) for size, most in zip((height, width, columns), block)]
     span = min(_WIDEST_SPAN, max(1, _SPAN_WEIGHTS // (max(depth, 1) * target.panel)) * target.panel)
     # Only of constant weights is the depth the same in every run, so that no shape brings a new routine.
-    plain = math.prod(window.kernel) == 1 and is_plain(depth) and weights.buffer.base != Buffer.ARENA
+    plain = math.prod(window.kernel) == 1 and is_plain(depth) and weights.buffer.place != Buffer.TEMPORARY
     microkernel = Multiply(x.dtype, weights.dtype, weights.shape[-1] % target.panel, plain)
     arguments = _Arguments(
         *(x, x.strides, (*x.shape[1:3], channels), window.strides, window.pads_begin, patch),
         *((down * window.strides[0], across * window.strides[1]), segments, segments.size, depth // segments.size),
-        *(weights, item_size(weights.dtype), weight_strides, groups, (height, width, columns), block, blocks, span),
-        *(microkernel, output.finisher(x.dtype), output.words),
+        *(weights, weights.item_size, weight_strides, groups, (height, width, columns), block, blocks, span),
+        *(microkernel, Finish(output.formulas, x.dtype), output_words(output)),
     )
     cycles = (
-        images * groups * (cycles_of(target, height * width, depth, columns) + height * width * columns * output.cycles)
+        images
+        * groups
+        * (cycles_of(target, height * width, depth, columns) + height * width * columns * tail_cycles(output))
     )
     scratch = 2 * _MOST_PIXELS + _ROWS * _WIDEST_SPAN + math.prod(patch) * channels
     trace.launch(Gemm(), arguments, images * groups * math.prod(blocks), cycles, scratch)

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from opdock.toolkit.recording import round_up
 from opdock_jit.codegen.builder import Builder
 from opdock_jit.codegen.memory import Pointer, Variable
 from opdock_jit.codegen.routine import Routine
 from opdock_jit.codegen.target import Target
 from opdock_jit.codegen.values import Expr, llvm_type
-from opdock_jit.runtime.trace import round_up
 
 _UNROLL = 4
 _STEPS_PER_PREFETCH = 2

@@ -3,11 +3,10 @@
 import numpy as np
 
 from opdock.plugin import Array
-from opdock_jit.routines.elementwise import copy, reshaped
+from opdock.toolkit.recording import Tensor, ceil_div
 from opdock_jit.routines.microkernel import folded_width
 from opdock_jit.runtime.templates import templated
-from opdock_jit.runtime.tensor import Tensor
-from opdock_jit.runtime.trace import Trace, ceil_div
+from opdock_jit.runtime.trace import Trace
 from opdock_jit.runtime.weights import WeightStore
 
 
@@ -34,9 +33,9 @@ def pack_panels(trace: Trace, matrices: Tensor) -> Tensor:
 def _fill_panels(trace: Trace, matrices: Tensor, packed: Tensor) -> None:
     (*batch, depth, columns), width = matrices.shape, packed.shape[-1]
     whole, spare = divmod(columns, width)
-    source = reshaped(trace, matrices.sliced(-1, range(whole * width)), (*batch, depth, whole, width))
-    copy(trace, source.permuted([*range(len(batch)), -2, -3, -1]), packed.sliced(-3, range(whole)))
+    source = trace.reshaped(matrices.sliced(-1, range(whole * width)), (*batch, depth, whole, width))
+    trace.copy(source.permuted([*range(len(batch)), -2, -3, -1]), packed.sliced(-3, range(whole)))
     if spare:
         last = packed.at(-3, whole)
-        copy(trace, Tensor.constant(np.zeros((), np.float32)), last.sliced(-1, range(spare, width)))
-        copy(trace, matrices.sliced(-1, range(whole * width, columns)), last.sliced(-1, range(spare)))
+        trace.copy(Tensor.constant(np.zeros((), np.float32)), last.sliced(-1, range(spare, width)))
+        trace.copy(matrices.sliced(-1, range(whole * width, columns)), last.sliced(-1, range(spare)))

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from opdock.toolkit.recording import Tensor, ceil_div, round_up
 from opdock_jit.codegen.builder import Builder, dot, unravel
 from opdock_jit.codegen.functions import sigmoid, tanh
 from opdock_jit.codegen.memory import Pointer
 from opdock_jit.codegen.routine import Bytes, Callee, Floats, Int, Launchable, Quad
 from opdock_jit.codegen.values import Expr
 from opdock_jit.routines.microkernel import Multiply, Product, cycles_of
-from opdock_jit.runtime.tensor import Tensor
-from opdock_jit.runtime.trace import Trace, ceil_div, round_up
+from opdock_jit.runtime.trace import Trace
 
 Cell = Literal["lstm", "gru", "gru_linear_before_reset"]
 

@@ -6,15 +6,13 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from opdock.toolkit.recording import Tensor, ceil_div
 from opdock_jit.codegen.builder import Builder, across_lanes, unravel
 from opdock_jit.codegen.memory import Pointer
 from opdock_jit.codegen.routine import Floats, Int, Launchable, Real
 from opdock_jit.codegen.values import Expr
-from opdock_jit.routines.channelwise import maximum
-from opdock_jit.routines.elementwise import contiguous
 from opdock_jit.routines.rows import row_lanes
-from opdock_jit.runtime.tensor import Tensor
-from opdock_jit.runtime.trace import Trace, ceil_div
+from opdock_jit.runtime.trace import Trace
 
 Kind = Literal["sum", "mean", "max", "min"]
 
@@ -22,15 +20,10 @@ _STRETCH = 128
 """The vectors that are combined before they join the total, so that rounding errors grow more slowly."""
 
 
-def minimum(one: Expr, other: Expr) -> Expr:
-    """The lesser, or NaN if either is."""
-    return other.differs(other).select(other, one.at_most(other)) if one.is_float else one.at_most(other)
-
-
 _COMBINE: dict[str, tuple[Callable[[Expr, Expr], Expr], float]] = {
     "sum": (operator.add, 0.0),
-    "max": (maximum, -math.inf),
-    "min": (minimum, math.inf),
+    "max": (Expr.maximum, -math.inf),
+    "min": (Expr.minimum, math.inf),
 }
 
 
@@ -82,7 +75,7 @@ def reduce(trace: Trace, kind: Kind, x: Tensor, axes: Collection[int]) -> Tensor
     if y.size:
         blocks = ceil_div(inner, 4 * trace.target.lanes)
         divisor = float(length) if kind == "mean" else 1.0
-        arguments = _Arguments(contiguous(trace, x.permuted(order)), y, length, inner, blocks, divisor)
+        arguments = _Arguments(trace.contiguous(x.permuted(order)), y, length, inner, blocks, divisor)
         items = y.size // inner * blocks
         trace.launch(Reduce("sum" if kind == "mean" else kind), arguments, items, x.size / 4 + 40 * items)
     return y

@@ -6,16 +6,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from opdock.toolkit.recording import Output, Tensor, round_up
 from opdock_jit.codegen import functions
 from opdock_jit.codegen.builder import Builder, across_lanes, dot, unravel
 from opdock_jit.codegen.memory import Pointer
 from opdock_jit.codegen.routine import Callee, Floats, Int, Launchable, Pair, Quad, Real, Rest
 from opdock_jit.codegen.values import Expr
-from opdock_jit.routines.elementwise import reshaped, with_dense_rows
-from opdock_jit.routines.formula import Output, finish
+from opdock_jit.routines.elementwise import with_dense_rows
+from opdock_jit.routines.formula import Finish, finish, output_words, tail_cycles
 from opdock_jit.runtime.templates import templated
-from opdock_jit.runtime.tensor import Tensor
-from opdock_jit.runtime.trace import Trace, round_up
+from opdock_jit.runtime.trace import Trace
 
 Kind = Literal["softmax", "log_softmax", "layer_norm", "rms_norm"]
 
@@ -82,7 +82,7 @@ class Rows(Launchable[_Arguments]):
         if self.kind.endswith("norm"):
             count = a.length.to("float32")
             mean = row_sum(b, a.length, load) / count if self.kind == "layer_norm" else 0
-            variance = row_sum(b, a.length, lambda at: _square(load(at) - mean)) / count
+            variance = row_sum(b, a.length, lambda at: (load(at) - mean).squared()) / count
             scale = 1 / (variance + a.epsilon).intrinsic("sqrt")
             rewrite(lambda at: (load(at) - mean) * scale)
         else:
@@ -101,10 +101,6 @@ class Rows(Launchable[_Arguments]):
         finish(a.finish, a.output, scratch, 0, (*where, b.integer(0)), 1, a.length)
 
 
-def _square(x: Expr) -> Expr:
-    return x * x
-
-
 def _log_of_total(b: Builder, load: Callable[[Expr], Expr], length: Expr, peak: Expr) -> Expr:
     """The peak's own 1 is kept out of the sum, where it would round the small terms away."""
     peaks = row_sum(b, length, lambda at: load(at).equals(peak).to("float32"))
@@ -119,8 +115,8 @@ def rescale_rows(trace: Trace, kind: Kind, x: Tensor, output: Output, epsilon: f
         return
     *leading, length = x.shape
     shape = (math.prod(leading[:-2]), *[1, 1, *leading][-2:], length)
-    x = reshaped(trace, with_dense_rows(trace, x), shape)
-    output = output.viewed(lambda view: reshaped(trace, view, shape))
-    arguments = _Arguments(x, x.strides, shape[1:3], length, epsilon, output.finisher(), output.words)
-    cycles = x.size * (output.cycles + (0.5 if kind.endswith("norm") else 1.5)) + 100 * x.size // length
+    x = trace.reshaped(with_dense_rows(trace, x), shape)
+    output = output.viewed(lambda view: trace.reshaped(view, shape))
+    arguments = _Arguments(x, x.strides, shape[1:3], length, epsilon, Finish(output.formulas), output_words(output))
+    cycles = x.size * (tail_cycles(output) + (0.5 if kind.endswith("norm") else 1.5)) + 100 * x.size // length
     trace.launch(Rows(kind), arguments, x.size // length, cycles, round_up(length, 64))

@@ -13,17 +13,17 @@ import numpy as np
 
 from opdock.plugin import Array
 from opdock.toolkit import Window
+from opdock.toolkit.recording import Output, Tensor, ceil_div, round_up
 from opdock_jit.codegen.builder import Builder, dot, unravel
 from opdock_jit.codegen.memory import Pointer
 from opdock_jit.codegen.routine import Callee, Floats, Int, Launchable, Pair, Quad, Rest, Triple
 from opdock_jit.codegen.target import Target
 from opdock_jit.codegen.values import Expr
 from opdock_jit.routines.elementwise import with_dense_rows
-from opdock_jit.routines.formula import Output, finish
+from opdock_jit.routines.formula import Finish, finish, output_words
 from opdock_jit.routines.microkernel import Multiply, Product, cycles_of, is_plain, prefetch_step
 from opdock_jit.runtime.templates import templated
-from opdock_jit.runtime.tensor import Tensor
-from opdock_jit.runtime.trace import Trace, ceil_div, even_blocks, round_up
+from opdock_jit.runtime.trace import Trace, even_blocks
 from opdock_jit.runtime.weights import WeightStore
 
 # The polynomials are sampled at 0, ±_A, ±_B and infinity. These round less than the textbook's 1 and 2.
@@ -205,7 +205,7 @@ def convolve(trace: Trace, x: Tensor, weights: Tensor, window: Window, output: O
     arguments = _Arguments(
         *(x, x.strides, x.shape[1:], window.pads_begin, Tensor.constant(np.zeros(depth, np.float32)), weights),
         *(output.shape[1:], grid, tiles, (per_item, across), ceil_div(columns, across), span, depth),
-        *(Multiply(plain=is_plain(channels)), output.finisher(), output.words),
+        *(Multiply(plain=is_plain(channels)), Finish(output.formulas), output_words(output)),
     )
     cycles = 36 * cycles_of(target, tiles, channels, columns) + tiles * 20 * (channels + columns)
     scratch = 36 * target.lanes + 16 * span + 36 * (per_item * (span + depth) + 2 * _STAGGER)

@@ -8,10 +8,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from opdock_jit.runtime.tensor import SLACK, Buffer
-from opdock_jit.runtime.trace import round_up
+from opdock.toolkit.recording import Buffer, round_up
 
 ALIGNMENT = 64
+SLACK = 256
+"""The bytes after a buffer that may be read, though not written."""
 
 
 def plan_buffers(lifetimes: Mapping[Buffer, Sequence[int]], start: int) -> tuple[dict[Buffer, int], int]:

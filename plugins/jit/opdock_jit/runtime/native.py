@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
+from opdock.toolkit.recording import Buffer
 from opdock_jit.codegen.builder import Builder
 from opdock_jit.codegen.memory import Pointer
 from opdock_jit.codegen.routine import Routine
 from opdock_jit.codegen.values import I32, Expr
-from opdock_jit.runtime.tensor import Buffer
 
 
 class Script(NamedTuple):
@@ -67,10 +67,10 @@ class Replay(Routine):
         script_address, arena, arrays, cancel, board_address = b.parameters
         words, bases, board = (Pointer.at(address, "int64") for address in (script_address, arena, board_address))
         script = _read(Script, words)
-        bases[Buffer.ABSOLUTE], bases[Buffer.ARENA] = 0, arena
+        bases[Buffer.CONSTANT], bases[Buffer.TEMPORARY] = 0, arena
         for index in b.range(script.arrays):
             array = Pointer.at(arrays + _TUPLE_ITEMS, "int64")[index]
-            bases[index + Buffer.FIRST_ARRAY] = Pointer.at(array + _ARRAY_DATA, "int64")[0]
+            bases[index + Buffer.FIRST_INPUT] = Pointer.at(array + _ARRAY_DATA, "int64")[0]
         shared = board_address.differs(0)
         with b.when(shared):
             board[SCRIPT], board[ARENA], board[CANCEL] = script_address, arena, cancel

@@ -1,13 +1,13 @@
 """Traces joined into a run: every launch with its arguments and its place in memory, ready to replay."""
 
 from array import array
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from opdock_jit.runtime.arena import ALIGNMENT, plan_buffers
+from opdock.toolkit.recording import Buffer, Recording, ceil_div, round_up
+from opdock_jit.runtime.arena import ALIGNMENT, SLACK, plan_buffers
 from opdock_jit.runtime.native import Entry, Script
-from opdock_jit.runtime.tensor import SLACK, Buffer
-from opdock_jit.runtime.trace import Call, Trace, ceil_div, round_up
+from opdock_jit.runtime.trace import Call
 
 _CYCLES_PER_CLAIM = 6_000
 _CYCLES_WORTH_SHARING = 12_000
@@ -24,13 +24,14 @@ class Part(NamedTuple):
     words: Sequence[int]
 
 
-class Recording:
+class Playback:
     """It holds no address of an arena, an input or an output, so any number of runs can replay it at once."""
 
-    def __init__(self, traces: Sequence[Trace], homes: Mapping[Buffer, int], arrays: int, threads: int) -> None:
-        """`homes` gives the base of each buffer that is one of the caller's arrays instead of in the arena."""
+    def __init__(self, recording: Recording, inputs: int, threads: int) -> None:
+        traces, homes, self.results, self.known = recording
+        arrays = inputs + len(homes)
         self._threads, self._arrays = threads, arrays
-        self._scratch_offset = round_up(8 * (Buffer.FIRST_ARRAY + arrays), ALIGNMENT)
+        self._scratch_offset = round_up(8 * (Buffer.FIRST_INPUT + arrays), ALIGNMENT)
         scratch = max((trace.scratch_bytes for trace in traces), default=0)
         self._scratch_bytes = round_up(scratch + SLACK, 2 * ALIGNMENT)
         self.calls: list[Call] = []
@@ -43,12 +44,14 @@ class Recording:
             self.calls += trace.calls
             starts += [start] * len(trace.calls)
             for position, launch, buffer in trace.references:
-                base = words[start + position] = homes.get(buffer, buffer.base)
-                if base == Buffer.ARENA:
+                base = words[start + position] = homes.get(buffer, buffer.place)
+                if base == Buffer.TEMPORARY:
                     lifetimes.setdefault(buffer, [earlier + launch, 0])[1] = earlier + launch
                     planned.append((start + position + 1, buffer))
-                elif base == Buffer.ABSOLUTE:
-                    words[start + position + 1] += buffer.address
+                elif base == Buffer.CONSTANT:
+                    if buffer.handle is None and buffer.array is not None:
+                        buffer.handle = buffer.array.ctypes.data
+                    words[start + position + 1] += buffer.handle
                     self._constants.append(buffer)
         offsets, self.arena_bytes = plan_buffers(lifetimes, self._scratch_offset + threads * self._scratch_bytes)
         for position, buffer in planned:

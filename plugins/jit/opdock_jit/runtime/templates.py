@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import wraps
 from typing import Any, NamedTuple, TypeVar, cast
 
-from opdock_jit.runtime.tensor import Buffer, Tensor
+from opdock.toolkit.recording import Buffer, Tensor
 from opdock_jit.runtime.trace import Call, Trace
 
 _MOST_TEMPLATES = 512
@@ -37,7 +37,7 @@ def templated(launcher: _Launcher) -> _Launcher:
         if template is None:
             if len(templates) >= _MOST_TEMPLATES:
                 templates.clear()
-            draft = Trace(trace.compiler, trace.threads)
+            draft = type(trace)(trace.compiler, trace.threads)
             launcher(draft, *arguments)
             template = templates[key] = _template(draft, dict(indices))
         _append(trace, template, list(indices))
@@ -50,7 +50,7 @@ def _signature(items: Sequence[Any], indices: dict[Buffer, int]) -> tuple[Any, .
     for item in items:
         if type(item) is Tensor:
             index = indices.setdefault(item.buffer, len(indices))
-            parts += item.shape, item.strides, item.start, item.dtype, index, item.buffer.base == Buffer.ARENA
+            parts += item.shape, item.strides, item.start, item.dtype, index, item.buffer.place == Buffer.TEMPORARY
         elif type(item) is list or hasattr(item, "_fields"):
             parts.append(_signature(item, indices))
         else:
@@ -61,8 +61,8 @@ def _signature(items: Sequence[Any], indices: dict[Buffer, int]) -> tuple[Any, .
 def _template(draft: Trace, indices: dict[Buffer, int]) -> _Template:
     given = len(indices)
     references = [(at, launch, indices.setdefault(buffer, len(indices))) for at, launch, buffer in draft.references]
-    overread = [indices[buffer] for buffer in draft.overread if buffer in indices]
-    draft.references, draft.overread = [], set()  # or the template would keep weights alive
+    overread = [indices[buffer] for buffer in draft.pinned if buffer in indices]
+    draft.references, draft.pinned = [], set()  # or the template would keep weights alive
     return _Template(draft, references, list(indices)[given:], overread)
 
 
@@ -70,7 +70,7 @@ def _append(trace: Trace, template: _Template, buffers: list[Buffer]) -> None:
     draft, words, launches = template.trace, len(trace.words), len(trace.calls)
     buffers += (Buffer(own.size) if own.array is None else own for own in template.own_buffers)
     trace.references += [(words + at, launches + launch, buffers[index]) for at, launch, index in template.references]
-    trace.overread.update(buffers[index] for index in template.overread)
+    trace.pinned.update(buffers[index] for index in template.overread)
     trace.words += draft.words
     for function, first_word, items, cycles, name, _, complaint in draft.calls:
         trace.calls.append(Call(function, words + first_word, items, cycles, name, trace.source, complaint))

@@ -1,25 +1,13 @@
-"""The record of some launches, made from shapes alone."""
+"""The record of some launches of native routines."""
 
-import math
 import struct
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from opdock.plugin import Node
+from opdock.toolkit import recording
+from opdock.toolkit.recording import Buffer, Source, Tensor, ceil_div, round_up
 from opdock_jit.codegen.compiler import Compiler
 from opdock_jit.codegen.routine import A, Launchable, Routine
-from opdock_jit.runtime.tensor import Buffer, Tensor, dense_strides, item_size
-
-_LARGEST_TENSOR = 1 << 46
-"""Bytes. It is beyond any machine's memory, and keeps all address arithmetic within an int64."""
-
-
-class Source(NamedTuple):
-    """The part of the model that launches come from."""
-
-    nodes: tuple[Node, ...]
-    inputs: Sequence[Any]
-    outputs: list[Tensor]
 
 
 class Call(NamedTuple):
@@ -34,31 +22,39 @@ class Call(NamedTuple):
     """What is wrong with the data if the kernel reports a fault."""
 
 
-class Trace:
+class Trace(recording.Trace):
+    """A buffer is `pinned` when a kernel relies on its slack, so that it must stay in the arena."""
+
+    calls: list[Call]
+
     def __init__(self, compiler: Compiler, threads: int) -> None:
+        super().__init__()
         self.compiler, self.target, self.threads = compiler, compiler.target, threads
-        self.source = Source((), (), [])
-        self.calls: list[Call] = []
         self.words: list[int] = []
         self.references: list[tuple[int, int, Buffer]] = []
         """Each word that awaits a buffer's place, with its launch."""
-        self.overread: set[Buffer] = set()
-        """The buffers whose slack a kernel relies on, so that they must stay in the arena."""
         self.scratch_bytes = 0
 
-    def empty(self, shape: Sequence[int], dtype: str = "float32", order: Sequence[int] | None = None) -> Tensor:
-        size = math.prod(shape) * item_size(dtype)
-        if size > _LARGEST_TENSOR:
-            raise MemoryError(f"a {dtype} tensor of shape {list(shape)} does not fit in memory")
-        return Tensor(Buffer(size), dtype, tuple(shape), dense_strides(shape, order))
-
     def launch(
-        self, kernel: Launchable[A], arguments: A, items: int, cycles: float, scratch: int = 0, complaint: str = ""
+        self,
+        kernel: Launchable[A],
+        arguments: A,
+        items: int,
+        cycles: float,
+        scratch: int = 0,
+        complaint: str = "",
+        name: str = "",
     ) -> None:
         """Record a kernel's run over `items`. Each thread gets `scratch` float32 values of its own."""
         if items:
             call = Call(
-                self.compiler.address(kernel), len(self.words), items, cycles, kernel.name, self.source, complaint
+                self.compiler.address(kernel),
+                len(self.words),
+                items,
+                cycles,
+                name or kernel.name,
+                self.source,
+                complaint,
             )
             self._flatten(arguments)
             self.calls.append(call)
@@ -66,7 +62,6 @@ class Trace:
 
     def replace_buffer(self, old: Buffer, new: Buffer) -> None:
         self.references = [(word, call, new if each is old else each) for word, call, each in self.references]
-        self.overread = {new if each is old else each for each in self.overread}
 
     def _flatten(self, arguments: Sequence[Any]) -> None:
         words = self.words
@@ -84,14 +79,6 @@ class Trace:
                 words += struct.unpack("q", struct.pack("d", argument))
             else:
                 words.append(int(argument))
-
-
-def ceil_div(dividend: int, divisor: int) -> int:
-    return -(-dividend // divisor)
-
-
-def round_up(number: int, multiple: int) -> int:
-    return -(-number // multiple) * multiple
 
 
 def even_blocks(total: int, most: int, multiple: int = 1) -> int:

@@ -6,32 +6,29 @@ from collections.abc import Sequence
 import numpy as np
 
 from opdock.plugin import Array, DType
+from opdock.toolkit import recording
+from opdock.toolkit.recording import Tensor, ceil_div, round_up
 from opdock_jit.codegen.target import Target
 from opdock_jit.runtime.arena import ALIGNMENT, Arena
-from opdock_jit.runtime.tensor import Tensor
-from opdock_jit.runtime.trace import ceil_div, round_up
 
 _LARGEST_CHUNK = 32 << 20
 
 
-def widened(array: Array) -> Array:
-    """float16 is only a way to store values: inside a partition they are float32."""
-    return array.astype(np.float32) if array.dtype == np.float16 else array
-
-
-class WeightStore:
+class WeightStore(recording.WeightStore):
     """Packs weights one after another into large mappings, whose huge pages spare the TLB as they stream by."""
 
     def __init__(self, target: Target, winograd: bool) -> None:
+        super().__init__()
         self.target, self.winograd = target, winograd
-        self.nbytes = 0
+        self._mapped = 0
         self._free: Array = np.empty(0, np.uint8)
 
     def zeros(self, shape: Sequence[int], dtype: DType) -> Array:
         size = math.prod(shape) * dtype.itemsize
         if size > len(self._free):
-            self._free = Arena(max(size, min(self.nbytes + 4096, _LARGEST_CHUNK))).memory
+            self._free = Arena(max(size, min(self._mapped + 4096, _LARGEST_CHUNK))).memory
         array, self._free = self._free[:size].view(dtype).reshape(shape), self._free[round_up(size, ALIGNMENT) :]
+        self._mapped += size
         self.nbytes += size
         return array
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from opdock.plugin import Array
-from opdock.toolkit import filter_taps, sliding_window
+from opdock.toolkit import filter_taps, sliding_window, to_index
 from opdock_numpy.nn.conv import check_bias, check_filters
-from opdock_numpy.nn.interpolation import Taps, blendable, sample, saturated, to_index, zero_outside
+from opdock_numpy.nn.interpolation import Taps, blendable, sample, saturated, zero_outside
 from opdock_numpy.nn.windows import tap_positions
 from opdock_numpy.registry import arithmetic
 from opdock_numpy.tensor.creation import zeros

@@ -13,11 +13,6 @@ Taps = tuple[Array, Array]
 """Indices and their weights, with the neighbours of each position on the first axis."""
 
 
-def to_index(positions: Array) -> Array:
-    """Whole positions as integers. One that is infinite or NaN ends up far outside any tensor."""
-    return np.fmin(np.fmax(positions, -(2.0**62)), 2.0**62).astype(np.int64)
-
-
 def zero_outside(taps: Taps, length: int) -> Taps:
     indices, weights = taps
     inside = indices.clip(0, length - 1)

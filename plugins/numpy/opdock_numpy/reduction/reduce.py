@@ -7,8 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from opdock.plugin import Array
-from opdock.toolkit import normalize_axis
-from opdock_numpy.arguments import integers
+from opdock.toolkit import integers, normalize_axis
 from opdock_numpy.conversion import type_range
 from opdock_numpy.registry import arithmetic
 from opdock_numpy.type_groups import FLOATS, INTEGERS

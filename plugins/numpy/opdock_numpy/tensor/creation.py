@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from opdock.plugin import Array, DType, dtype_from_onnx
-from opdock.toolkit import normalize_axis
-from opdock_numpy.arguments import integers, resized, scalar
+from opdock.toolkit import integers, normalize_axis
+from opdock_numpy.arguments import resized, scalar
 from opdock_numpy.registry import arithmetic, kernel
 from opdock_numpy.type_groups import FLOATS, INTEGERS
 

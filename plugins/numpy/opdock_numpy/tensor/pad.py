@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from opdock.plugin import Array
-from opdock_numpy.arguments import Integers, distinct_axes, integers, scalar
+from opdock.toolkit import integers
+from opdock_numpy.arguments import Integers, distinct_axes, scalar
 from opdock_numpy.registry import kernel
 from opdock_numpy.tensor.creation import zeros
 

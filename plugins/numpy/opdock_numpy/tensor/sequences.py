@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from opdock.plugin import Array
-from opdock.toolkit import normalize_axis
-from opdock_numpy.arguments import integers, scalar
+from opdock.toolkit import integers, normalize_axis
+from opdock_numpy.arguments import scalar
 from opdock_numpy.registry import kernel
 from opdock_numpy.tensor.slicing import cut
 

@@ -5,17 +5,22 @@ from opdock._ir.geometry import (
     Window,
     average_divisors,
     distinct_axes,
+    integers,
     normalize_axis,
     reshape_target,
     slice_range,
+    slice_ranges,
     sliding_window,
+    split_ranges,
     transposed_window,
 )
-from opdock._ir.resampling import Resampling, filter_taps, resize_plan
+from opdock._ir.resampling import Resampling, filter_taps, resize_plan, to_index
 from opdock._ir.types import is_narrow_float
+from opdock._record.disk_cache import DiskCache
 from opdock._session.compiler import GraphCompiler
 
 __all__ = [
+    "DiskCache",
     "GraphCompiler",
     "Resampling",
     "WeightCache",
@@ -23,11 +28,15 @@ __all__ = [
     "average_divisors",
     "distinct_axes",
     "filter_taps",
+    "integers",
     "is_narrow_float",
     "normalize_axis",
     "reshape_target",
     "resize_plan",
     "slice_range",
+    "slice_ranges",
     "sliding_window",
+    "split_ranges",
+    "to_index",
     "transposed_window",
 ]

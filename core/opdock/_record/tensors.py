@@ -9,24 +9,37 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import cache
+from typing import Any
 
 import numpy as np
 
-from opdock.plugin import Array, dtype_name
-
-SLACK = 256
-"""The bytes after an arena buffer that may be read, though not written."""
+from opdock._ir.types import Array, dtype_name
 
 
 class Buffer:
-    __slots__ = ("address", "array", "base", "size")
+    """Memory of `size` bytes. A constant has its contents in `array`, or already in the provider's own `handle`."""
 
-    ABSOLUTE, ARENA, FIRST_ARRAY = 0, 1, 2
-    """Indices of a run's base addresses. Its inputs and then its outputs follow."""
+    __slots__ = ("array", "handle", "place", "size")
 
-    def __init__(self, size: int, base: int = ARENA, array: Array | None = None) -> None:
-        self.size, self.base, self.array = size, base, array
-        self.address = 0 if array is None else array.ctypes.data
+    CONSTANT, TEMPORARY, FIRST_INPUT = 0, 1, 2
+    """Values of `place`. A run's other inputs and then its outputs follow."""
+
+    def __init__(self, size: int, place: int = TEMPORARY, array: Array | None = None) -> None:
+        self.size, self.place, self.array = size, place, array
+        self.handle: Any = None
+
+
+def ceil_div(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)
+
+
+def round_up(number: int, multiple: int) -> int:
+    return -(-number // multiple) * multiple
+
+
+def widened(array: Array) -> Array:
+    """float16 is only a way to store values: inside a partition they are float32."""
+    return array.astype(np.float32) if array.dtype == np.float16 else array
 
 
 @cache
@@ -55,9 +68,9 @@ def broadcast_shapes(*shapes: Sequence[int]) -> tuple[int, ...]:
 
 
 class Tensor:
-    """Strides count elements, and `start` counts bytes."""
+    """`dtype` is a type's name. Strides count elements, and `start` counts bytes."""
 
-    __slots__ = ("buffer", "dtype", "shape", "start", "strides")
+    __slots__ = ("__weakref__", "buffer", "dtype", "shape", "start", "strides")
 
     def __init__(
         self, buffer: Buffer, dtype: str, shape: tuple[int, ...], strides: tuple[int, ...], start: int = 0
@@ -67,8 +80,16 @@ class Tensor:
     @classmethod
     def constant(cls, array: Array) -> Tensor:
         array = np.asarray(array, order="C")
-        buffer = Buffer(array.nbytes, Buffer.ABSOLUTE, array)
+        buffer = Buffer(array.nbytes, Buffer.CONSTANT, array)
         return cls(buffer, dtype_name(array.dtype), array.shape, dense_strides(array.shape))
+
+    @classmethod
+    def scalar(cls, number: float, dtype: str = "float32") -> Tensor:
+        return cls.constant(np.array(number, dtype))
+
+    @property
+    def item_size(self) -> int:
+        return item_size(self.dtype)
 
     @property
     def rank(self) -> int:
@@ -105,6 +126,15 @@ class Tensor:
 
     def unpermuted(self, axes: Sequence[int]) -> Tensor:
         return self.permuted(sorted(range(len(axes)), key=axes.__getitem__))
+
+    def transposed(self) -> Tensor:
+        """With the last two axes exchanged. A vector stays as it is."""
+        return self.permuted((*range(self.rank - 2), -1, -2)) if self.rank > 1 else self
+
+    def with_axis(self, axis: int) -> Tensor:
+        """With a new axis of size 1."""
+        shape, strides = self.shape, self.strides
+        return self.restrided((*shape[:axis], 1, *shape[axis:]), (*strides[:axis], 1, *strides[axis:]))
 
     def sliced(self, axis: int, positions: range) -> Tensor:
         shape, strides = list(self.shape), list(self.strides)

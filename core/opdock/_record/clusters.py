@@ -3,7 +3,7 @@
 from collections.abc import Container
 from dataclasses import dataclass, field
 
-from opdock.plugin import Graph, Node, Value
+from opdock._ir.graph import Graph, Node, Value
 
 _MOST_NODES = 24
 _MOST_OPERANDS = 12

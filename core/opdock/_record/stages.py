@@ -6,17 +6,18 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from opdock.plugin import Array, HostFunction, Kernel, Node, Partition, Provider, Value, dtype_name, node_error
-from opdock.toolkit import WeightCache
-from opdock_jit.fusion import Cluster, clusters
-from opdock_jit.operators.registry import POINTWISE, PRODUCERS, Packing
-from opdock_jit.routines.elementwise import apply_tail, evaluate
-from opdock_jit.routines.formula import Formula, Leaf, Step, Tail
-from opdock_jit.runtime.tensor import Tensor, broadcast_shapes
-from opdock_jit.runtime.trace import Source, Trace
-from opdock_jit.runtime.weights import WeightStore, widened
+from opdock._contract.executable import node_error
+from opdock._contract.kernels import Kernel
+from opdock._contract.provider import HostFunction, Partition, Provider
+from opdock._contract.weights import WeightCache
+from opdock._ir.graph import Node, Value
+from opdock._ir.types import Array, dtype_name
+from opdock._record.clusters import Cluster, clusters
+from opdock._record.operator_set import OperatorSet
+from opdock._record.tails import Formula, Leaf, Step, Tail
+from opdock._record.tensors import Tensor, broadcast_shapes, widened
+from opdock._record.trace import Source, Trace, types_of
+from opdock._record.weights import Packing, WeightStore
 
 Values = dict[Value, Any]
 """What each value is during a recording: a tensor, or an array if the host has worked it out."""
@@ -30,38 +31,28 @@ class Stage(NamedTuple):
     """Records its launches, and gives what it writes."""
 
 
-class Described(NamedTuple):
-    """All that errors and profiles need of a tensor."""
-
-    shape: tuple[int, ...]
-    dtype: Any
-
-
-def described(items: Sequence[Any]) -> list[Described]:
-    kept = (item for item in items if item is not None)
-    return [Described(item.shape, np.dtype(item.dtype)) for item in kept]
+def lower(
+    graph: Partition, provider: Provider, operators: OperatorSet, store: WeightStore, shared: WeightCache
+) -> list[Stage]:
+    """Fuse the nodes and put their constants into `store`, for a `Recorder`. A provider has one `shared`."""
+    return _Lowering(provider, graph, store, shared).stages(operators)
 
 
-def working_dtype(value: Value) -> str:
+def _working_dtype(value: Value) -> str:
     name = dtype_name(value.dtype) if value.dtype is not None else ""
     return "float32" if name == "float16" else name
 
 
-class Lowering:
+class _Lowering:
     def __init__(self, provider: Provider, graph: Partition, store: WeightStore, shared: WeightCache) -> None:
         self._provider, self._graph, self._store, self._shared = provider, graph, store, shared
-        self._constants: dict[Value, Tensor] = {}
         resolved = {node: provider.kernels.resolve(node) for node in graph.nodes if node not in graph.host_nodes}
         self._kernels = {node: kernel for node, kernel in resolved.items() if isinstance(kernel, Kernel)}
 
-    @property
-    def constant_bytes(self) -> int:
-        return sum(tensor.buffer.size for tensor in self._constants.values())
-
-    def stages(self) -> list[Stage]:
+    def stages(self, operators: OperatorSet) -> list[Stage]:
         pointwise, producers = (
-            {node for node, kernel in self._kernels.items() if kernel.function in kind}
-            for kind in (POINTWISE, PRODUCERS)
+            {node for node, kernel in self._kernels.items() if operators.kind(kernel.function) == kind}
+            for kind in ("pointwise", "producer")
         )
         stages: list[Stage] = []
         for cluster in clusters(self._graph, pointwise, producers):
@@ -91,10 +82,9 @@ class Lowering:
             self._fetch(None if at in packed else item, at in on_host) for at, item in enumerate(node.inputs)
         ]
 
-    def _pack(self, function: Packing, node: Node) -> Any:
+    def _pack(self, function: Packing, node: Node) -> "_Packed":
         with _blaming(node, [value.const for value in node.operands]):
-            function.taken = function.pack(node, self._store)
-        return function
+            return _Packed(function, function.pack(node, self._store))
 
     def _chain(self, cluster: Cluster) -> tuple[Formula, list[_Fetch]]:
         incoming = cluster.head.results[0] if cluster.head else None
@@ -108,19 +98,32 @@ class Lowering:
             arguments = tuple(value and positions[value] for value in node.inputs)
             steps.append(Step(bound.func, arguments, tuple(sorted(bound.keywords.items()))))
         kinds = tuple(
-            Leaf(working_dtype(value), value.shape is not None and set(value.shape) <= {1}) for value in leaves
+            Leaf(_working_dtype(value), value.shape is not None and set(value.shape) <= {1}) for value in leaves
         )
-        return Formula(kinds, tuple(steps), working_dtype(results[-1])), [self._fetch(value, False) for value in leaves]
+        return Formula(kinds, tuple(steps), _working_dtype(results[-1])), [
+            self._fetch(value, False) for value in leaves
+        ]
 
     def _fetch(self, value: Value | None, on_host: bool) -> _Fetch:
         if value is None:
             return partial(_fixed, None)
         if value.const is None:
             return partial(_variable if on_host or value not in self._graph.host_values else _uploaded, value)
-        if not on_host and value not in self._constants:
-            array = self._shared.get([value.const], None, partial(widened, value.const))
-            self._constants[value] = Tensor.constant(array)
-        return partial(_fixed, value.const if on_host else self._constants[value])
+        if on_host:
+            return partial(_fixed, value.const)
+        return partial(_fixed, self._shared.get([value.const], None, partial(self._store_constant, value.const)))
+
+    def _store_constant(self, array: Array) -> Tensor:
+        return self._store.constant(widened(array))
+
+
+@dataclass(frozen=True)
+class _Packed:
+    kernel: Any
+    taken: Collection[int]
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.kernel(*arguments)
 
 
 def _fixed(item: Tensor | Array | None, values: Values) -> Any:
@@ -160,7 +163,7 @@ class _Fused:
 
     def _record(self, trace: Trace, tail: Tail, inputs: Sequence[Any]) -> Any:
         if self.head is None:
-            return evaluate(trace, tail)
+            return trace.evaluate(tail)
         return self.head[0](trace, tail, *inputs) if self.takes_tail else self.head[0](trace, *inputs)
 
     def _record_apart(self, trace: Trace, tail: Tail, inputs: Sequence[Any]) -> Any:
@@ -175,9 +178,9 @@ class _Fused:
             operands = [shapes[position] for position in step.arguments if position is not None]
             with _blaming(node, operands):
                 shapes.append(
-                    trace.empty(broadcast_shapes(*(each.shape for each in operands)), working_dtype(node.results[0]))
+                    trace.empty(broadcast_shapes(*(each.shape for each in operands)), _working_dtype(node.results[0]))
                 )
-        return evaluate(trace, tail) if result is None else apply_tail(trace, tail, result)
+        return trace.evaluate(tail) if result is None else trace.apply_tail(tail, result)
 
 
 @contextmanager
@@ -185,4 +188,4 @@ def _blaming(node: Node, inputs: Sequence[Any]) -> Iterator[None]:
     try:
         yield
     except (ValueError, LookupError, ArithmeticError, MemoryError) as error:
-        raise node_error(node, described(inputs), error) from error
+        raise node_error(node, types_of(inputs), error) from error

@@ -1,0 +1,1 @@
+"""Recording a run from its shapes alone, for providers that fuse kernels and replay launches."""

@@ -1,0 +1,1 @@
+"""The operators that every recording provider gets, because they need only views, copies and gathers."""
