@@ -1,0 +1,1 @@
+"""What `opdock.ray` is made of."""

@@ -1,0 +1,76 @@
+"""From Arrow's columns to a model's values, and back."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from ray.data.block import BlockAccessor
+
+from opdock._ir.types import Array, TensorType, dtype_name
+from opdock._ray.columns import Feed
+from opdock._session.feeds import convert
+from opdock.errors import InvalidArgument
+
+Rows = Array | list[Any]
+"""One array whose first axis is the rows, or a list of rows that may differ in shape."""
+
+
+def read_feed(table: pa.Table, feed: Feed) -> Rows:
+    """An input's rows, in the model's element type."""
+    parts = [_read_column(table, column, feed) for column in feed.columns]
+    shape = feed.type.shape
+    wants_vectors = len(parts) > 1 or (shape is not None and len(shape) == 2)
+    if wants_vectors:
+        parts = [part[:, None] if isinstance(part, np.ndarray) and part.ndim == 1 else part for part in parts]
+    if len(parts) == 1:
+        return parts[0]
+    try:
+        return np.concatenate(parts, axis=1)
+    except ValueError:
+        raise InvalidArgument(f"{feed.subject} has columns whose shapes do not fit side by side.") from None
+
+
+def _read_column(table: pa.Table, column: str, feed: Feed) -> Rows:
+    kind, subject = TensorType(feed.type.dtype), f"Column {column!r}, for the input {feed.name!r},"
+    values = BlockAccessor.for_block(table).to_numpy([column])[column]
+    # Arrow gives a missing number as NaN, which is how a model with floating-point inputs expects it.
+    if table[column].null_count and not (values.dtype.kind == "f" and "float" in kind.name):
+        raise InvalidArgument(f"{subject} has nulls; the model takes {feed.type}. Fill them, or filter those rows out.")
+    if values.dtype.hasobject and isinstance(values[0], np.ndarray | list):
+        return [_cast(row, kind, subject) for row in values]
+    return _cast(values, kind, subject)
+
+
+def _cast(values: Any, kind: TensorType, subject: str) -> Array:
+    """A column's type is rarely the user's choice, so it is converted as a list is: if its values survive that."""
+    if isinstance(values, np.ndarray) and values.dtype == kind.dtype and not kind.dtype.hasobject:
+        return values
+    return convert([_unboxed(values)], kind, subject)[0]
+
+
+def _unboxed(values: Any) -> Any:
+    """Arrow gives nested lists as arrays of arrays."""
+    boxed = isinstance(values, np.ndarray) and values.dtype.hasobject and values.ndim
+    return list(map(_unboxed, values)) if boxed else values
+
+
+def output_rows(name: str, value: Any, count: int) -> Rows:
+    """The result of a run on `count` rows, in types that Arrow has."""
+    if isinstance(value, list) and len(value) == count and all(isinstance(item, dict) for item in value):
+        return [{str(key): score for key, score in item.items()} for item in value]  # a struct's fields are named
+    if not isinstance(value, np.ndarray) or value.shape[:1] != (count,):
+        found = TensorType(value.dtype, value.shape) if isinstance(value, np.ndarray) else "not a tensor"
+        raise InvalidArgument(
+            f"Output {name!r} is {found} for a batch of {count}, so it has no entry for each row. "
+            "Name the others in outputs."
+        )
+    if value.dtype.type.__module__ == "ml_dtypes":
+        return value.astype(np.float32 if "float" in dtype_name(value.dtype) else np.int8)
+    return value
+
+
+def with_columns(table: pa.Table, kept: Sequence[str], added: Mapping[str, Rows]) -> pa.Table:
+    """The kept columns are never converted, so their types and nulls stay as they are."""
+    new = BlockAccessor.batch_to_arrow_block(dict(added))
+    return pa.table([*table.select(kept).columns, *new.columns], names=[*kept, *new.column_names])
