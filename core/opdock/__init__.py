@@ -10,6 +10,7 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from opdock import errors as errors
+    from opdock._custom_op import custom_op as custom_op
     from opdock._dropin.importer import install_as_onnxruntime as install_as_onnxruntime
     from opdock._session.binding import IOBinding as IOBinding
     from opdock._session.environment import disable_telemetry_events as disable_telemetry_events
@@ -43,6 +44,7 @@ _HOMES = {
     "RunOptions": "_session.options",
     "SessionOptions": "_session.options",
     "SteppedRun": "_session.stepping",
+    "custom_op": "_custom_op",
     "disable_telemetry_events": "_session.environment",
     "enable_telemetry_events": "_session.environment",
     "get_all_providers": "_session.providers",

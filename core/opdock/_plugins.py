@@ -11,9 +11,10 @@ from typing import Any
 import pluggy
 
 from opdock._contract import hooks
-from opdock._contract.kernels import KernelRegistry
+from opdock._contract.kernels import Kernel, KernelRegistry
 from opdock._contract.provider import ProviderSpec
 from opdock._ir.catalog import Catalog
+from opdock._ir.schema import Schema
 from opdock.errors import PluginError
 
 log = logging.getLogger("opdock")
@@ -32,6 +33,13 @@ class Failure:
     reason: str
 
 
+@dataclass(frozen=True)
+class _Definition:
+    schema: Schema
+    provider: str
+    kernel: Kernel
+
+
 class Plugins:
     """A set of plugins. Each hook is called when its answer is first needed."""
 
@@ -41,6 +49,7 @@ class Plugins:
         self._manager.add_hookspecs(hooks)
         self._packages: dict[str, str] = {}
         self._registries: dict[str, KernelRegistry] = {}
+        self._defined: dict[tuple[str, str, int], _Definition] = {}
         self._lock = threading.RLock()
         for point in points:
             package = f"{point.dist.name} {point.dist.version}" if point.dist else point.module
@@ -60,6 +69,16 @@ class Plugins:
                 self._manager.unregister(name=name)
             self._report(name, error)
 
+    def define(self, schema: Schema, provider: str, kernel: Kernel) -> None:
+        """Add an operator that belongs to no package, in place of an earlier definition of the same version."""
+        operator = schema.domain, schema.op_type
+        with self._lock:
+            if any((*operator, known.since_version) not in self._defined for known in self.catalog.history(*operator)):
+                raise PluginError(f"{schema.op_type} is already an operator of the domain {schema.domain!r}.")
+            self._defined[*operator, schema.since_version] = _Definition(schema, provider, kernel)
+            del self.catalog  # both are built again when they are next needed
+            self._registries.pop(provider, None)
+
     @cached_property
     def providers(self) -> dict[str, Offer]:
         offers: dict[str, Offer] = {}
@@ -77,6 +96,7 @@ class Plugins:
     def catalog(self) -> Catalog:
         catalog = Catalog()
         self._collect("opdock_schemas", lambda schemas, _: catalog.add(schemas))
+        catalog.add(each.schema for each in self._defined.values())
         return catalog
 
     def kernels(self, provider: str) -> KernelRegistry:
@@ -85,6 +105,7 @@ class Plugins:
                 registry = KernelRegistry(self.catalog)
                 owner = self.providers[provider].package if provider in self.providers else None
                 self._collect("opdock_kernels", lambda kernels, _: registry.add(kernels), owner, provider=provider)
+                registry.add(each.kernel for each in self._defined.values() if each.provider == provider)
                 self._registries[provider] = registry
             return self._registries[provider]
 
@@ -107,8 +128,10 @@ class Plugins:
 
     def _report(self, name: str, error: BaseException) -> None:
         reason = str(error) if isinstance(error, PluginError) else f"{type(error).__name__}: {error}"
-        self.failures.append(Failure(name, self._packages[name], reason))
-        log.warning("The plugin %s (%s) is broken: %s", name, self._packages[name], reason)
+        failure = Failure(name, self._packages[name], reason)
+        if failure not in self.failures:
+            self.failures.append(failure)
+            log.warning("The plugin %s (%s) is broken: %s", name, self._packages[name], reason)
 
 
 @cache
