@@ -1,7 +1,8 @@
 """Checking static inference against real results. A wrong static size is folded into Shape, and so into outputs."""
 
+import copy
+
 import numpy as np
-import onnx
 
 from opdock import _plugins
 from opdock._load.model import load_model
@@ -9,12 +10,15 @@ from opdock._load.source import Source
 from opdock._plan.plan import prepare
 from opdock._session.providers import create_provider
 from opdock._simplify.context import Level
+from opdock._testing.models import hide_sizes
 
 
 def assert_inference_agrees(proto, feeds, results):
     """With the declared sizes, and with none, what is inferred of the outputs holds for these results."""
     catalog, host = _plugins.installed().catalog, create_provider("cpu-numpy")
-    for variant in (proto, _without_sizes(proto)):
+    sizeless = copy.deepcopy(proto)
+    hide_sizes(sizeless.graph.input)
+    for variant in (proto, sizeless):
         model = load_model(Source(variant), catalog, frozenset())
         prepare(model, catalog, host, Level.BASIC)
         symbols = {}
@@ -32,12 +36,3 @@ def _assert_fits(value, array, symbols):
         assert len(value.shape) == array.ndim, claim
         for dim, size in zip(value.shape, array.shape):
             assert (dim if isinstance(dim, int) else symbols.setdefault(dim, size)) == size, claim
-
-
-def _without_sizes(proto):
-    copy = onnx.ModelProto()
-    copy.CopyFrom(proto)
-    for declared in copy.graph.input:
-        for dim in declared.type.tensor_type.shape.dim:
-            dim.Clear()
-    return copy

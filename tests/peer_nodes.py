@@ -1,10 +1,12 @@
 """Running one node here and in onnxruntime."""
 
+import copy
+
 import numpy as np
-import onnx
 
 import support
 from inferred import assert_inference_agrees
+from opdock._testing.models import hide_sizes
 
 
 class Values:
@@ -33,14 +35,11 @@ def run_node(op_type, inputs, **options):
 
 
 def without_shapes(proto, keep_ranks):
-    copy = onnx.ModelProto()
-    copy.CopyFrom(proto)
-    for declared in copy.graph.input:
-        for dim in declared.type.tensor_type.shape.dim:
-            dim.Clear()
-        if not keep_ranks:
-            declared.type.tensor_type.ClearField("shape")
-    return copy
+    bare = copy.deepcopy(proto)
+    hide_sizes(bare.graph.input)
+    for declared in () if keep_ranks else bare.graph.input:
+        declared.type.tensor_type.ClearField("shape")
+    return bare
 
 
 def assert_matches_peer(op_type, inputs, *, compare=support.assert_same, **options):

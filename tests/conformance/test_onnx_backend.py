@@ -1,33 +1,29 @@
 """onnx's own tests: one node, simple models and the light models that ship with it. Nothing is downloaded."""
 
-import re
-import warnings
+import unittest
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from onnx.backend.test import BackendTest
-from onnx.backend.test.loader import DATA_DIR, load_model_tests
+from onnx.backend.test.loader import DATA_DIR
 
+import opdock
 import support
 from inferred import assert_inference_agrees
+from opdock._testing.onnx_tests import all_node_tests
 from opdock.backend import Backend
+from opdock.testing import node_tests
 
-with warnings.catch_warnings(action="ignore"):
-    NODE_CASES = load_model_tests(kind="node")  # onnx generates them on first use, and keeps them
+TestNodesOnCpuNumpy = node_tests("cpu-numpy", at_least=2200)
 
-LOOSER = {
-    # These expect particular random draws, which leaves shapes and types to check.
-    r"test_bernoulli.*|test_training_dropout(_default)?(_mask)?": {"atol": 1e9},
-    # The function body cannot reach the precision that these ask of the operator.
-    r"test_logsoftmax_small_.*_expanded(_ver18)?": {"atol": 1e-3},
-    # This expects float16 roundings inside operators that we work out in float32.
-    r"test_attention_4d_causal_fp16_expanded": {"rtol": 2e-3},
-}
-TOLERANCES = {
-    case.name: limits for pattern, limits in LOOSER.items() for case in NODE_CASES if re.fullmatch(pattern, case.name)
-}
+
+@pytest.mark.parametrize("case", all_node_tests(), ids=lambda case: case.name)
+def test_a_node_test_passes_on_the_default_list(case):
+    session = opdock.InferenceSession(case.model)
+    for feeds, wanted in case.examples():
+        case.compare(session.run(None, feeds), wanted)
 
 
 class NumpyBackend(Backend):
@@ -36,24 +32,15 @@ class NumpyBackend(Backend):
         return super().prepare(model, device, providers=["cpu-numpy"], fallback=False)
 
 
-class Runner(BackendTest):
-    @classmethod
-    def assert_similar_outputs(cls, ref_outputs, outputs, *arguments, **keywords):
-        """onnx takes each tensor of a sequence for a list of outputs, which fails at rank 0."""
-        if isinstance(outputs, np.ndarray):
-            ref_outputs, outputs = [ref_outputs], [outputs]
-        super().assert_similar_outputs(ref_outputs, outputs, *arguments, **keywords)
+def model_tests(backend):
+    """What onnx has beyond the node tests."""
+    kinds = BackendTest(backend, __name__).exclude("test_gradient_|test_squeezenet_").test_cases
+    tests = {name: test for kind, each in kinds.items() if "Node" not in kind for name, test in vars(each).items()}
+    return type("Models", (unittest.TestCase,), {name: test for name, test in tests.items() if name.endswith("_cpu")})
 
 
-def suite(backend):
-    tests = Runner(backend, __name__, TOLERANCES).exclude("test_gradient_|test_squeezenet_").tests
-    for name in [name for name in vars(tests) if name.endswith("_cuda")]:
-        delattr(tests, name)
-    return tests
-
-
-TestDefaultProviders = suite(Backend)
-TestCpuNumpy = suite(NumpyBackend)
+TestModelsOnTheDefaultList = model_tests(Backend)
+TestModelsOnCpuNumpy = model_tests(NumpyBackend)
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -73,12 +60,6 @@ def test_squeezenet_agrees_with_onnxruntime_up_to_its_softmax(backend):
     support.assert_same(prepared.run(feeds)[logits], support.run_peer(proto, feeds)[0])
 
 
-def native(value):
-    if isinstance(value, onnx.TensorProto):
-        return onnx.numpy_helper.to_array(value)
-    return np.asarray(value) if isinstance(value, np.generic) else value
-
-
 def with_constant_arguments(proto, feeds):
     """All tensor inputs but the first become initializers, which gives inference their values."""
     copy = onnx.ModelProto()
@@ -90,8 +71,9 @@ def with_constant_arguments(proto, feeds):
     return copy
 
 
-@pytest.mark.parametrize("case", [case for case in NODE_CASES if "_expanded" not in case.name], ids=lambda c: c.name)
+@pytest.mark.parametrize(
+    "case", [case for case in all_node_tests() if "_expanded" not in case.name], ids=lambda c: c.name
+)
 def test_inference_never_contradicts_the_expected_results(case):
-    inputs, results = ([native(value) for value in side] for side in case.data_sets[0])
-    feeds = {declared.name: value for declared, value in zip(case.model.graph.input, inputs)}
+    feeds, results = case.examples()[0]
     assert_inference_agrees(with_constant_arguments(case.model, feeds), feeds, results)

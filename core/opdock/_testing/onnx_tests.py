@@ -1,6 +1,7 @@
 """The node tests that come with onnx."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -15,6 +16,7 @@ from opdock._testing.models import Feeds
 from opdock._testing.subject import Subject
 from opdock._testing.suite import first_match
 
+_BFLOAT16_RTOL = 2**-6  # two units in the last place, which onnx's own runner allows
 _BEYOND_ANY_PROVIDER = {
     # These expect particular random draws, which leaves shapes and types to check.
     r"test_bernoulli.*|test_training_dropout(_default)?(_mask)?": (0.0, 1e9),
@@ -47,10 +49,15 @@ class NodeTest:
 
     def run(self, subject: Subject, tolerance: Tolerance | None) -> None:
         session = subject.open(self.model, simplify=True)
-        tolerance = tolerance or first_match(_BEYOND_ANY_PROVIDER, self.name) or (self.source.rtol, self.source.atol)
         for feeds, wanted in self.examples():
-            for got in subject.results(session, self.model, feeds):
-                assert_same(got, wanted, *tolerance)
+            for results in subject.results(session, self.model, feeds):
+                self.compare(results, wanted, tolerance)
+
+    def compare(self, results: Sequence[Any], wanted: Sequence[Any], tolerance: Tolerance | None = None) -> None:
+        rtol, atol = tolerance or first_match(_BEYOND_ANY_PROVIDER, self.name) or (self.source.rtol, self.source.atol)
+        for got, want in zip(results, wanted, strict=True):
+            coarse = isinstance(want, np.ndarray) and want.dtype.name == "bfloat16"
+            assert_same(got, want, max(rtol, _BFLOAT16_RTOL) if coarse else rtol, atol)
 
 
 @cache

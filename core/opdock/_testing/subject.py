@@ -43,14 +43,14 @@ class Subject:
                 "Install its package, and see whether `opdock providers` reports it as broken."
             )
 
-    def open(self, model: onnx.ModelProto, simplify: bool) -> opdock.InferenceSession:
-        """A session in which the provider runs all but shape arithmetic, or else `Declined` is raised."""
+    def open(self, model: onnx.ModelProto, simplify: bool, op_type: str | None = None) -> opdock.InferenceSession:
+        """A session in which the provider runs some node, of `op_type` if that is given. Or it raises `Declined`."""
         try:
             session = open_alone(model, self.name, self.options, simplify)
         except errors.NotImplemented as error:
             raise Declined(str(error).splitlines()[-1].strip()) from error
-        if not any(row.provider == self.name for row in session.placement()):
-            raise Declined(f"the core leaves no node for {self.name}")
+        if not any(row.provider == self.name and op_type in (None, row.op_type) for row in session.placement()):
+            raise Declined(f"{self.name} gets no {op_type or 'node'}: the core runs, removes or expands it")
         return session
 
     def results(

@@ -66,7 +66,7 @@ class Combination:
             for attempt in range(_ATTEMPTS):
                 model, feeds = self._model(form, position * _ATTEMPTS + attempt)
                 try:
-                    session = subject.open(model, simplify=False)
+                    session = subject.open(model, simplify=False, op_type=self.schema.op_type)
                 except Declined as refusal:
                     refusals.append(refusal)
                 else:

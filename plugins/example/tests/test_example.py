@@ -4,6 +4,10 @@ import pytest
 
 import opdock
 from opdock.errors import InvalidArgument, NotImplemented
+from opdock.testing import node_tests, sweep
+
+TestNodes = node_tests("example", at_least=11)
+TestSweep = sweep("example", at_least=13)
 
 X = np.array([-2, -0.5, 0, 3], np.float32)
 
@@ -15,20 +19,6 @@ def session(graph, providers, **options):
 
 def test_opdock_finds_the_provider():
     assert "example" in opdock.get_available_providers()
-
-
-@pytest.mark.parametrize(
-    ("node", "expected"),
-    [
-        ("Relu(x)", [0, 0, 0, 3]),
-        ("LeakyRelu<alpha = 0.5>(x)", [-1, -0.25, 0, 3]),
-        ("Add(x, x)", [-4, -1, 0, 6]),
-        ("Mul(x, x)", [4, 0.25, 0, 9]),
-    ],
-)
-def test_each_kernel_runs_with_no_fallback(node, expected):
-    alone = session(f"g (float[4] x) => (float[4] y) {{ y = {node} }}", ["example"], fallback=False)
-    assert alone.run(None, {"x": X})[0].tolist() == expected
 
 
 def test_a_model_is_split_with_cpu_numpy():
