@@ -48,6 +48,10 @@ class OperatorSet(KernelSet):
         """The name of the method that declared a kernel. Another plugin's is an "operator"."""
         return self._kinds.get(function, "operator")
 
+    def only_moves(self, function: Callable[..., Any]) -> bool:
+        """Whether a kernel is one of those that every set starts with."""
+        return any(function is each.function for each in DECLARATIONS)
+
     def discover(self, package: str) -> "OperatorSet":
         """Import every module of a package, and with them their kernels."""
         for module in pkgutil.iter_modules(importlib.import_module(package).__path__, f"{package}."):

@@ -1,0 +1,31 @@
+"""opencl-gpu: whole models on any OpenCL 1.2 device."""
+
+from collections.abc import Iterable
+
+from opdock.plugin import Kernel, Provider, ProviderContext, ProviderSpec, ProviderUnavailable, hookimpl
+
+OPDOCK_API = 1
+
+
+@hookimpl
+def opdock_providers() -> Iterable[ProviderSpec]:
+    return [ProviderSpec("opencl-gpu", _create, "Whole models on any OpenCL device")]
+
+
+@hookimpl
+def opdock_kernels(provider: str) -> Iterable[Kernel] | None:
+    if provider != "opencl-gpu":
+        return None
+    from opdock_opencl.operators.registry import OPERATORS
+
+    return OPERATORS.discover("opdock_opencl.operators")
+
+
+def _create(context: ProviderContext) -> Provider:
+    try:
+        import pyopencl  # noqa: F401
+    except (ImportError, OSError) as error:
+        raise ProviderUnavailable(f"it needs pyopencl, which cannot be imported ({error})") from error
+    from opdock_opencl.provider import OpenCLProvider
+
+    return OpenCLProvider(context)

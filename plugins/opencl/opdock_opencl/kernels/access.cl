@@ -1,0 +1,47 @@
+// Loading and storing vectors of one type. Only the first `count` lanes touch memory, and the others repeat the last.
+// `plain` promises a whole, dense and aligned vector.
+
+#if LANES == 1
+INLINE $T load_$T(global const $T *p, int stride, int count, bool plain) { return *p; }
+INLINE void store_$T($T value, global $T *p, int stride, int count, bool plain) { *p = value; }
+#else
+
+#if ON_GPU
+// vload would be split into scalar loads, since it assumes no alignment.
+#define IS_WHOLE_$T(p) (stride == 1 && count >= LANES && (size_t)(p) % sizeof(VECTOR($T)) == 0)
+#define WHOLE_$T(p) (*(global VECTOR($T) *)(p))
+#define SELDOM_$T INLINE
+#else
+typedef struct __attribute__((packed)) { VECTOR($T) vector; } unaligned_$T;
+#define IS_WHOLE_$T(p) (stride == 1 && count >= LANES)
+#define WHOLE_$T(p) (((global unaligned_$T *)(p))->vector)
+#define SELDOM_$T static __attribute__((noinline))
+#endif
+
+SELDOM_$T void collect_$T($T *lanes, global const $T *p, int stride, int count) {
+    UNROLL for (int lane = 0; lane < LANES; lane++) lanes[lane] = p[min(lane, count - 1) * stride];
+}
+
+SELDOM_$T void scatter_$T(const $T *lanes, global $T *p, int stride, int count) {
+    UNROLL for (int lane = 0; lane < LANES; lane++)
+        if (lane < count) p[lane * stride] = lanes[lane];
+}
+
+INLINE VECTOR($T) load_$T(global const $T *p, int stride, int count, bool plain) {
+    if (plain || IS_WHOLE_$T(p)) return WHOLE_$T(p);
+    if (stride == 0) return (VECTOR($T))(*p);
+    $T lanes[LANES];
+    collect_$T(lanes, p, stride, count);
+    return FROM_ARRAY(lanes);
+}
+
+INLINE void store_$T(VECTOR($T) value, global $T *p, int stride, int count, bool plain) {
+    if (plain || IS_WHOLE_$T(p)) {
+        WHOLE_$T(p) = value;
+    } else {
+        $T lanes[LANES];
+        TO_ARRAY(value, lanes);
+        scatter_$T(lanes, p, stride, count);
+    }
+}
+#endif

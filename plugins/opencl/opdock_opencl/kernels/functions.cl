@@ -1,0 +1,30 @@
+// Functions that several kernels and formulas share.
+
+#define SUM(x, y) ((x) + (y))
+#define PRODUCT(x, y) ((x) * (y))
+// The greater or the lesser of any type, or NaN if either is.
+#define GREATER(x, y) ((y) > (x) || (y) != (y) ? (y) : (x))
+#define LESSER(x, y) ((y) < (x) || (y) != (y) ? (y) : (x))
+
+// The normal distribution's, with a relative error under 1e-5 in its tails. A CPU driver's erf is 20 times slower.
+// The polynomial is a Chebyshev interpolant of log(erfc(z) / 2t) + z z, where t = 2 / (2 + z).
+INLINE floats normal_cdf(floats x) {
+    const floats z = fabs(x) * M_SQRT1_2_F, t = 2.0f / (2.0f + z);
+    floats sum = (floats)0.081043787f;
+    sum = sum * t - 0.565315509f;
+    sum = sum * t + 1.49243288f;
+    sum = sum * t - 1.79724708f;
+    sum = sum * t + 0.859714991f;
+    sum = sum * t - 0.237742503f;
+    sum = sum * t + 0.439284966f;
+    sum = sum * t + 0.993026217f;
+    sum = sum * t - 1.95834507f;
+    const floats tail = t * exp(sum - z * z);
+    return x < 0.0f ? tail : 1.0f - tail;
+}
+
+// Every device can load and store float16, though few can compute in it.
+#if LANES == 1
+INLINE float load_half(global const half *p, int stride, int count, bool plain) { return vload_half(0, p); }
+INLINE void store_half(float value, global half *p, int stride, int count, bool plain) { vstore_half(value, 0, p); }
+#endif

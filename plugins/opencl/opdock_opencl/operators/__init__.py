@@ -1,0 +1,1 @@
+"""ONNX operators, as calls of the routines."""

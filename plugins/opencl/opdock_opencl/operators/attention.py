@@ -1,0 +1,38 @@
+"""Attention as two products and a softmax. Scaling and masking are the first product's tail."""
+
+from typing import Any
+
+from opdock.plugin import Node
+from opdock.toolkit.recording import SINGLE, Heads, Tail, Tensor
+from opdock_opencl.codegen.terms import Snippet, Term
+from opdock_opencl.operators.binary import MULTIPLY
+from opdock_opencl.operators.registry import operator
+from opdock_opencl.routines.product import as_panels, multiply
+from opdock_opencl.routines.rows import rescale_rows
+from opdock_opencl.runtime.trace import Trace
+
+_SCALE_AND_MASK = Snippet("Attention", "x scale bias", "x * scale + bias")
+_MASKED = Snippet("Attention", "kept", "kept != 0 ? (T)0 : (T)-INFINITY")
+
+
+@operator("Attention", {"T1": SINGLE, "T2": SINGLE}, since=23, where=Heads.refusal)
+def attention(trace: Trace, *inputs: Any, node: Node) -> tuple[Tensor, Tensor, Tensor]:
+    heads = Heads.of(trace, node, inputs, _zero_if_kept)
+    groups, scale = heads.k.shape[1], Tensor.scalar(heads.scale)
+
+    def grouped(x: Tensor) -> Tensor:
+        """The heads that share their keys get an axis of their own."""
+        return trace.reshaped(x, (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
+
+    tail = Tail().after(_SCALE_AND_MASK, scale, heads.bias) if node.input(3) else Tail().after(MULTIPLY, scale)
+    scores, weights = trace.empty(heads.bias.shape), trace.empty(heads.bias.shape)
+    keys, values = (as_panels(trace, x).with_axis(2) for x in (heads.k.transposed(), heads.v))
+    multiply(trace, grouped(heads.q), keys, tail.into(scores).viewed(grouped), "attention.scores")
+    rescale_rows(trace, "attention_softmax", scores, Tail().into(weights), visible=heads.visible)
+    y = trace.empty((*scores.shape[:3], heads.v.shape[3]), order=(0, 2, 1, 3))  # the heads are joined next
+    multiply(trace, grouped(weights), values, Tail().into(grouped(y)), "attention.values")
+    return heads.outputs(trace, y)
+
+
+def _zero_if_kept(kept: Term) -> Term:
+    return _MASKED(kept.converted("float32"))

@@ -1,0 +1,91 @@
+"""Softmax and the normalisations. GroupNormalization and MeanVarianceNormalization run as their expansions."""
+
+import math
+
+from opdock.plugin import Node
+from opdock.toolkit import normalize_axis
+from opdock.toolkit.recording import SINGLE, Tail, Tensor, per_channel
+from opdock_opencl.codegen.terms import Snippet
+from opdock_opencl.operators import reductions
+from opdock_opencl.operators.binary import MULTIPLY
+from opdock_opencl.operators.registry import no_extra_outputs, producer
+from opdock_opencl.routines.rows import Kind, rescale_rows
+from opdock_opencl.runtime.trace import Trace
+
+_AFFINE = Snippet("Affine", "x scale bias", "x * scale + bias")
+_SQUARED_DISTANCE = Snippet("Variance", "x mean", "(x - mean) * (x - mean)")
+_STANDARDIZED = Snippet(
+    "Standardize", "x scale bias mean variance epsilon", "(x - mean) * (scale * rsqrt(variance + epsilon)) + bias"
+)
+_OVER_NORM = Snippet("LpNormalization", "x norm", "norm == 0 ? 0 : x / norm")
+
+
+def _rescaled(trace: Trace, kind: Kind, tail: Tail, x: Tensor, first: int, last: int, epsilon: float = 0.0) -> Tensor:
+    """Over the axes from `first` to `last` together."""
+    together = range(normalize_axis(first, x.rank), normalize_axis(last, x.rank) + 1)
+    others = [axis for axis in range(x.rank) if axis not in together]
+    shape = (*(x.shape[axis] for axis in others), math.prod(x.shape[axis] for axis in together))
+    y = trace.empty(x.shape, tail.dtype(), [*others, *together])
+
+    def as_rows(tensor: Tensor) -> Tensor:
+        return trace.reshaped(tensor.permuted([*others, *together]), shape)
+
+    rescale_rows(trace, kind, as_rows(x), tail.into(y).viewed(as_rows), epsilon)
+    return y
+
+
+@producer("Softmax", since=13)
+@producer("LogSoftmax", since=13)
+def softmax(trace: Trace, tail: Tail, x: Tensor, *, axis: int, node: Node) -> Tensor:
+    return _rescaled(trace, _softmax_kind(node), tail, x, axis, axis)
+
+
+@producer("Softmax", until=12)
+@producer("LogSoftmax", until=12)
+def softmax_flattened(trace: Trace, tail: Tail, x: Tensor, *, axis: int, node: Node) -> Tensor:
+    return _rescaled(trace, _softmax_kind(node), tail, x, axis, -1)
+
+
+def _softmax_kind(node: Node) -> Kind:
+    return "softmax" if node.op_type == "Softmax" else "log_softmax"
+
+
+@producer("LayerNormalization", where=no_extra_outputs)
+def layer_norm(trace: Trace, tail: Tail, x: Tensor, *parameters: Tensor | None, axis: int, epsilon: float) -> Tensor:
+    given = [tensor for tensor in parameters if tensor is not None]
+    return _rescaled(trace, "layer_norm", tail.after(_AFFINE if given[1:] else MULTIPLY, *given), x, axis, -1, epsilon)
+
+
+@producer("RMSNormalization", {"T": SINGLE, "V": SINGLE})
+def rms_norm(trace: Trace, tail: Tail, x: Tensor, scale: Tensor, *, axis: int, epsilon: float) -> Tensor:
+    return _rescaled(trace, "rms_norm", tail.after(MULTIPLY, scale), x, axis, -1, epsilon)
+
+
+def _has_fixed_statistics(node: Node) -> str | None:
+    if node.attributes.get("training_mode") or not node.attributes.get("spatial", 1):
+        return "its kernel is for inference with statistics for each channel"
+    if any(value.dtype is None or value.dtype.name not in SINGLE for value in node.operands):
+        return "its kernel takes parameters of float32 or float16"
+    return no_extra_outputs(node)
+
+
+@producer("BatchNormalization", since=7, where=_has_fixed_statistics)
+def batch_norm(trace: Trace, tail: Tail, x: Tensor, *parameters: Tensor, epsilon: float) -> Tensor:
+    shaped = (per_channel(values, x.shape[1] if x.rank > 1 else 1, x.rank) for values in parameters)
+    return trace.evaluate(tail.after(_STANDARDIZED, x, *shaped, Tensor.scalar(epsilon), incoming=False))
+
+
+@producer("InstanceNormalization")
+def instance_norm(trace: Trace, tail: Tail, x: Tensor, *parameters: Tensor, epsilon: float) -> Tensor:
+    shaped = [per_channel(values, x.shape[1], x.rank) for values in parameters]
+    mean = reductions.spatial_mean(trace, x)
+    variance = reductions.spatial_mean(trace, trace.mapped(_SQUARED_DISTANCE, x, mean))
+    return trace.evaluate(tail.after(_STANDARDIZED, x, *shaped, mean, variance, Tensor.scalar(epsilon), incoming=False))
+
+
+@producer("LpNormalization")
+def unit_norm(trace: Trace, tail: Tail, x: Tensor, *, axis: int, p: int) -> Tensor:
+    if p not in (1, 2):
+        raise ValueError(f"p is {p}; expected 1 or 2")
+    norm = (reductions.sum_of_magnitudes if p == 1 else reductions.length)(trace, x, [normalize_axis(axis, x.rank)])
+    return trace.evaluate(tail.after(_OVER_NORM, x, norm, incoming=False))

@@ -1,0 +1,71 @@
+"""The provider: what it accepts beyond having a kernel, and compiling a partition."""
+
+from functools import partial
+
+import numpy as np
+
+from opdock.plugin import Executable, Node, Partition, Provider, ProviderContext
+from opdock.toolkit import WeightCache
+from opdock.toolkit.recording import Recorder, lower
+from opdock_opencl.executable import OpenCLExecutable
+from opdock_opencl.operators.registry import OPERATORS
+from opdock_opencl.options import Options
+from opdock_opencl.runtime.device import OpenCLDevice
+from opdock_opencl.runtime.discovery import open_device
+from opdock_opencl.runtime.script import Script
+from opdock_opencl.runtime.trace import Choices
+from opdock_opencl.runtime.weights import DeviceWeights
+from opdock_opencl.schedules import cpu_schedule, gpu_schedule
+from opdock_opencl.tracing import OpenCLTrace
+from opdock_opencl.tuning import Tuner
+
+_LAYOUTS = {"auto": (True, False), "nhwc": (True,), "nchw": (False,)}
+"""Whether channels come last, with the choice for an untuned partition first."""
+
+
+class OpenCLProvider(Provider):
+    inlines_shape_arithmetic = True
+    device: OpenCLDevice
+
+    def __init__(self, context: ProviderContext) -> None:
+        super().__init__(context)
+        self._options = options = Options.parse(context.options)
+        self.device = open_device(options.device)
+        on_gpu = not self.device.is_cpu if options.schedule == "auto" else options.schedule == "gpu"
+        self._schedule = (gpu_schedule if on_gpu else cpu_schedule)(self.device.limits)
+        self._shared = WeightCache()
+
+    def check(self, node: Node) -> str | None:
+        reason = super().check(node)
+        if reason is None:
+            dtypes = [value.dtype for value in (*node.operands, *node.results)]
+            if any(dtype is None for dtype in dtypes):
+                return "the type of an input or an output is unknown"
+            if np.float64 in dtypes and not self.device.has_float64 and self._computes(node):
+                return "this device has no float64"
+        return reason
+
+    def compile(self, graph: Partition) -> Executable:
+        weights = DeviceWeights(self.device, self._schedule, self._options.winograd)
+        stages = lower(graph, self, OPERATORS, weights, self._shared)
+        shapes_vary = any(value in graph.host_values or not _is_fixed(value.shape) for value in graph.inputs)
+
+        def recorder(choices: Choices) -> Recorder[Script]:
+            new_trace = partial(OpenCLTrace, self._schedule, choices, shapes_vary)
+            return Recorder(graph, stages, new_trace, partial(Script, self.device, len(graph.inputs)))
+
+        layouts = _LAYOUTS[self._options.layout]
+        if self._options.tune:
+            executable = OpenCLExecutable(Tuner(self.device, self._schedule, graph, layouts, recorder).script)
+        else:
+            executable = OpenCLExecutable(recorder(Choices(layouts[0])).script)
+        executable.weight_bytes = weights.nbytes
+        return executable
+
+    def _computes(self, node: Node) -> bool:
+        kernel = self.kernels.resolve(node)
+        return isinstance(kernel, str) or not OPERATORS.only_moves(kernel.function)
+
+
+def _is_fixed(shape: tuple[object, ...] | None) -> bool:
+    return shape is not None and all(isinstance(size, int) for size in shape)

@@ -1,0 +1,44 @@
+"""Convolution as a product whose rows are the input's patches, read in place."""
+
+import math
+
+import numpy as np
+
+from opdock.plugin import Array
+from opdock.toolkit import Window
+from opdock.toolkit.recording import Tail, Tensor
+from opdock_opencl.routines.product import Rows, launch_product
+from opdock_opencl.routines.window import padded
+from opdock_opencl.runtime.trace import Trace
+
+
+def convolve(trace: Trace, tail: Tail, x: Tensor, panels: Tensor, columns: int, window: Window) -> Tensor:
+    """`panels` is [group, panel, depth, column], with the depth running over the taps and within them the channels."""
+    (images, channels, *_), groups = x.shape, panels.shape[0]
+    y = trace.image((images, columns, *window.output), tail.dtype())
+    output = tail.into(y)
+    if not y.size:
+        return y
+    x, channels = padded(trace, x, window), channels // groups
+    by_image, by_channel, *by_pixel = x.strides
+    steps = [stride * step for stride, step in zip(window.strides, by_pixel)]
+    starts = x.restrided((1, groups, images, *window.output), (0, channels * by_channel, by_image, *steps))
+    taps = [(count, dilation * step) for count, dilation, step in zip(window.kernel, window.dilations, by_pixel)]
+    shape = (images, groups, columns // groups, math.prod(window.output))
+    output = output.viewed(lambda view: trace.reshaped(view, shape).permuted((1, 0, 3, 2)).with_axis(0))
+    rows = Rows(starts, by_channel, channels)
+    if math.prod(window.kernel) > 1:
+        rows = Rows(starts, *_runs([*taps, (channels, by_channel)]))
+    launch_product(trace, "conv", rows, panels.with_axis(0), output)
+    return y
+
+
+def _runs(axes: list[tuple[int, int]]) -> tuple[int, int, Array]:
+    """The step and length of the runs in a patch whose axes have these sizes and strides, and all of its offsets."""
+    offsets = np.zeros((), np.int64)
+    for size, stride in axes:
+        offsets = np.add.outer(offsets, np.arange(size) * stride)
+    *outer, (run, step) = [(size, stride) for size, stride in axes if size != 1]
+    while outer and outer[-1][1] == run * step:
+        run *= outer.pop()[0]
+    return step, run, offsets.reshape(-1)

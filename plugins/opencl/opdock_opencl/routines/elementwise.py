@@ -1,0 +1,38 @@
+"""Formulas on their own, and copies, over tensors of any strides."""
+
+from opdock.toolkit.recording import Tail, Tensor
+from opdock_opencl.codegen.terms import c_type
+from opdock_opencl.routines.sweep import sweep_alike
+from opdock_opencl.runtime.trace import Trace
+
+_LARGEST_LANE = 8
+
+
+def evaluate_into(trace: Trace, tail: Tail, result: Tensor) -> None:
+    sweep_alike(trace, "elementwise", "elementwise.cl", tail.into(result), {}, incoming="")
+
+
+def copy(trace: Trace, source: Tensor, target: Tensor, name: str = "copy") -> Tensor:
+    converts = source.dtype != target.dtype
+    x, y = (source, target) if converts else (as_bits(source), as_bits(target))
+    sweep_alike(
+        trace,
+        name,
+        "elementwise.cl",
+        Tail().into(y),
+        {"x": x},
+        defines={"COPIES": c_type(x.dtype)},
+        incoming="float32" if converts else x.dtype,
+        lanes=1 if converts else lanes_for(trace, x),
+    )
+    return target
+
+
+def as_bits(x: Tensor) -> Tensor:
+    """Unsigned integers of the same size, so that one program moves many types, and float64 on any device."""
+    dtype = x.dtype if x.item_size > _LARGEST_LANE else f"uint{8 * x.item_size}"
+    return Tensor(x.buffer, dtype, x.shape, x.strides, x.start)
+
+
+def lanes_for(trace: Trace, x: Tensor) -> int:
+    return 1 if x.item_size > _LARGEST_LANE else trace.schedule.lanes

@@ -1,0 +1,70 @@
+"""Reading at indices: the Gathers, and interpolation."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from opdock.plugin import Array
+from opdock.toolkit.recording import Tail, Tensor
+from opdock_opencl.codegen.terms import c_type
+from opdock_opencl.routines.elementwise import as_bits, lanes_for
+from opdock_opencl.routines.sweep import sweep_alike
+from opdock_opencl.runtime.trace import Trace
+
+
+def read_at(trace: Trace, x: Tensor, axes: Sequence[int], base: Tensor, indices: Tensor, y: Tensor) -> Tensor:
+    """Fill `y` from `base`, a view of `x` in which `axes` are at 0, moved along them by `indices`.
+
+    `base` and all but the last axis of `indices` broadcast to `y`. That last axis has an index for each of `axes`.
+    """
+    lengths, known = tuple(x.shape[axis] for axis in axes), indices.buffer.array
+    complaint = f"an index is out of range for {'an axis of size' if len(axes) == 1 else 'axes of sizes'} "
+    complaint += ", ".join(map(str, lengths))
+    if 0 in lengths and indices.size:
+        raise IndexError(complaint)
+    if known is not None and (not known.size or -min(lengths) <= known.min() <= known.max() < min(lengths)):
+        complaint = ""
+    bits = as_bits(base)
+    sweep_alike(
+        trace,
+        "gather",
+        "gather.cl",
+        Tail().into(as_bits(y)),
+        {"x": bits, "indices": indices.at(-1, 0)},
+        {"lengths": lengths, "steps": [x.strides[axis] for axis in axes], "index_step": indices.strides[-1]},
+        defines={"ELEMENT": c_type(bits.dtype), "DEPTH": len(axes), "ON_BAD_INDEX": "COMPLAIN(0)" * bool(complaint)},
+        incoming=bits.dtype,
+        lanes=lanes_for(trace, x),
+        complaint=complaint,
+    )
+    return y
+
+
+def gather(trace: Trace, x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """The result keeps the layout of `x` where the indices are a vector."""
+    shape, after = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]), x.rank - 1 - axis
+    base = x.restrided(shape, (*x.strides[:axis], *[0] * indices.rank, *x.strides[axis + 1 :]))
+    y = trace.empty(shape, x.dtype, x.order if indices.rank == 1 else None)
+    return read_at(trace, x, [axis], base, _before_axes(indices, after + 1), y)
+
+
+def blend(trace: Trace, x: Tensor, axis: int, indices: Array, weights: Array) -> Tensor:
+    (taps, positions), after = indices.shape, x.rank - 1 - axis
+    y = trace.empty((*x.shape[:axis], positions, *x.shape[axis + 1 :]), order=x.order)
+    tables = Tensor.constant(indices.astype(np.int32)), Tensor.constant(weights.astype(np.float32))
+    base = x.restrided(y.shape, (*x.strides[:axis], 0, *x.strides[axis + 1 :]))
+    sweep_alike(
+        trace,
+        "blend",
+        "gather.cl",
+        Tail().into(y),
+        {"x": base, **{name: _before_axes(each.at(0, 0), after) for name, each in zip(("indices", "weights"), tables)}},
+        {"lengths": [x.shape[axis]], "steps": [x.strides[axis]], "index_step": 0, "taps": taps, "tap_step": positions},
+        defines={"ELEMENT": "float", "DEPTH": 1, "ON_BAD_INDEX": "", "BLENDS": 1},
+        reads=taps,
+    )
+    return y
+
+
+def _before_axes(x: Tensor, count: int) -> Tensor:
+    return x.restrided((*x.shape, *[1] * count), (*x.strides, *[0] * count))

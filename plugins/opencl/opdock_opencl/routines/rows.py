@@ -1,0 +1,44 @@
+"""Softmax and the normalisations, which make a new row from each row."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from opdock.toolkit.recording import Output, Tensor, ceil_div
+from opdock_opencl.routines.sweep import RANK
+from opdock_opencl.runtime.trace import Trace
+
+Kind = Literal["softmax", "log_softmax", "attention_softmax", "layer_norm", "rms_norm"]
+
+_DEFINES: dict[Kind, dict[str, Any]] = {
+    "softmax": {"SOFTMAX": 0},
+    "log_softmax": {"SOFTMAX": "LOGARITHMIC"},
+    "attention_softmax": {"SOFTMAX": "FOR_ATTENTION"},
+    "layer_norm": {"NORMALIZES": "CENTRED"},
+    "rms_norm": {"NORMALIZES": 0},
+}
+_VECTORS_PER_MEMBER = 4
+
+
+def rescale_rows(
+    trace: Trace, kind: Kind, x: Tensor, output: Output, epsilon: float = 0.0, visible: int | None = None
+) -> None:
+    """Along the last axis. The first row of each matrix may see only `visible` values, and each next row one more."""
+    if not x.size:
+        return
+    arguments = {"epsilon": float(epsilon), "visible": x.shape[-1] if visible is None else visible}
+    for piece in output._replace(views=[*output.views, x]).pieces(RANK):
+        *views, rows = piece.views
+        along_rows(trace, kind, rows, piece._replace(views=views), arguments, {"ELEMENT": "float", **_DEFINES[kind]})
+
+
+def along_rows(
+    trace: Trace, name: str, x: Tensor, output: Output, arguments: Mapping[str, Any], defines: Mapping[str, Any]
+) -> None:
+    *shape, length = x.shape
+    wanted = ceil_div(length, _VECTORS_PER_MEMBER * trace.schedule.lanes)
+    team = min(1 << max(wanted - 1, 0).bit_length(), trace.schedule.group)
+    rows = {"x": x, "shape": shape, "length": length, "step": x.strides[-1], "team": team}
+    trace.launch(
+        name, "along.cl", math.prod(shape) * team, output, rows | {**arguments}, defines=defines, incoming=x.dtype
+    )

@@ -1,0 +1,59 @@
+"""Choosing how a product is cut up."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from opdock.toolkit.recording import ceil_div, round_up
+from opdock_opencl.schedules import PANEL, Schedule, Tile
+
+_SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
+_LEAST_PART = 64
+# A GPU's time in multiply-adds of one compute unit at full speed, fitted to an H200.
+_SLAB_LATENCY = 60_000
+_TILE_OVERHEAD_DEPTH = 24
+_SUMMING_LAUNCH = 500_000
+_SUMMING_EACH = 32
+
+
+class Size(NamedTuple):
+    batches: int
+    rows: int
+    columns: int
+    depth: int
+
+    def __str__(self) -> str:
+        return "x".join(map(str, self))
+
+
+class Tiling(NamedTuple):
+    tile: Tile
+    splits: int = 1
+    """The parts of the depth. A small product has too few tiles to fill a GPU."""
+
+
+@lru_cache(4096)
+def best_tiling(schedule: Schedule, size: Size, tiles: tuple[Tile, ...]) -> Tiling:
+    if not schedule.on_gpu:
+        return Tiling(_shared_among_cores(tiles[0], size, schedule.units))
+    splits = [count for count in _SPLITS if count == 1 or size.depth >= count * _LEAST_PART]
+    return min(
+        (Tiling(tile, count) for tile in tiles for count in splits), key=lambda each: _time(each, size, schedule)
+    )
+
+
+def _shared_among_cores(tile: Tile, size: Size, cores: int) -> Tile:
+    rows = round_up(ceil_div(size.rows, ceil_div(size.rows, tile.rows)), tile.item_rows)
+    wanted = ceil_div(8 * cores, size.batches * ceil_div(size.rows, rows))
+    across = max(wanted, ceil_div(size.columns, tile.columns))
+    return tile._replace(rows=rows, columns=round_up(ceil_div(size.columns, across), PANEL))
+
+
+def _time(tiling: Tiling, size: Size, schedule: Schedule) -> float:
+    tile, splits = tiling
+    groups = size.batches * splits * ceil_div(size.rows, tile.rows) * ceil_div(size.columns, tile.columns)
+    slabs = ceil_div(size.depth, splits * tile.depth)
+    work = tile.rows * tile.columns * (slabs * tile.depth + _TILE_OVERHEAD_DEPTH) / tile.speed
+    time = ceil_div(groups, schedule.units) * work + slabs * _SLAB_LATENCY
+    if splits > 1:
+        time += _SUMMING_LAUNCH + _SUMMING_EACH * splits * size.batches * size.rows * size.columns / schedule.units
+    return time

@@ -1,0 +1,53 @@
+"""Windows that slide over each channel on its own: pools and depthwise convolution."""
+
+import math
+from typing import Any
+
+from opdock.toolkit import Window
+from opdock.toolkit.recording import Tail, Tensor
+from opdock_opencl.routines.reduce import Kind, combining
+from opdock_opencl.routines.sweep import RANK, sweep
+from opdock_opencl.runtime.trace import Trace
+
+SPATIAL_AXES = 3
+
+
+def slide(
+    trace: Trace, name: str, kind: Kind, tail: Tail, x: Tensor, window: Window, weights: Tensor | None = None
+) -> Tensor:
+    """`weights` is [tap, channel], with room for a whole vector after each row's last channel."""
+    y = trace.image((*x.shape[:2], *window.output), tail.dtype())
+    order = (0, 2, 3, 4, 1) if trace.channels_last else range(RANK)
+    output = tail.into(y).viewed(lambda view: as_volume(view).permuted(order))
+    missing = SPATIAL_AXES - len(window.kernel)
+    taps = (1,) * missing + window.kernel
+    arguments: dict[str, Any] = {"x": as_volume(x), "size": as_volume(x).shape[2:], "taps": taps}
+    arguments |= {"steps": (1,) * missing + window.strides, "dilations": (1,) * missing + window.dilations}
+    arguments["pads"] = (0,) * missing + window.pads_begin
+    defines = {**combining(kind, "float32"), "CHANNELS_LAST": int(trace.channels_last)}
+    if weights is not None:
+        arguments["weights"], defines["WEIGHTED"] = weights, 1
+    if taps in ((1, 3, 3), (1, 5, 5)):
+        defines["SQUARE"] = taps[-1]
+    lanes = trace.schedule.lanes if trace.channels_last else 1
+    sweep(
+        trace, name, "window.cl", output.shape, output, arguments, reads=math.prod(taps), defines=defines, lanes=lanes
+    )
+    return y
+
+
+def padded(trace: Trace, x: Tensor, window: Window) -> Tensor:
+    """All that the window reads, with zeros for its padding."""
+    geometry = zip(window.output, window.strides, window.kernel, window.dilations)
+    size = tuple((count - 1) * stride + (taps - 1) * dilation + 1 for count, stride, taps, dilation in geometry)
+    if all(begin <= 0 and span - begin <= length for begin, span, length in zip(window.pads_begin, size, x.shape[2:])):
+        for axis, (begin, span) in enumerate(zip(window.pads_begin, size), 2):
+            x = x.sliced(axis, range(-begin, span - begin))
+        return x
+    ones = (1,) * len(size)
+    return slide(trace, "pad", "SUM", Tail(), x, Window(ones, ones, ones, window.pads_begin, window.pads_end, size))
+
+
+def as_volume(x: Tensor) -> Tensor:
+    """A signal or an image with three spatial axes."""
+    return x if x.rank == 2 + SPATIAL_AXES else as_volume(x.with_axis(2))

@@ -1,0 +1,71 @@
+"""3x3 convolution in 36 products for each 16 pixels, instead of 144."""
+
+import math
+
+import numpy as np
+
+from opdock.plugin import Array
+from opdock.toolkit import Window
+from opdock.toolkit.recording import Output, Tail, Tensor, ceil_div, round_up
+from opdock_opencl.routines.product import multiply
+from opdock_opencl.routines.sweep import sweep
+from opdock_opencl.runtime.trace import Trace
+from opdock_opencl.schedules import PANEL
+
+_P, _Q = 0.625, 1.5
+"""These round less than the textbook's 1 and 2."""
+_POSITIONS = 36
+_FEWEST_TILES_IN_A_ROUND = 96
+
+
+def transformed(weights: Array) -> Array:
+    """[column, channel, 3, 3] as [position, channel, column]."""
+    points = np.array([0, _P, -_P, _Q, -_Q])
+    lagrange = (points[:, None] - points + np.eye(len(points))).prod(1)
+    sample = np.vstack([np.vander(points, 3, increasing=True) / lagrange[:, None], [0, 0, 1]]).astype(np.float32)
+    columns, channels = weights.shape[:2]
+    taps = weights.astype(np.float32).transpose(2, 3, 1, 0).reshape(9, -1)
+    return (np.kron(sample, sample) @ taps).reshape(_POSITIONS, channels, columns)
+
+
+def convolve(trace: Trace, tail: Tail, x: Tensor, panels: Tensor, columns: int, window: Window) -> Tensor:
+    """The tiles go in rounds, so that on a CPU they stay in the cache between the three kernels."""
+    images, channels = x.shape[:2]
+    y = trace.image((images, columns, *window.output), tail.dtype())
+    output, grid = tail.into(y).viewed(_as_image), tuple(ceil_div(size, 4) for size in window.output)
+    tiles = images * math.prod(grid)
+    if not tiles:
+        return y
+    most = max(trace.schedule.winograd_bytes // (4 * _POSITIONS * (channels + columns)), _FEWEST_TILES_IN_A_ROUND)
+    each = min(round_up(ceil_div(tiles, ceil_div(tiles, most)), 12), tiles)
+    buffers = _positions(trace, each, channels), _positions(trace, each, columns)
+    for first in range(0, tiles, each):
+        inputs, sums = (buffer.sliced(1, range(min(each, tiles - first))) for buffer in buffers)
+        place = {"first_tile": first, "tiles": grid}
+        source = {"x": _as_image(x), "size": x.shape[2:], "pads": window.pads_begin}
+        _transform(trace, "input", inputs, Tail().into(inputs.with_axis(0).with_axis(0)), place | source, FORWARD=1)
+        multiply(trace, inputs, panels, Tail().into(sums), "winograd")
+        _transform(trace, "output", sums, output, place | {"x": sums.with_axis(0).with_axis(0), "size": window.output})
+    return y
+
+
+def _as_image(x: Tensor) -> Tensor:
+    return x.permuted((0, 2, 3, 1)).with_axis(0)
+
+
+def _positions(trace: Trace, tiles: int, channels: int) -> Tensor:
+    """[position, tile, channel]. The spare panel keeps the positions from all falling into the same cache sets."""
+    width = round_up(channels, PANEL)
+    spacing = round_up(tiles, 4) * width + PANEL
+    strides = (width, 1) if trace.channels_last else (1, round_up(tiles, 4))
+    return trace.empty((_POSITIONS, spacing)).restrided((_POSITIONS, tiles, channels), (spacing, *strides))
+
+
+def _transform(
+    trace: Trace, side: str, positions: Tensor, output: Output, arguments: dict[str, object], **defines: int
+) -> None:
+    _, tiles, channels = positions.shape
+    shape = (1, 1, 1, *((tiles, channels) if trace.channels_last else (channels, tiles)))
+    lanes = trace.schedule.lanes if trace.channels_last and not trace.schedule.on_gpu else 1
+    settings = {"P": f"{_P}f", "Q": f"{_Q}f", "CHANNELS_LAST": int(trace.channels_last), **defines}
+    sweep(trace, f"winograd.{side}", "winograd.cl", shape, output, arguments, reads=16, defines=settings, lanes=lanes)

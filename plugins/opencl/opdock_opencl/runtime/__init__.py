@@ -1,0 +1,1 @@
+"""The device, and recording and replaying launches on it."""

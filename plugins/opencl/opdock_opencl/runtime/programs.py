@@ -1,0 +1,60 @@
+"""Building routines, and keeping the programs in memory and on disk."""
+
+import contextlib
+import hashlib
+import threading
+from collections.abc import Hashable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+
+import pyopencl as cl
+
+from opdock.errors import EPFail
+from opdock.toolkit import DiskCache
+from opdock_opencl.codegen.routine import Routine
+
+BINARIES = DiskCache("opencl-1")
+
+
+class Programs:
+    def __init__(self, context: cl.Context, device: cl.Device, identity: Hashable) -> None:
+        self._context, self._device, self._identity = context, device, identity
+        self._options = ["-cl-std=CL1.2", "-w"]
+        if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+            self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")  # or Floor(6 / 3) could be 1
+        self.kernels: dict[Routine, cl.Kernel] = {}
+        self._lock = threading.Lock()
+
+    def build(self, routines: Iterable[Routine]) -> None:
+        """Put those that are missing into `kernels`."""
+        missing = [routine for routine in routines if routine not in self.kernels]
+        if not missing:
+            return
+        with self._lock, ThreadPoolExecutor(thread_name_prefix="opdock-opencl") as builders:
+            missing = [routine for routine in dict.fromkeys(missing) if routine not in self.kernels]
+            for routine, program in zip(missing, builders.map(self._program, missing)):
+                self.kernels[routine] = self._kernel(routine, program)
+
+    def _program(self, routine: Routine) -> cl.Program:
+        source = routine.source()
+        key = hashlib.sha256(repr((self._identity, self._options, source)).encode()).hexdigest()
+        if binary := BINARIES.load(key):
+            with contextlib.suppress(cl.Error):  # a driver may refuse what it made under other settings
+                return cl.Program(self._context, [self._device], [binary]).build(self._options)
+        try:
+            program = cl.Program(self._context, source).build(self._options, cache_dir=False)
+        except cl.Error as error:
+            raise EPFail(f"{self._device.name} cannot build the kernel {routine.file}: {error}") from error
+        with contextlib.suppress(cl.Error):
+            BINARIES.save(key, program.binaries[0])
+        return program
+
+    def _kernel(self, routine: Routine, program: cl.Program) -> cl.Kernel:
+        kernel = cl.Kernel(program, "run")
+        most = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device)
+        if most < routine.group:
+            raise EPFail(
+                f"{self._device.name} runs the kernel {routine.file} in groups of at most {most} work-items, and it "
+                f"needs {routine.group}. The option schedule='cpu' needs only one."
+            )
+        kernel.set_scalar_arg_dtypes(routine.argument_dtypes)  # setting an argument then takes 1 us instead of 15
+        return kernel

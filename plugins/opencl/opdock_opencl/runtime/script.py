@@ -1,0 +1,119 @@
+"""A recording made ready to queue, and one run of it."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import pyopencl as cl
+
+from opdock.errors import Fail, OpdockError
+from opdock.toolkit.recording import Buffer, Recording
+from opdock_opencl.runtime.device import Check, OpenCLDevice, OpenCLTensor, inherited_checks
+from opdock_opencl.runtime.trace import Call
+
+
+class Step(NamedTuple):
+    call: Call
+    kernel: cl.Kernel
+    slots: list[int]
+    """Where a run keeps the memory of each of the call's buffers."""
+    allocates: list[tuple[int, int]]
+    """The slots that it is the first to use, with their sizes."""
+    frees: list[int]
+    first_code: int
+
+
+class Script:
+    """It holds no memory but constants, so any number of runs can replay it at once."""
+
+    def __init__(self, device: OpenCLDevice, inputs: int, recording: Recording) -> None:
+        device.refuse_if_forked()
+        self.device, self.results, self.known = device, recording.results, recording.known
+        calls: list[Call] = [call for trace in recording.traces for call in trace.calls]
+        anticipated = [routine for trace in recording.traces for routine in trace.anticipated]
+        device.programs.build([*(call.routine for call in calls), *anticipated])
+
+        self.memory: list[Any] = [None] * (inputs + len(self.results))
+        """A run's slots as it begins: the inputs, the outputs, and then constants and temporaries."""
+        self._slots = {buffer: place - Buffer.FIRST_INPUT for buffer, place in recording.homes.items()}
+        self._faults = [(call.source, complaint) for call in calls for complaint in call.complaints]
+        self.steps: list[Step] = []
+        last_users: dict[int, Step] = {}
+        code = 1
+        for call in calls:
+            step = Step(call, device.programs.kernels[call.routine], [], [], [], code)
+            for buffer in call.buffers:
+                step.slots.append(slot := self._slot(buffer, step))
+                if buffer.place == Buffer.TEMPORARY and buffer not in recording.homes:
+                    last_users[slot] = step
+            self.steps.append(step)
+            code += len(call.complaints)
+        for slot, step in last_users.items():
+            step.frees.append(slot)
+        self.can_fault = bool(self._faults)
+
+    def explain(self, code: int) -> OpdockError:
+        source, (op_type, text) = self._faults[code - 1]
+        blamed = tuple(node for node in source.nodes if node.op_type == op_type) or source.nodes
+        return source._replace(nodes=blamed).error(ValueError(text))
+
+    def _slot(self, buffer: Buffer, step: Step) -> int:
+        if buffer.place >= Buffer.FIRST_INPUT:
+            return buffer.place - Buffer.FIRST_INPUT
+        if buffer not in self._slots:
+            if buffer.place == Buffer.TEMPORARY:
+                step.allocates.append((len(self.memory), buffer.size))
+            elif buffer.handle is None and buffer.array is not None:
+                try:
+                    buffer.handle = self.device.written(buffer.array)
+                except MemoryError as error:
+                    raise _failure(step.call, error) from None
+            self._slots[buffer] = len(self.memory)
+            self.memory.append(buffer.handle)
+        return self._slots[buffer]
+
+
+class Replay:
+    def __init__(self, script: Script, inputs: Sequence[Any]) -> None:
+        self._script, self._device = script, script.device
+        self._device.refuse_if_forked()
+        self._outputs = [self._device.allocate(shape, dtype) for shape, dtype in script.results]
+        self._memory = script.memory.copy()
+        for slot, tensor in enumerate((*inputs, *self._outputs)):
+            if type(tensor) is OpenCLTensor:
+                self._memory[slot] = tensor.memory
+        self._checks = inherited_checks(inputs)
+        if script.can_fault:
+            self._checks.append(Check(self._device, script.explain))
+
+    def enqueue(self, step: Step) -> cl.Event:
+        call, kernel, slots, allocates, frees, first_code = step
+        memory = self._memory
+        try:
+            for slot, size in allocates:
+                memory[slot] = self._device.pooled(size)
+            arguments = [call.words, *[memory[slot] for slot in slots]]
+            if call.complaints:
+                arguments += self._checks[-1].flag, first_code
+            event = self._device.launch(kernel, arguments, call.items, call.routine.group)
+        except (MemoryError, cl.Error) as error:
+            memory.clear()  # the traceback would keep all of it from the pool
+            raise _failure(call, error) from error
+        for slot in frees:
+            memory[slot] = None
+        return event
+
+    def finish(self) -> list[Any]:
+        self._device.flush()
+        self._device.trim()
+        outputs: list[Any] = self._outputs
+        for tensor in outputs:
+            tensor.checks = self._checks
+        for position, array in self._script.known:
+            outputs.insert(position, array)
+        return outputs
+
+
+def _failure(call: Call, cause: Exception) -> OpdockError:
+    if not call.source.nodes:
+        return Fail(f"The kernel {call.name} failed: {cause}.")
+    return call.source.error(Fail(str(cause)))

@@ -1,0 +1,74 @@
+"""Timing a partition's candidate layouts and tiles on the device, and keeping the winners."""
+
+import hashlib
+import json
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from opdock.plugin import Partition
+from opdock.toolkit import DiskCache
+from opdock.toolkit.recording import Recorder
+from opdock_opencl.runtime.device import OpenCLDevice
+from opdock_opencl.runtime.script import Replay, Script
+from opdock_opencl.runtime.trace import Choices
+from opdock_opencl.schedules import Schedule
+
+_WINNERS = DiskCache("opencl-tuning-1")
+_ROUNDS = 3
+
+
+class Tuner:
+    """It tunes on the first inputs that it gets. Products of other sizes, later on, keep the untuned tiles."""
+
+    def __init__(
+        self,
+        device: OpenCLDevice,
+        schedule: Schedule,
+        graph: Partition,
+        layouts: Sequence[bool],
+        new_recorder: Callable[[Choices], Recorder[Script]],
+    ) -> None:
+        self._device, self._schedule, self._layouts, self._new_recorder = device, schedule, layouts, new_recorder
+        self._structure = [(node.op_type, [value.shape for value in node.operands]) for node in graph.nodes]
+        self._recorder: Recorder[Script] | None = None
+        self._lock = threading.Lock()
+
+    def script(self, inputs: Sequence[Any]) -> Script:
+        with self._lock:
+            if self._recorder is None:
+                self._recorder = self._new_recorder(self._winners(inputs))
+        return self._recorder.script(inputs)
+
+    def _winners(self, inputs: Sequence[Any]) -> Choices:
+        shapes = [tensor.shape for tensor in inputs]
+        subject = self._device.identity, self._schedule, self._layouts, self._structure, shapes
+        key = hashlib.sha256(repr(subject).encode()).hexdigest()
+        if stored := _WINNERS.load(key):
+            return Choices(*json.loads(stored))
+        _, choices = min((self._best_tiles(layout, inputs) for layout in self._layouts), key=lambda found: found[0])
+        _WINNERS.save(key, json.dumps([choices.channels_last, choices.tiles]).encode())
+        return choices
+
+    def _best_tiles(self, channels_last: bool, inputs: Sequence[Any]) -> tuple[float, Choices]:
+        """The fastest tile for each size of product, and the time of a run with them."""
+        trials = [
+            self._seconds_by_product(self._new_recorder(Choices(channels_last, every_tile=tile)).script(inputs), inputs)
+            for tile in range(len(self._schedule.tiles))
+        ]
+        best = {product: min((trial[product], tile) for tile, trial in enumerate(trials)) for product in trials[0]}
+        tiles = {product: tile for product, (_, tile) in best.items() if product}
+        return sum(seconds for seconds, _ in best.values()), Choices(channels_last, tiles)
+
+    def _seconds_by_product(self, script: Script, inputs: Sequence[Any]) -> dict[str, float]:
+        rounds = []
+        for _ in range(_ROUNDS):
+            replay = Replay(script, inputs)
+            events = [replay.enqueue(step) for step in script.steps]
+            self._device.wait()
+            rounds.append([(event.profile.end - event.profile.start) * 1e-9 for event in events])
+        seconds: dict[str, float] = defaultdict(float, {"": 0.0})
+        for step, times in zip(script.steps, zip(*rounds)):
+            seconds[step.call.product] += min(times)
+        return seconds
