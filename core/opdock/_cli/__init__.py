@@ -15,6 +15,10 @@ from opdock.errors import OpdockError
 
 _COMMANDS = {
     "run": "Run a model and show its outputs.",
+    "explain": "Show what planning makes of a model: passes, partitions, transfers, memory and fallbacks.",
+    "profile": "Time each step of a model.",
+    "bench": "Time a model on several lists of providers, and on onnxruntime.",
+    "compare": "Find the first node whose result departs from cpu-numpy's.",
     "exec": "Run a Python program with opdock in place of onnxruntime.",
     "providers": "List the installed providers.",
     "kernels": "List the installed kernels, or check them against a saved list.",

@@ -1,5 +1,6 @@
-"""The arguments that name a model and its inputs."""
+"""The arguments that name a model, its inputs and its providers."""
 
+import re
 from argparse import ArgumentParser, ArgumentTypeError
 from pathlib import Path
 
@@ -11,13 +12,38 @@ _HUB = "hf://"
 def add_model_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="an ONNX file, or hf://OWNER/REPO/PATH")
     parser.add_argument(
+        "--size",
+        action="append",
+        default=[],
+        type=_size,
+        metavar="NAME=N",
+        help="the size of a free dimension, as in height=400, or the shape of an input, as in x=1x3x400x450",
+    )
+
+
+def add_input_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
         "--input",
         action="append",
         default=[],
         metavar="NAME=FILE",
         help="an input from a .npy, .npz, .pb or .json file; one that is left out is generated",
     )
-    parser.add_argument("--seed", type=_seed, default=0, help="the seed of generated inputs (default: 0)")
+    parser.add_argument("--seed", type=whole_number, default=0, help="the seed of generated inputs (default: 0)")
+
+
+def add_providers_argument(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--providers", type=provider_list, metavar="A,B", help="the priority list (default: cpu-jit,cpu-numpy)"
+    )
+
+
+def add_threads_argument(parser: ArgumentParser) -> None:
+    parser.add_argument("--threads", type=whole_number, default=0, metavar="N", help="(default: one for each core)")
+
+
+def provider_list(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
 
 
 def model_path(model: str) -> Path:
@@ -52,7 +78,15 @@ def _external_files(path: Path) -> set[str]:
     return {entry.value for tensor in weights for entry in tensor.external_data if entry.key == "location"}
 
 
-def _seed(text: str) -> int:
+def _size(text: str) -> tuple[str, int | tuple[int, ...]]:
+    name, _, size = text.rpartition("=")
+    if not name:
+        raise ArgumentTypeError(f"{text!r} does not have the form NAME=N or NAME=NxNxN")
+    numbers = tuple(map(whole_number, re.split("[x,]", size)))
+    return name, numbers if len(numbers) > 1 else numbers[0]
+
+
+def whole_number(text: str) -> int:
     if not text.isdecimal():
         raise ArgumentTypeError(f"{text!r} is not a whole number from 0 up")
     return int(text)

@@ -1,16 +1,57 @@
 """Laying out what the commands print."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 
-def table(rows: Sequence[Sequence[object]]) -> str:
-    """Rows in aligned columns."""
+def table(rows: Sequence[Sequence[object]], right: Collection[int] = ()) -> str:
+    """Rows in aligned columns. `right` holds the positions of the columns of numbers."""
     cells = [list(map(printable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    aligners = [str.rjust if column in right else str.ljust for column in range(len(widths))]
+    padded = ([align(cell, width) for align, cell, width in zip(aligners, row, widths)] for row in cells)
+    return "\n".join("  ".join(row).rstrip() for row in padded)
 
 
 def printable(item: object) -> str:
     """Text from a model, with escapes for what would act on a terminal."""
     text = str(item)
     return text if text.isprintable() else repr(text)[1:-1]
+
+
+def shortened(item: object, width: int) -> str:
+    """The end of a name tells more than its start."""
+    text = printable(item)
+    return text if len(text) <= width else f"...{text[3 - width :]}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def listed(items: Iterable[object], most: int | None) -> str:
+    texts = list(map(printable, items))
+    return ", ".join(texts[:most]) + (f" and {len(texts) - most:,} more" if most and len(texts) > most else "")
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return "-"
+    size, unit = next(((size, unit) for size, unit in ((1, "s"), (1e-3, "ms")) if seconds >= size), (1e-6, "us"))
+    return f"{number(seconds / size)} {unit}"
+
+
+def byte_size(count: int | None) -> str:
+    if count is None:
+        return "?"
+    units = (1e9, "GB"), (1e6, "MB"), (1e3, "kB")
+    return next((f"{number(count / size)} {unit}" for size, unit in units if count >= size), f"{count} B")
+
+
+def number(value: float | None) -> str:
+    """With about three digits."""
+    return "-" if value is None else f"{value:,.{(value < 99.95) + (value < 9.995)}f}"
+
+
+def ran_on(nodes_by_provider: Mapping[str, int]) -> str:
+    shares = [f"{name} ({counted(count, 'node')})" for name, count in nodes_by_provider.items()]
+    return f"Ran on {', '.join(shares) or 'no provider: nothing is left to compute'}."

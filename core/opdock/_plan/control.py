@@ -1,5 +1,7 @@
 """If, Loop, Scan and SequenceMap. Each body is compiled once, and state stays on its device."""
 
+import contextlib
+import dataclasses
 import itertools
 from abc import abstractmethod
 from collections.abc import Generator, Mapping, Sequence
@@ -8,13 +10,19 @@ from typing import Any
 import numpy as np
 
 from opdock._contract.device import HOST, move
-from opdock._contract.executable import Executable, Launches, RunContext, node_error
+from opdock._contract.executable import Executable, Launch, Launches, RunContext, node_error
 from opdock._ir.geometry import normalize_axis
 from opdock._ir.graph import Graph, Node
 from opdock._ir.types import Array, TensorType
 from opdock.errors import OpdockError
 
 _Calls = Generator[tuple[Executable, Sequence[Any]], Sequence[Any], Sequence[Any]]
+
+
+class FirstOfBody(Launch):
+    """The first launch of a call of a body. Without it, the trips of a short loop would look like one fused step."""
+
+    __slots__ = ()
 
 
 class ControlFlow(Executable):
@@ -36,7 +44,7 @@ class ControlFlow(Executable):
     def launches(self, inputs: Sequence[Any], context: RunContext) -> Launches:
         calls, captures, results = self._start(inputs)
         while isinstance(call := self._advance(calls, results, inputs, context), tuple):
-            results = yield from call[0].launches([*call[1], *captures], context)
+            results = yield from _marking_first(call[0].launches([*call[1], *captures], context))
         return call
 
     def _start(self, inputs: Sequence[Any]) -> tuple[_Calls, Sequence[Any], Any]:
@@ -158,6 +166,16 @@ class SequenceMap(ControlFlow):
 
 
 CONTROL_FLOW_STEPS: Mapping[str, type[ControlFlow]] = {kind.__name__: kind for kind in (If, Loop, Scan, SequenceMap)}
+
+
+def _marking_first(launches: Launches) -> Launches:
+    with contextlib.closing(launches):
+        try:
+            first = next(launches)
+        except StopIteration as finished:
+            return finished.value
+        yield FirstOfBody(*(getattr(first, field.name) for field in dataclasses.fields(first)))
+        return (yield from launches)
 
 
 def _scalar(value: Any) -> Any:

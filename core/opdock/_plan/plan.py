@@ -13,6 +13,8 @@ from opdock._infer.inference import Inference
 from opdock._ir.catalog import Catalog
 from opdock._ir.graph import Graph, Node
 from opdock._load.model import Model
+from opdock._place.grouping import Cut
+from opdock._plan.account import Account
 from opdock._plan.scheduler import Placement, Providers, Scheduler
 from opdock._simplify.context import Context, Level
 from opdock._simplify.pipeline import simplify
@@ -30,6 +32,7 @@ class Plan:
     placements: Sequence[Placement]
     host_only: bool
     """If so, the inputs must be on the host and the outputs will be. Otherwise inputs may be anywhere."""
+    account: Account
 
 
 def prepare(model: Model, catalog: Catalog, host: KernelProvider, level: Level) -> Context:
@@ -41,22 +44,27 @@ def prepare_graph(
     graph: Graph, opsets: Mapping[str, int], catalog: Catalog, host: KernelProvider, level: Level
 ) -> Context:
     context = Context(catalog, opsets, Inference(catalog), partial(_evaluate, host), level)
+    context.nodes_loaded = sum(1 for _ in graph.walk())
     for value, declared in zip(graph.inputs, graph.declared_inputs):
         context.inference.assume(value, declared)
     simplify(graph, context)
     return context
 
 
-def make_plan(graph: Graph, output_names: Sequence[str], context: Context, providers: Providers) -> Plan:
+def make_plan(
+    graph: Graph, output_names: Sequence[str], context: Context, providers: Providers, cut: Cut | None = None
+) -> Plan:
     """Compile a prepared graph. This uses the graph up: its constants are gone afterwards."""
-    scheduler = Scheduler(providers, context)
+    account = Account(context.nodes_loaded, +context.removed, graph.inputs, graph.outputs)
+    scheduler = Scheduler(providers, context, account, cut)
     program = scheduler.compile(graph)
     scheduler.release_constants()
-    log.info("Simplifying removed: %s", _tally(+context.removed, "{} nodes by {}"))
+    log.info("Simplifying removed: %s", _tally(account.removed, "{} nodes by {}"))
     log.info("Nodes: %s", _tally(Counter(row.provider for row in scheduler.placements), "{} on {}"))
-    log.info("Weights: %s", _tally(Counter(scheduler.weight_bytes), "{:,} bytes on {}"))
+    log.info("Weights: %s", _tally(account.weight_bytes, "{:,} bytes on {}"))
     input_names = [value.name for value in graph.inputs]
-    return Plan(program, input_names, output_names, scheduler.placements, scheduler.roaming_home is not None)
+    host_only = scheduler.roaming_home is not None
+    return Plan(program, input_names, output_names, scheduler.placements, host_only, account)
 
 
 def _evaluate(host: KernelProvider, node: Node, inputs: Sequence[Any]) -> Sequence[Any] | None:

@@ -1,6 +1,7 @@
 """Turning a simplified graph into a program: place, group, compile, and add the transfers."""
 
 import logging
+import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -14,8 +15,9 @@ from opdock._ir.editing import identity, live_nodes
 from opdock._ir.graph import Graph, Node, Value
 from opdock._ir.traits import SHAPE_READERS
 from opdock._load.expansion import expand
-from opdock._place.grouping import Group, group
+from opdock._place.grouping import Cut, Group, group
 from opdock._place.placer import Placed, Placer
+from opdock._plan.account import Account, Compiled
 from opdock._plan.control import CONTROL_FLOW_STEPS
 from opdock._plan.partitions import make_partition
 from opdock._plan.steps import Steps
@@ -25,6 +27,8 @@ from opdock._simplify.pipeline import simplify
 from opdock.errors import EPFail, InvalidArgument, InvalidGraph, NotImplemented
 
 log = logging.getLogger("opdock")
+
+SHAPE_ARITHMETIC = "shape arithmetic stays on the host"
 
 
 @dataclass(frozen=True)
@@ -53,15 +57,19 @@ class Providers:
     def in_order(self) -> list[Provider]:
         return [*self.listed, self.host] if self.fallback and self.host not in self.listed else list(self.listed)
 
+    @property
+    def everyone(self) -> list[Provider]:
+        return [*self.listed, self.host]
+
 
 class Scheduler:
     """Compiles a graph and its subgraphs, and keeps account of what went where."""
 
-    def __init__(self, providers: Providers, context: Context) -> None:
+    def __init__(self, providers: Providers, context: Context, account: Account, cut: Cut | None = None) -> None:
         self.placements: list[Placement] = []
-        self.weight_bytes: Counter[str] = Counter()
+        self.account = account
         self.providers = providers
-        self._context = context
+        self._context, self._cut = context, cut
         self._placer = Placer(providers.host, self._expand)
         self._compiled: list[Node] = []
         self._failed: set[Provider] = set()
@@ -71,6 +79,8 @@ class Scheduler:
     def compile(self, graph: Graph) -> Program:
         steps = Steps(self.roaming_home)
         self._schedule(graph.nodes, graph.outputs, self.providers.in_order, steps)
+        self.account.moves += steps.moves
+        self.account.homes.update(steps.homes)
         constants = {value: value.const for value in [*graph.outputs, *steps.operands()] if value.const is not None}
         return Program(graph.inputs, steps.steps, graph.outputs, constants)
 
@@ -99,7 +109,7 @@ class Scheduler:
         self, nodes: Sequence[Node], outputs: Iterable[Value], providers: Sequence[Provider], steps: Steps
     ) -> None:
         wanted = set(outputs)
-        groups = group(self._placer.place(nodes, wanted, providers), self.providers.host)
+        groups = group(self._placer.place(nodes, wanted, providers), self.providers.host, self._cut)
         for each in groups:
             written = {value for member in each.members for value in member.node.results}
             wanted.update(value for member in each.members for value in member.node.operands if value not in written)
@@ -114,6 +124,7 @@ class Scheduler:
         node = placed.node
         self._record(placed, None)
         bodies = {name: self.compile(body) for name, body in node.attributes.items() if isinstance(body, Graph)}
+        self.account.partitions.append(Compiled(None, [node]))
         captures = [value if value.const is None else None for value in node.captures]  # bodies hold their constants
         steps.add(CONTROL_FLOW_STEPS[node.op_type](node, bodies), [*node.inputs, *captures], node.outputs, "core")
 
@@ -121,6 +132,7 @@ class Scheduler:
         self, each: Group, provider: Provider, wanted: set[Value], providers: Sequence[Provider], steps: Steps
     ) -> None:
         partition, needs = make_partition(each, provider, self.providers.host, wanted)
+        start = time.perf_counter()
         try:
             executable = provider.compile(partition)
         except (InvalidGraph, InvalidArgument):
@@ -129,7 +141,8 @@ class Scheduler:
             self._fall_back(each, provider, partition.outputs, providers, steps, error)
             return
         self._compiled += partition.nodes
-        self.weight_bytes[provider.device.name] += executable.weight_bytes
+        seconds = time.perf_counter() - start
+        self.account.partitions.append(Compiled(provider, partition.nodes, executable.weight_bytes, seconds))
         for member in each.members:
             self._record(member, member.provider)
         contents = {value for node in partition.nodes if node.operator not in SHAPE_READERS for value in node.operands}
@@ -172,6 +185,6 @@ class Scheduler:
         node = placed.node
         reason = "; ".join(f"{name}: {why}" for name, why in placed.refusals.items())
         if placed.is_shape_arithmetic:
-            reason = "shape arithmetic stays on the host"
+            reason = SHAPE_ARITHMETIC
         name, kernel = (provider.name, provider.kernel_name(node)) if provider else ("core", node.op_type)
         self.placements.append(Placement(node.name, node.op_type, name, kernel, reason))

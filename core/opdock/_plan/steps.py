@@ -7,6 +7,7 @@ from opdock._contract.device import HOST, Device
 from opdock._contract.executable import Executable
 from opdock._contract.program import Step
 from opdock._ir.graph import Value
+from opdock._plan.account import Move
 from opdock._plan.partitions import Need
 from opdock._plan.transfers import ShapeOnly, Transfer
 
@@ -17,6 +18,7 @@ class Steps:
     def __init__(self, roaming_home: Device | None) -> None:
         self.steps: list[Step] = []
         self.homes: dict[Value, Device] = {}
+        self.moves: list[Move] = []
         self._roaming_home = roaming_home
         self._copies: dict[Need, Value] = {}
 
@@ -39,4 +41,6 @@ class Steps:
         self.add(ShapeOnly() if shape_only else Transfer(need.device), [source], [copy], "core")
         if not shape_only:
             self._copies[need] = copy
+            if (home := self.homes.get(source, HOST)) is not need.device:
+                self.moves.append(Move(need.value, home, need.device))
         return copy

@@ -9,6 +9,10 @@ from opdock._contract.device import Device, DeviceTensor, move
 from opdock._contract.executable import Executable, Launch, Launches, RunContext, tensor_types
 
 
+def transfer_name(target: Device) -> str:
+    return f"transfer to {target.name}"
+
+
 class Transfer(Executable):
     def __init__(self, device: Device) -> None:
         self._device = device
@@ -19,7 +23,7 @@ class Transfer(Executable):
     def launches(self, inputs: Sequence[Any], context: RunContext) -> Launches:
         outputs = self.run(inputs, context)
         if outputs[0] is not inputs[0]:
-            yield Launch(f"transfer to {self._device.name}", (), tensor_types(inputs), tensor_types(outputs))
+            yield Launch(transfer_name(self._device), (), tensor_types(inputs), tensor_types(outputs))
         return outputs
 
 

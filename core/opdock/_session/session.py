@@ -64,7 +64,7 @@ class InferenceSession:
         if options.optimized_model_filepath:
             save_optimized(self._planner)
         if self._profiler:
-            self._profiler.record("session_initialization")
+            self._profiler.record_loading()
 
     def run(
         self,
@@ -237,8 +237,8 @@ class InferenceSession:
         if self._profiler is None:
             results = request.plan.executable.run(inputs, context)
         else:
-            devices = {provider.device for provider in planner.providers.listed}
-            results = self._profiler.run(request.plan.executable, inputs, context, devices)
+            launches = request.plan.executable.launches(inputs, context)
+            results, _ = self._profiler.run(launches, context, planner.providers.everyone)
         return results if request.picks is None else request.pick(results)
 
     def _ort_values(self, names: Sequence[str], results: Sequence[Any], inputs: Sequence[Any]) -> list[OrtValue]:

@@ -33,3 +33,4 @@ class Context:
     level: Level = Level.ALL
     removed: Counter[str] = field(default_factory=Counter)
     """The number of nodes that each pass removed."""
+    nodes_loaded: int = 0

@@ -1,0 +1,1 @@
+"""Seeing inside a model: what `opdock.diagnostics` and its commands do."""

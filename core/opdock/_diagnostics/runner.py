@@ -1,0 +1,64 @@
+"""A process for one side of a benchmark. It answers pickled requests, and imports nothing heavy untimed."""
+
+import importlib
+import os
+import pickle
+import re
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+
+class Runner:
+    def load(self, runtime: str, model: str | bytes, providers: Any, threads: int, feeds: bytes) -> dict[str, Any]:
+        start = time.perf_counter()
+        module = importlib.import_module(runtime)
+        create, options = module.InferenceSession, module.SessionOptions()  # opdock imports on first use
+        imported = time.perf_counter()
+        options.intra_op_num_threads, options.log_severity_level = threads, 4 if runtime == "onnxruntime" else -1
+        self._session = create(model, options, providers)
+        loaded = time.perf_counter()
+        self._feeds = pickle.loads(feeds)
+        (first_run,) = self.burst(1, 0)
+        return {
+            "version": module.__version__,
+            "import_seconds": imported - start,
+            "load_seconds": loaded - imported,
+            "first_run_seconds": first_run,
+        }
+
+    def burst(self, least: int, seconds: float) -> list[float]:
+        """The times of at least so many runs, for at least so long."""
+        times: list[float] = []
+        deadline = time.perf_counter() + seconds
+        while (start := time.perf_counter()) < deadline or len(times) < least:
+            self._session.run(None, self._feeds)
+            times.append(time.perf_counter() - start)
+        return times
+
+    def peak_bytes(self) -> int | None:
+        if sys.platform == "linux":  # there, getrusage gives the parent's peak if that was higher
+            return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+        if sys.platform == "darwin":
+            import resource
+
+            return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        return None
+
+
+def serve() -> None:
+    replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # whatever a runtime prints must not get among the replies
+    runner = Runner()
+    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
+        method, *arguments = pickle.load(sys.stdin.buffer)
+        try:
+            pickle.dump((getattr(runner, method)(*arguments), None), replies)
+        except Exception as error:
+            pickle.dump((None, str(error).strip() or type(error).__name__), replies)
+        replies.flush()
+
+
+if __name__ == "__main__":
+    serve()

@@ -1,0 +1,73 @@
+"""What the tools share: opening a model, and saying how far they are."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+
+from opdock._ir.types import TensorType
+from opdock._load.source import Source
+from opdock._plan.scheduler import Providers
+from opdock._session.options import SessionOptions
+from opdock._session.planner import Planner
+from opdock._session.providers import ProviderList, open_exactly, open_providers
+from opdock._session.request import Feeds
+from opdock.errors import InvalidArgument
+
+FORMAT_VERSION = 1
+Progress = Callable[[str], object]
+"""Is told each stage of long work, in a few words."""
+
+
+def silent(stage: str) -> None:
+    """Shows no progress."""
+
+
+def chosen_providers(providers: ProviderList | None, threads: int = 0) -> Providers:
+    """A session skips a provider that is unusable. Here that is an error, since the answer would be about another."""
+    check_count("threads", threads, 0)
+    if not providers:
+        return open_providers(None, None, threads, True)[0]
+    return replace(open_exactly(providers, threads), fallback=True)
+
+
+def plan_model(source: Source, providers: Providers) -> Planner:
+    return Planner(source, SessionOptions(), providers, lambda: None)
+
+
+def check_count(name: str, count: int, least: int) -> None:
+    if not isinstance(count, int) or count < least:
+        raise InvalidArgument(f"{name} must be a whole number from {least} up, not {count!r}.")
+
+
+def describe_feeds(feeds: Feeds) -> dict[str, str]:
+    return {
+        name: str(TensorType(value.dtype, value.shape)) if hasattr(value, "dtype") else type(value).__name__
+        for name, value in feeds.items()
+    }
+
+
+def is_concrete(kind: object) -> bool:
+    return isinstance(kind, TensorType) and kind.shape is not None and all(isinstance(dim, int) for dim in kind.shape)
+
+
+def concrete_types(
+    planner: Planner, shapes: Mapping[str, tuple[int, ...]], overridden: Collection[str] = ()
+) -> dict[str, TensorType]:
+    """By name, the values whose every size follows from these shapes of the inputs."""
+    types = {
+        name: TensorType(kind.dtype, shapes[name])
+        for name, kind in planner.inputs.items()
+        if isinstance(kind, TensorType) and name in shapes
+    }
+    if all(kind == planner.inputs[name] for name, kind in types.items()):
+        return types  # the plan's own values already say all that can be known
+    with planner.loading():
+        model = planner.load(overridden)
+        graph, values = model.graph, list(model.values.values())
+        graph.declared_inputs = tuple(
+            types.get(value.name, kind) for value, kind in zip(graph.inputs, graph.declared_inputs)
+        )
+        planner.prepare(model)
+    values += (value for node in graph.walk() for value in node.results)
+    return {
+        value.name: value.type for value in values if isinstance(value.type, TensorType) and is_concrete(value.type)
+    }
