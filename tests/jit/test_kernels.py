@@ -21,10 +21,10 @@ def guarded_sweep(width, forms, **choices):
 
 
 TestNodes = node_tests("cpu-jit", at_least=1100)
-TestEveryVersionAndType = guarded_sweep(8, ["ragged"], at_least=1850)
-TestOptionsAndEdges = guarded_sweep(8, ["small", "empty", "scalar"], sample=500, at_least=450)
-TestNarrowVectors = guarded_sweep(4, ["ragged"], sample=600, at_least=550)
-TestWideVectors = guarded_sweep(16, ["ragged"], sample=600, at_least=550)
+TestEveryVersionAndType = guarded_sweep(8, ["ragged"], at_least=1980)
+TestOptionsAndEdges = guarded_sweep(8, ["small", "empty", "scalar"], sample=500, at_least=480)
+TestNarrowVectors = guarded_sweep(4, ["ragged"], sample=600, at_least=575)
+TestWideVectors = guarded_sweep(16, ["ragged"], sample=600, at_least=575)
 
 # Products have many paths, and few versions and types to draw them.
 TestProducts4, TestProducts8, TestProducts16 = (

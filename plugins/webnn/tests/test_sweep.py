@@ -1,7 +1,5 @@
 """The provider on onnx's node tests, and against cpu-numpy on seeded random nodes and graphs."""
 
-import os
-
 import pytest
 
 import opdock
@@ -9,14 +7,21 @@ from opdock.testing import node_tests, sweep
 from random_graphs import random_model
 from support import assert_same, run
 
-ROUNDS = int(os.environ.get("OPDOCK_SWEEP_ROUNDS", "1"))
 OPTIONS = {"providers": "cpu-numpy"}
 
-TestNodes = node_tests("webnn", OPTIONS, at_least=1)
-TestSweep = sweep("webnn", OPTIONS, at_least=1, forms=["small", "ragged", "empty", "scalar"] * ROUNDS)
+TestNodes = node_tests("webnn", OPTIONS, at_least=1330)
+TestEveryVersionAndType = sweep("webnn", OPTIONS, forms=["small"], at_least=2060)
+TestShapes = sweep(
+    "webnn",
+    OPTIONS,
+    forms=["ragged", "empty", "scalar"],
+    sample=700,
+    at_least=640,
+    expected_failures={"LSTM-14-float16": "only the run shows that there are no steps, which is too late to decline"},
+)
 
 
-@pytest.mark.parametrize("seed", range(60 * ROUNDS))
+@pytest.mark.parametrize("seed", range(60))
 def test_a_graph_gives_what_cpu_numpy_gives(seed):
     proto, feeds = random_model(seed)
     session = opdock.InferenceSession(proto, providers=[("webnn", OPTIONS)])

@@ -13,8 +13,10 @@ def _(draw: Draw) -> Case:
         draw.tensor([batch, length, n * size] if packed else [batch, n, length, size]) for n, length, size in shapes
     )
     mask_shape = [*draw.broadcastable([batch, heads]), queries, past + keys]
-    if draw.ragged:  # one row may serve all queries, and keys beyond the mask are hidden
-        masked = draw.pick(past + keys, past + keys, draw.integer(1, past + keys))
+    if draw.ragged:  # one row may serve all queries, and from version 24 keys beyond the mask are hidden
+        masked = draw.pick(
+            past + keys, past + keys, draw.integer(1, past + keys) if draw.version >= 24 else past + keys
+        )
         mask_shape = [*draw.broadcastable([batch, heads, queries]), masked]
     mask = draw.tensor(mask_shape)
     cache = [draw.tensor([batch, shared, past, size]) if past else None for size in (depth, value_depth)]
