@@ -84,3 +84,17 @@ def test_a_bad_argument_gets_one_message(arguments, message, command):
     status, shown, complaint = command(*arguments)
     assert (status, shown) == (1, "")
     assert message in complaint
+
+
+def test_the_manuals_example_runs(monkeypatch, capsys):
+    root = Path(__file__).parents[2]
+    monkeypatch.chdir(root)
+    exec((root / "docs/diagnostics.md").read_text().split("```python")[1].split("```")[0], {})
+    assert "\nopdock " in capsys.readouterr().out
+
+
+def test_an_input_whose_name_is_not_utf8_is_refused(command):
+    Path("model.onnx").write_bytes(
+        model("g (float[2] QQ) => (y) { y = Neg(QQ) }").SerializeToString().replace(b"QQ", b"\xff\xfe")
+    )
+    assert "is not UTF-8" in command("explain", "--json")[2]

@@ -64,8 +64,10 @@ def _paragraphs(result: Profile, in_full: bool) -> Iterator[str]:
         + _VARYING * result.shapes_vary
     )
     ranked = sorted(result.steps, key=lambda step: -step.seconds)
-    yield _steps(result.steps if in_full else ranked[:_MOST_STEPS], in_full)
-    if len(ranked) > _MOST_STEPS and not in_full:
+    if in_full or len(ranked) <= _MOST_STEPS + _MOST_KINDS // 2:  # a summary of the rest would be no shorter
+        yield _steps(result.steps if in_full else ranked, in_full)
+    else:
+        yield _steps(ranked[:_MOST_STEPS], in_full)
         rest = sum(step.share for step in ranked[_MOST_STEPS:])
         others = f"The other {len(ranked) - _MOST_STEPS:,} take {rest:.1%}, and --all shows them."
         yield f"{others} All steps together:\n{_kinds(ranked)}"

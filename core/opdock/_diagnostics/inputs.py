@@ -12,7 +12,7 @@ import onnx
 from opdock._ir.types import OptionalType, TensorType, dtype_name, type_from_proto
 from opdock._load.source import Source
 from opdock._session.feeds import convert
-from opdock.errors import InvalidArgument
+from opdock.errors import InvalidArgument, InvalidGraph
 
 Sizes = Mapping[str, int | Sequence[int]]
 """A size for each dimension that is named, or a whole shape for each input that is."""
@@ -29,6 +29,8 @@ class ModelInputs:
         graph = source.read().graph
         stored = {item.name for item in graph.initializer} | {item.values.name for item in graph.sparse_initializer}
         declared = {info.name: type_from_proto(info.type) for info in graph.input}
+        if undecoded := [name for name in declared if not isinstance(name, str)]:
+            raise InvalidGraph(f"The name of the input {undecoded[0]!r} is not UTF-8.")
         self._optional = {name for name, kind in declared.items() if isinstance(kind, OptionalType)}
         inner = {name: kind.element if isinstance(kind, OptionalType) else kind for name, kind in declared.items()}
         types = {name: kind if isinstance(kind, TensorType) else None for name, kind in inner.items()}

@@ -48,9 +48,9 @@ def measure(planner: Planner, feeds: Feeds, runs: int, profiler: Profiler, progr
     first, second = timed_run(request), timed_run(request)
     extra = dict.fromkeys((each.launch.provider for each in first if each.launch.provider != "core"), 0.0)
     for sign, run in (1, first), (-1, second):
-        for launch, _, seconds in run:
-            if launch.provider in extra:
-                extra[launch.provider] += sign * seconds
+        for each in run:  # a device may compile on the host, or in its own queue
+            if each.launch.provider in extra:
+                extra[each.launch.provider] += sign * max(each.seconds, each.host_seconds)
     stepped, cut = request, _opaque_providers(request.plan, first)
     if cut:
         progress(f"Cutting up the partitions of {', '.join(cut)}")

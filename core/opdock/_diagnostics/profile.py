@@ -87,7 +87,7 @@ def profile(
 
 def _timeline(steps: Sequence[Gathered]) -> tuple[ProfileLaunch, ...]:
     launches = sorted(
-        (start, at, launch.kernel, seconds) for at, step in enumerate(steps) for launch, start, seconds in step.timed
+        (start, at, launch.kernel, seconds) for at, step in enumerate(steps) for launch, start, seconds, _ in step.timed
     )
     return tuple(
         ProfileLaunch(step=at, kernel=kernel, start=start - launches[0][0], seconds=seconds)

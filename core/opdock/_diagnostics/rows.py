@@ -33,7 +33,7 @@ def profile_rows(
     measured: Measurements, types: Mapping[str, TensorType], peaks: Mapping[str, Peak]
 ) -> tuple[ProfileStep, ...]:
     """`types` are by the names of values, and `peaks` by those of providers."""
-    total = sum(measured.step_seconds)
+    total, types = sum(measured.step_seconds), {**_reported_types(measured.steps), **types}
     # A launch that stands for a whole partition has no kernel's name.
     placed = {row.node: f":{row.kernel}" for row in measured.plan.placements if row.provider in measured.cut}
 
@@ -69,6 +69,17 @@ def profile_rows(
         )
 
     return tuple(map(row, measured.steps, measured.step_seconds, _predecessors(measured.steps, measured.plan.account)))
+
+
+def _reported_types(steps: Sequence[Gathered]) -> dict[str, TensorType]:
+    """Of the results whose sizes may follow from data, for the steps that read them. In a loop they may change."""
+    launches = (step.first for step in steps if step.kind == COMPUTE and len(step.calls) == 1 and step.first.nodes)
+    return {
+        value.name: kind
+        for launch in launches
+        if len(launch.nodes[-1].results) == len(launch.outputs)
+        for value, kind in zip(launch.nodes[-1].results, launch.outputs)
+    }
 
 
 def _work(launch: Launch, inferred: Mapping[str, TensorType]) -> _Work:

@@ -18,7 +18,7 @@ from opdock._diagnostics.reference import Reference
 from opdock._diagnostics.steps import COMPUTE, kind_of, operands_of
 from opdock._diagnostics.subject import Progress
 from opdock._ir.graph import Value
-from opdock._ir.traits import CONTROL_FLOW
+from opdock._ir.traits import CONTROL_FLOW, SHAPE_READERS
 from opdock._ir.types import TensorType
 from opdock._session.options import NEVER_CANCELLED
 from opdock._session.planner import Planner
@@ -95,7 +95,7 @@ class Search:
         request = self._planner.request([value.name for value in wanted], self._feeds)
         executable, inputs = request.plan.executable, request.inputs(self._feeds)
         everyone, launches = self._planner.providers.everyone, defaultdict(list)
-        for launch, _, _ in time_launches(executable.launches(inputs, NEVER_CANCELLED), NEVER_CANCELLED, everyone)[1]:
+        for launch, *_ in time_launches(executable.launches(inputs, NEVER_CANCELLED), NEVER_CANCELLED, everyone)[1]:
             for node in launch.nodes if kind_of(launch) == COMPUTE else ():
                 for value in node.results:
                     launches[value.name].append(launch)
@@ -232,7 +232,8 @@ class Search:
     def _described(self, verdict: _Verdict) -> Departure:
         (cause, value, run), reference = verdict, self._reference
         nodes, launches = reference.leading_to([value], run.known), run.launches.get(value.name, ())
-        node, inputs = nodes[-1], operands_of(nodes)
+        read = {value for each in nodes if each.operator not in SHAPE_READERS for value in each.operands}
+        node, inputs = nodes[-1], [each for each in operands_of(nodes) if each in read]
         placed = (row.provider for row in self._planner.main.placements if row.node == node.name)
         variables = (each for each in inputs if each not in reference.given or each in reference.graph.inputs)
         arrays = {each.name: run.known[each] for each in variables if hasattr(run.known[each], "shape")}

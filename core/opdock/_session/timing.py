@@ -1,6 +1,6 @@
 """Timing each launch of a run, by its own device's clock."""
 
-import time
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -12,12 +12,16 @@ from opdock._plan.transfers import transfer_name
 
 MAX_LAUNCHES = 1_000_000
 
+_Marks = dict[Device, Any]
+
 
 class Timed(NamedTuple):
     launch: Launch
     start: float
     """On the scale of `time.perf_counter`."""
     seconds: float
+    host_seconds: float
+    """How long the host took to start it."""
 
 
 def time_launches(
@@ -32,12 +36,12 @@ def time_launches(
     # The host is last, since marking another device may take time.
     devices = [*dict.fromkeys(device for device in homes.values() if device is not HOST), HOST]
 
-    def mark() -> dict[Device, Any]:
+    def mark() -> _Marks:
         return {device: device.mark() for device in devices}
 
     _wait(devices)
     started: list[Launch] = []
-    origin, marks = time.perf_counter(), [mark()]
+    marks = [mark()]
     try:
         while True:
             context.check()
@@ -49,20 +53,20 @@ def time_launches(
         outputs = finished.value
     _wait(devices)
     timed = []
+    anchors: dict[Device, _Marks] = {}  # a device is idle until its first launch, so its clock meets the host's there
     for launch, (before, after) in zip(started, pairwise(marks)):
-        clocks = [homes[launch.provider]] if launch.provider in homes else _transfer_clocks(launch, devices)
-        spans = [
-            (each.elapsed(before[each], after[each]), each.elapsed(marks[0][each], before[each])) for each in clocks
-        ]
-        seconds, offset = min(spans)
-        timed.append(Timed(launch, origin + offset, seconds))
+        device = homes.get(launch.provider) or _transferring(launch, before, after)
+        anchor, seconds = anchors.setdefault(device, before), device.elapsed(before[device], after[device])
+        end = anchor[HOST] + device.elapsed(anchor[device], after[device])
+        timed.append(Timed(launch, end - seconds, seconds, after[HOST] - before[HOST]))
     return outputs, timed
 
 
-def _transfer_clocks(launch: Launch, devices: Sequence[Device]) -> Sequence[Device]:
+def _transferring(launch: Launch, before: _Marks, after: _Marks) -> Device:
     """A download first waits for earlier work. Only its source's clock leaves that out, and so shows the least."""
-    others = devices[:-1]
-    return [device for device in others if launch.kernel == transfer_name(device)] or others or devices
+    others = [device for device in before if device is not HOST]
+    suspects = [device for device in others if launch.kernel == transfer_name(device)] or others
+    return min(suspects, key=lambda each: each.elapsed(before[each], after[each]) or math.inf, default=HOST)
 
 
 def _wait(devices: Sequence[Device]) -> None:
