@@ -49,10 +49,10 @@ class Layers:
     def classify(self) -> "Layers":
         return self.add("GlobalAveragePool").add("Flatten").dense(1000)
 
-    def save(self, path: Path, shape: list[int | str]) -> Path:
+    def save(self, path: Path, shape: list[int | str], opset: int = 17) -> Path:
         x, y = (helper.make_tensor_value_info(*spec) for spec in (("x", 1, shape), (self.top, 1, None)))
         graph = helper.make_graph(self._nodes, path.stem, [x], [y], self._weights)
-        onnx.save(helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]), path)
+        onnx.save(helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", opset)]), path)
         return path
 
     def _constant(self, value: Any) -> str:
@@ -99,6 +99,25 @@ def upscaler_deconv(folder: Path) -> Path:
     net = activate(activate(net.conv(12, 3).conv(12, 3).conv(12, 3).conv(12, 3)).conv(48))
     net.add("ConvTranspose", net.noise(48, 3, 9, 9), net.noise(3), strides=[2, 2], pads=[4] * 4, output_padding=[1, 1])
     return net.save(folder / "deconv.onnx", ["batch", 3, "h", "w"])
+
+
+def encoder(folder: Path) -> Path:
+    """BERT-base's 12 layers, without the embeddings."""
+    net, width = Layers(768), 768
+
+    def linear(source: str, channels: int) -> Layers:
+        weights, net.top, net.channels = net.noise(channels, net.channels).T, source, channels
+        return net.add("MatMul", weights).add("Add", net.noise(channels))
+
+    for _ in range(12):
+        entry = net.top
+        keys, values, _ = (linear(entry, width).top for _ in range(3))
+        net.add("Attention", keys, values, q_num_heads=12, kv_num_heads=12)
+        linear(net.top, width).add("Add", entry).add("LayerNormalization", 1 + net.noise(width), net.noise(width))
+        entry = net.top
+        linear(linear(entry, 4 * width).add("Gelu").top, width).add("Add", entry)
+        net.add("LayerNormalization", 1 + net.noise(width), net.noise(width))
+    return net.save(folder / "encoder.onnx", ["batch", "length", width], opset=23)
 
 
 def tiny_mlp(folder: Path) -> Path:

@@ -6,9 +6,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 _C_TYPES = {
-    "float16": "half", "float32": "float", "float64": "double", "bool": "uchar",
-    "int8": "char", "int16": "short", "int32": "int", "int64": "long",
-    "uint8": "uchar", "uint16": "ushort", "uint32": "uint", "uint64": "ulong",
+    "float16": "half",
+    "float32": "float",
+    "float64": "double",
+    "bool": "uchar",
+    "int8": "char",
+    "int16": "short",
+    "int32": "int",
+    "int64": "long",
+    "uint8": "uchar",
+    "uint16": "ushort",
+    "uint32": "uint",
+    "uint64": "ulong",
 }
 _BY_SIZE = {1: "uchar", 2: "ushort", 4: "uint", 8: "ulong", 16: "ulong2"}
 

@@ -68,11 +68,14 @@ KERNEL {
     TOTAL(peak, GREATER, -INFINITY, SEEN)
     const bool is_blind = SOFTMAX == FOR_ATTENTION && peak == -INFINITY;  // attention to nothing gives zeros
     if (is_blind) peak = 0.0f;
-    TOTAL(sum, SUM, 0.0f, exp(SEEN - peak))
 #if SOFTMAX == LOGARITHMIC
-    const float logarithm = log(sum);
+    // One peak's term of 1 is left out of the sum, where it would swallow the small ones.
+    TOTAL(peaks, SUM, 0.0f, value - peak == 0.0f ? (floats)1.0f : 0.0f)
+    TOTAL(others, SUM, 0.0f, value - peak == 0.0f ? 0.0f : exp(value - peak))
+    const float logarithm = log1p(others + (peaks - 1.0f));
     FINISH_ROW(value - peak - logarithm)
 #else
+    TOTAL(sum, SUM, 0.0f, exp(SEEN - peak))
     const float factor = is_blind ? 0.0f : 1.0f / sum;
     FINISH_ROW(exp(SEEN - peak) * factor)
 #endif

@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import threading
 from collections.abc import Hashable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 
 import pyopencl as cl
 
@@ -21,18 +20,18 @@ class Programs:
         self._options = ["-cl-std=CL1.2", "-w"]
         if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")  # or Floor(6 / 3) could be 1
+        # PoCL has a disk cache of its own, and would compile a second time to give a binary.
+        self._saves_binaries = device.platform.name != "Portable Computing Language"
         self.kernels: dict[Routine, cl.Kernel] = {}
         self._lock = threading.Lock()
 
     def build(self, routines: Iterable[Routine]) -> None:
         """Put those that are missing into `kernels`."""
-        missing = [routine for routine in routines if routine not in self.kernels]
-        if not missing:
-            return
-        with self._lock, ThreadPoolExecutor(thread_name_prefix="opdock-opencl") as builders:
-            missing = [routine for routine in dict.fromkeys(missing) if routine not in self.kernels]
-            for routine, program in zip(missing, builders.map(self._program, missing)):
-                self.kernels[routine] = self._kernel(routine, program)
+        for routine in routines:
+            if routine not in self.kernels:
+                with self._lock:  # some compilers crash when two threads use them
+                    if routine not in self.kernels:
+                        self.kernels[routine] = self._kernel(routine, self._program(routine))
 
     def _program(self, routine: Routine) -> cl.Program:
         source = routine.source()
@@ -44,8 +43,9 @@ class Programs:
             program = cl.Program(self._context, source).build(self._options, cache_dir=False)
         except cl.Error as error:
             raise EPFail(f"{self._device.name} cannot build the kernel {routine.file}: {error}") from error
-        with contextlib.suppress(cl.Error):
-            BINARIES.save(key, program.binaries[0])
+        if self._saves_binaries:
+            with contextlib.suppress(cl.Error):
+                BINARIES.save(key, program.binaries[0])
         return program
 
     def _kernel(self, routine: Routine, program: cl.Program) -> cl.Kernel:

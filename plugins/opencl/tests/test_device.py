@@ -1,0 +1,207 @@
+import os
+import subprocess
+import sys
+import types
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pyopencl as cl
+import pytest
+
+import opdock
+from on_device import PROVIDER, assert_like_numpy, count_calls, noise, open_session
+from opdock.errors import EPFail, Fail, InvalidArgument
+from opdock_opencl.codegen.routine import Routine
+from opdock_opencl.runtime import discovery, programs
+from opdock_opencl.runtime.device import OpenCLDevice
+from opdock_opencl.tuning import Tuner
+from support import model, node_model
+
+SCALED = model("g (float[N, 8] x) => (float[N, 8] y) { p = MatMul(x, w) y = Relu(p) }", constants={"w": noise(8, 8)})
+LOOKUP = model("g (int64[N] i) => (int64[N] y) { [lookup] y = Gather(table, i) }", constants={"table": np.array([1, 2, 0, 9])})
+
+
+@pytest.fixture
+def device():
+    return discovery.open_device("")
+
+
+def python(program, **variables):
+    done = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, timeout=200, env=os.environ | variables
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def run_bound(session, value):
+    binding = session.io_binding()
+    binding.bind_ortvalue_input(session.get_inputs()[0].name, value)
+    binding.bind_output("y", PROVIDER)
+    session.run_with_iobinding(binding)
+    return binding.get_outputs()[0]
+
+
+@pytest.mark.parametrize("index", [4, -5, 2**32, -(2**63)])
+def test_an_index_out_of_range_is_an_error_and_the_next_run_is_fine(index):
+    session = open_session(LOOKUP)
+    with pytest.raises(InvalidArgument, match=r"'lookup'.*out of range for an axis of size 4"):
+        session.run(None, {"i": np.array([0, index])})
+    assert session.run(None, {"i": np.array([-1, 0])})[0].tolist() == [9, 1]
+
+
+def test_a_bad_index_is_reported_when_a_result_is_read_many_runs_later():
+    session = open_session(LOOKUP)
+    good, bad = (opdock.OrtValue.ortvalue_from_numpy(np.array([start]), PROVIDER) for start in (0, 3))
+    for _ in range(150):
+        good, bad = run_bound(session, good), run_bound(session, bad)
+    assert len(good._contents.checks) < 100
+    assert good.numpy().tolist() == [0]
+    with pytest.raises(InvalidArgument, match="out of range"):
+        bad.numpy()
+
+
+def test_an_upload_to_a_busy_device_neither_waits_nor_sees_later_changes(device):
+    gate = cl.UserEvent(device._context)
+    device._submit(cl.enqueue_barrier, wait_for=[gate])
+    try:
+        x = noise(3, 8)
+        value = opdock.OrtValue.ortvalue_from_numpy(x, PROVIDER)
+        x[:] = 0
+    finally:
+        gate.set_status(cl.command_execution_status.COMPLETE)
+    np.testing.assert_array_equal(value.numpy(), noise(3, 8))
+
+
+def test_weights_upload_once_and_buffers_are_reused(device, monkeypatch):
+    session, feeds = open_session(SCALED), {"x": noise(500, 8)}
+    session.run(None, feeds)
+    held, written = device._pool.managed_bytes, count_calls(monkeypatch, OpenCLDevice, "written")
+    for _ in range(20):
+        session.run(None, feeds)
+    assert not written and device._pool.managed_bytes == held
+
+
+def test_threads_share_a_session_and_its_kernels():
+    session = open_session(SCALED)
+    with ThreadPoolExecutor(6) as threads:
+        list(threads.map(lambda n: assert_like_numpy(SCALED, {"x": noise(n % 7, 8, seed=n)}, session), range(120)))
+
+
+def test_marks_give_the_devices_own_time(device):
+    session, x = open_session(SCALED), opdock.OrtValue.ortvalue_from_numpy(noise(9000, 8), PROVIDER)
+    before, start = device.mark(), device.mark()
+    run_bound(session, x)
+    assert device.elapsed(start, device.mark()) > 0 == device.elapsed(before, start)
+
+
+def test_a_tensor_beyond_the_allocation_limit_is_a_clear_error(device, monkeypatch):
+    outer = model("g (float[N, 1] x, float[M] z) => (float[] y) { [outer] big = Add(x, z) y = ReduceSum(big) }")
+    session = open_session(outer)
+    monkeypatch.setattr(device, "limits", device.limits._replace(allocation=1 << 20))
+    with pytest.raises(Fail, match=r"'outer'.*allows 1,048,576 bytes in a buffer, not 4,000,000"):
+        session.run(None, {"x": noise(1000, 1), "z": noise(1000)})
+    with pytest.raises(Fail, match="more than the 2\\^31 elements"):
+        session.run(None, {"x": noise(50_000, 1), "z": noise(50_000)})
+    assert_like_numpy(outer, {"x": noise(400, 1), "z": noise(400)}, session)
+
+
+def test_weights_that_do_not_fit_fall_back_with_the_reason(device, monkeypatch):
+    monkeypatch.setattr(device, "limits", device.limits._replace(allocation=64))
+    (row, _) = opdock.InferenceSession(SCALED, providers=[PROVIDER]).placement()
+    assert row.provider == "cpu-numpy" and "allows 64 bytes" in row.reason
+
+
+def test_a_failed_build_is_an_error_with_the_compilers_log(device, monkeypatch):
+    monkeypatch.setattr(device.programs, "kernels", {})
+    monkeypatch.setattr(Routine, "source", lambda _: "kernel void run() { undeclared_name; }")
+    with pytest.raises(EPFail, match=r"(?s)cannot build the kernel product.*undeclared_name"):
+        open_session(SCALED).run(None, {"x": noise(2, 8)})
+
+
+def test_without_float64_a_device_still_moves_it(device, monkeypatch):
+    monkeypatch.setattr(device, "has_float64", False)
+    proto = model("g (double[2, 3] x) => (double[] y) { t = Transpose(x) y = Neg(t) }")
+    rows = opdock.InferenceSession(proto, providers=[PROVIDER]).placement()
+    assert [row.provider for row in rows] == [PROVIDER, "cpu-numpy"] and "no float64" in rows[1].reason
+
+
+def test_programs_come_back_from_disk_and_a_damaged_one_is_built_again(device, monkeypatch, tmp_path):
+    monkeypatch.setenv("OPDOCK_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(device.programs, "_saves_binaries", True)
+    made = count_calls(monkeypatch, programs.cl, "Program")
+
+    def built_from():
+        monkeypatch.setattr(device.programs, "kernels", {})
+        assert_like_numpy(*node_model("Relu", [noise(5)]))
+        return "source" if isinstance(made[-1][1], str) else "binary"
+
+    assert [built_from(), built_from()] == ["source", "binary"]
+    (entry,) = programs.BINARIES.folder.iterdir()
+    entry.write_bytes(entry.read_bytes()[:-9])
+    assert built_from() == "source"
+
+
+def test_tuning_times_the_candidates_once_and_keeps_the_winners(monkeypatch, tmp_path):
+    monkeypatch.setenv("OPDOCK_CACHE_DIR", str(tmp_path))
+    trials = count_calls(monkeypatch, Tuner, "_seconds_by_product")
+    session = assert_like_numpy(SCALED, {"x": noise(300, 8)}, tune=True, schedule="cpu")
+    assert len(trials) == 2 * 3
+    assert_like_numpy(SCALED, {"x": noise(7, 8)}, session)
+    assert_like_numpy(SCALED, {"x": noise(300, 8)}, tune="True", schedule="cpu")
+    assert len(trials) == 2 * 3
+
+
+def test_tuning_takes_the_fastest_layout_and_tile(monkeypatch, tmp_path):
+    monkeypatch.setenv("OPDOCK_CACHE_DIR", str(tmp_path))
+    times = iter([5, 4, 6, 7, 8, 3])
+    monkeypatch.setattr(Tuner, "_seconds_by_product", lambda *_: {"": 1, "1x2x8x8": next(times)})
+    session = assert_like_numpy(SCALED, {"x": noise(2, 8)}, tune=True, schedule="cpu")
+    (entry,) = (tmp_path / "opencl-tuning-1").iterdir()
+    assert session and entry.read_bytes().endswith(b'[false, {"1x2x8x8": 2}]')
+
+
+def test_a_device_is_chosen_by_index_or_by_a_part_of_its_name(device):
+    assert discovery.open_device("0") is discovery.open_device(device.description[1:7].swapcase()) is device
+    with pytest.raises(InvalidArgument, match="no device 'abacus'. The devices are 0: "):
+        open_session(SCALED, device="abacus")
+
+
+def test_a_discrete_gpu_comes_before_an_integrated_one_and_a_cpu():
+    kinds = [(cl.device_type.CPU, 1), (cl.device_type.GPU, 1), (cl.device_type.GPU, 0)]
+    devices = [types.SimpleNamespace(type=kind, host_unified_memory=unified) for kind, unified in kinds]
+    assert sorted(devices, key=discovery._rank) == devices[::-1]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"), [({"layuot": "nchw"}, "no option"), ({"layout": "hwc"}, "auto, nchw, nhwc")]
+)
+def test_a_wrong_option_is_an_error(options, message):
+    with pytest.raises(InvalidArgument, match=message):
+        open_session(SCALED, **options)
+
+
+def test_without_a_driver_it_is_listed_as_unusable_with_what_to_install(tmp_path):
+    program = "import sys, opdock._cli; sys.argv[1:] = ['providers']; opdock._cli.main()"
+    listing = python(program, OCL_ICD_VENDORS=str(tmp_path), PYOPENCL_HOME=str(tmp_path))
+    assert "no OpenCL 1.2 device" in listing and "pyopencl[pocl]" in " ".join(listing.split())
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
+def test_a_forked_child_gets_an_error_instead_of_hanging():
+    program = """if True:
+        import os, numpy as np, onnx.parser, opdock
+        model = onnx.parser.parse_model('<ir_version: 8, opset_import: ["": 17]> g (float[N] x) => (float[N] y) { y = Relu(x) }')
+        session, feeds = opdock.InferenceSession(model, providers=["opencl-gpu"]), {"x": np.ones(3, np.float32)}
+        session.run(None, feeds)
+        if not os.fork():
+            try:
+                session.run(None, feeds)
+            except opdock.errors.Fail as error:
+                print(error, opdock.InferenceSession(model, providers=["opencl-gpu", "cpu-numpy"]).get_providers(), flush=True)
+            os._exit(0)
+        os.wait()
+        print(session.run(None, feeds))
+    """
+    child, parent = python(program).splitlines()
+    assert "'spawn'" in child and child.endswith("['cpu-numpy']") and "[1., 1., 1.]" in parent

@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+import workloads
+
+import networks
+import opdock
+from on_device import PROVIDER, assert_like_numpy, count_calls, in_every_setting, kernels_of, noise, open_session
+from opdock_opencl import schedules
+from opdock_opencl.runtime import device
+from opdock_opencl.runtime.programs import Programs
+from support import node_model
+
+
+@pytest.fixture(autouse=True)
+def one_gpu_tile(monkeypatch):
+    """PoCL needs many seconds to build each. All of them run under Oclgrind."""
+    monkeypatch.setattr(schedules, "_GPU_TILES", schedules._GPU_TILES[-1:])
+
+
+@in_every_setting
+@pytest.mark.parametrize("network", networks.NETWORKS)
+def test_a_network_gives_numpys_results_and_a_new_shape_builds_nothing(network, options, monkeypatch):
+    proto, feeds = network()
+    session = assert_like_numpy(proto, feeds(13), **options)
+    built = count_calls(monkeypatch, Programs, "_program")
+    for size in 16, 37, 6:
+        assert_like_numpy(proto, feeds(size), session)
+    assert not built
+
+
+def test_layers_get_their_own_kernels_with_the_tails_inside():
+    proto, feeds = networks.classifier()
+    kernels = [name.rstrip(".x0123456789") for name in kernels_of(open_session(proto, schedule="cpu"), feeds(13))]
+    assert kernels[1:9] == ["pad", "conv", "pool", "winograd.input", "winograd", "winograd.output", "depthwise", "conv"]
+    assert not [name for name in kernels_of(open_session(proto, winograd=False), feeds(13)) if "winograd" in name]
+
+
+def test_a_transposed_convolution_to_three_channels_is_an_ordinary_product():
+    proto, feeds = node_model("ConvTranspose", [noise(1, 48, 9, 7), noise(48, 3, 9, 9)], constant=(1,), strides=[2, 2])
+    session = assert_like_numpy(proto, feeds)
+    assert sum(name.startswith("conv.") for name in kernels_of(session, feeds)) == 1
+
+
+def test_winograd_in_several_rounds():
+    inputs = [noise(1, 32, 150, 170), noise(32, 32, 3, 3)]
+    proto, feeds = node_model("Conv", inputs, constant=(1,), pads=[1, 0, 2, 1])
+    assert kernels_of(assert_like_numpy(proto, feeds, schedule="cpu"), feeds).count("winograd.input") > 1
+
+
+def test_resnet_is_one_upload_and_one_download_and_none_when_bound(tmp_path, monkeypatch):
+    session, x = open_session(workloads.resnet50(tmp_path)), noise(1, 3, 64, 64)
+    (first,) = session.run(None, {"x": x})
+    binding = session.io_binding()
+    binding.bind_ortvalue_input("x", opdock.OrtValue.ortvalue_from_numpy(x, PROVIDER))
+    binding.bind_output(session.get_outputs()[0].name, PROVIDER)
+    copies = count_calls(monkeypatch, device.cl, "enqueue_copy")
+    waits = count_calls(monkeypatch, device.OpenCLDevice, "wait")
+
+    session.run(None, {"x": x})
+    assert [(isinstance(source, np.ndarray), isinstance(target, np.ndarray)) for _, target, source in copies] == [
+        (True, False),
+        (False, True),
+    ]
+    copies.clear()
+    session.run_with_iobinding(binding)
+    assert not copies and not waits
+    np.testing.assert_array_equal(binding.copy_outputs_to_cpu()[0], first)
+    (wanted,) = opdock.InferenceSession(tmp_path / "resnet50.onnx").run(None, {"x": x})
+    np.testing.assert_allclose(first, wanted, atol=1e-4 * np.abs(wanted).max())

@@ -1,0 +1,65 @@
+"""A program takes PoCL a second or more to build, so these take samples. OPDOCK_TEST_ALL=1 takes everything."""
+
+import os
+
+import numpy as np
+import pytest
+
+import opdock.testing
+from on_device import PROVIDER, assert_like_numpy, kernels_of, noise, open_session
+from opdock.errors import InvalidArgument
+from support import assert_same, model, node_model, run
+
+HEAVY = r"(Conv|ConvTranspose|MatMul|Gemm|Attention|.*Pool|LRN|.*Normalization|Resize|.*To(Space|Depth))-.*"
+
+
+def share(count):
+    return None if os.environ.get("OPDOCK_TEST_ALL") else count
+
+
+TestNodes = opdock.testing.node_tests(PROVIDER, sample=share(60), at_least=25)
+TestSweep = opdock.testing.sweep(PROVIDER, {"schedule": "cpu", "layout": "nhwc"}, sample=share(140), at_least=100)
+TestCpuChannelsFirst = opdock.testing.sweep(
+    PROVIDER, {"schedule": "cpu", "layout": "nchw"}, only=HEAVY, sample=share(6)
+)
+TestGpu = opdock.testing.sweep(PROVIDER, {"schedule": "gpu", "layout": "nhwc"}, sample=share(6))
+TestGpuChannelsFirst = opdock.testing.sweep(
+    PROVIDER, {"schedule": "gpu", "layout": "nchw"}, only=HEAVY, sample=share(3)
+)
+
+
+def test_a_bool_mask_is_expanded_and_gathered_on_the_device():
+    masks = model("""g (bool[1, 1, 1, 625] x, int64[3] rows) => (bool[] y, bool[] some) <int64[4] to = {1, 1, 625, 625}> {
+        y = Expand(x, to)
+        some = Gather <axis = 3> (y, rows)
+    }""")
+    feeds = {"x": noise(1, 1, 1, 625) > 0, "rows": np.array([624, 0, -3])}
+    assert_same(open_session(masks).run(None, feeds), run(masks, feeds))
+
+
+def test_a_transpose_of_more_axes_than_kernels_have():
+    assert_like_numpy(*node_model("Transpose", [noise(*[2, 3] * 4)], perm=[7, 2, 5, 0, 3, 6, 1, 4]), tolerance=0)
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((70_001, 3), 0), ((2, 300_001), 1)])
+def test_a_long_sum_is_made_in_parts_and_stays_accurate(shape, axis):
+    proto, feeds = node_model("ReduceSum", [noise(*shape) + 100, np.array([axis])], constant=(1,))
+    session = open_session(proto)
+    (x,) = feeds.values()
+    np.testing.assert_allclose(session.run(None, feeds)[0], x.sum(axis, np.float64, keepdims=True), rtol=2e-6)
+    assert kernels_of(session, feeds).count("reduce") > 1
+
+
+def test_gelu_is_accurate_far_into_its_tail():
+    x = np.concatenate([np.linspace(-12, 12, 999), [np.inf, np.nan]]).astype(np.float32)
+    got = open_session(model("g (float[N] x) => (float[N] y) { y = Gelu(x) }", 20)).run(None, {"x": x})
+    want = run(model("g (double[N] x) => (double[N] y) { y = Gelu(x) }", 20), {"x": x.astype(np.float64)})
+    np.testing.assert_allclose(got[0], want[0], rtol=3e-5, atol=1e-14)
+
+
+def test_integer_division_by_zero_names_its_node_among_fused_ones():
+    session = open_session(model("g (int32[N] x, int32[N] d) => (int32[N] y) { n = Neg(x) [quotient] y = Div(n, d) }"))
+    x = np.array([7, -7, 9], np.int32)
+    assert session.run(None, {"x": x, "d": np.array([2, 2, -1], np.int32)})[0].tolist() == [-3, 3, 9]
+    with pytest.raises(InvalidArgument, match=r"'quotient' \(Div\).*division by zero"):
+        session.run(None, {"x": x, "d": np.array([2, 2, 0], np.int32)})
