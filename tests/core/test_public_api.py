@@ -7,7 +7,9 @@ import inspect
 from pathlib import Path
 
 PINNED = Path(__file__).with_name("public_api.txt")
-MODULES = ("opdock", "opdock.backend", "opdock.errors", "opdock.plugin", "opdock.toolkit")
+SUBMODULES = ("backend", "diagnostics", "errors", "plugin", "testing", "toolkit", "toolkit.recording")
+MODULES = ("opdock", *(f"opdock.{name}" for name in SUBMODULES))
+"""opdock.ray needs Ray, so tests/ray pins it."""
 
 
 def public_api():

@@ -120,11 +120,11 @@ class Recorder(Generic[_Script]):
             trace = self._new_trace()
             results = stage.record(trace, values)
             created = _created(results, stage, values)
-            if created is not None and old is not None and old.created is not None and old.created.size == created.size:
-                # Writing to the same buffer as before keeps the change from spreading to the readers.
-                trace.replace_buffer(created, old.created)
-                trace.pinned = {old.created if buffer is created else buffer for buffer in trace.pinned}
-                results[0].buffer = created = old.created
+            before = old and old.created
+            # Writing to the same buffer as before keeps the change from spreading to the readers.
+            if created and before and before.size == created.size and trace.replace_buffer(created, before):
+                trace.pinned = {before if buffer is created else buffer for buffer in trace.pinned}
+                results[0].buffer = created = before
             pieces.append(_Piece(trace, created))
             for value, result in zip(stage.writes, results):
                 if value is not None and not _is_same(result, values.get(value)):

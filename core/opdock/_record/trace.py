@@ -64,9 +64,9 @@ class Trace(ABC):
     def blend(self, x: Tensor, axis: int, indices: Array, weights: Array) -> Tensor:
         """Along `axis`, `y[i] = sum(weights[t, i] * x[indices[t, i]] for t in taps)`. The indices are in range."""
 
-    @abstractmethod
-    def replace_buffer(self, old: Buffer, new: Buffer) -> None:
-        """Have the calls so far use another buffer of the same size."""
+    def replace_buffer(self, old: Buffer, new: Buffer) -> bool:
+        """Have the calls so far use another buffer of the same size, and say whether that could be done."""
+        return False
 
     def empty(self, shape: Sequence[int], dtype: str = "float32", order: Sequence[int] | None = None) -> Tensor:
         """A new temporary, whose axes lie in `order` from the outermost."""

@@ -60,8 +60,9 @@ class Trace(recording.Trace):
             self.calls.append(call)
             self.scratch_bytes = max(self.scratch_bytes, 4 * scratch)
 
-    def replace_buffer(self, old: Buffer, new: Buffer) -> None:
+    def replace_buffer(self, old: Buffer, new: Buffer) -> bool:
         self.references = [(word, call, new if each is old else each) for word, call, each in self.references]
+        return True
 
     def _flatten(self, arguments: Sequence[Any]) -> None:
         words = self.words
