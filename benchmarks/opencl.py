@@ -37,10 +37,8 @@ def opencl_side(path: Path, x: Any, options: dict[str, str]) -> Side:
     session = opdock.InferenceSession(path, providers=[("opencl-gpu", options)], fallback=False)
     binding, output = session.io_binding(), session.get_outputs()[0].name
     binding.bind_output(output, "opencl-gpu")
-    binding.bind_cpu_input("x", x)
+    binding.bind_ortvalue_input("x", opdock.OrtValue.ortvalue_from_numpy(x, "opencl-gpu", int(options["device"])))
     session.run_with_iobinding(binding)
-    device = binding.get_outputs()[0].device_name()
-    binding.bind_ortvalue_input("x", opdock.OrtValue.ortvalue_from_numpy(x, "opencl-gpu", int(device[7:] or 0)))
 
     def run() -> None:
         session.run_with_iobinding(binding)
@@ -100,6 +98,7 @@ def measure(path: Path, shape: tuple[int, ...], options: dict[str, str]) -> str:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"some of {', '.join(CASES)}")
+    parser.add_argument("--device", type=int, default=0, metavar="INDEX")
     parser.add_argument("--option", action="append", default=[], metavar="NAME=VALUE", help="one of the provider's")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(CASES):
@@ -108,5 +107,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         for name in arguments.names or CASES:
             build, shape = CASES[name]
-            settings = dict(option.partition("=")[::2] for option in arguments.option)
+            settings = {**dict(each.partition("=")[::2] for each in arguments.option), "device": str(arguments.device)}
             print(f"{name:18}", measure(build(Path(folder)), shape, settings), flush=True)

@@ -41,9 +41,7 @@ def upscaler():
         bounded = Tanh(large)
         y = Resize <mode = "linear"> (bounded, "", scales)
     }"""
-    return model(text, 20, weights(w0=(8, 4, 2, 1), w1=(2, 3, 9, 9), b1=(3,))), lambda size: {
-        "x": noise(1, 4, size, 3)
-    }
+    return model(text, 20, weights(w0=(8, 4, 2, 1), w1=(2, 3, 9, 9), b1=(3,))), lambda size: {"x": noise(1, 4, size, 3)}
 
 
 def encoder():

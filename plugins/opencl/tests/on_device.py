@@ -32,7 +32,7 @@ def assert_like_numpy(model, feeds, session=None, tolerance=1e-4, **options):
 
 
 def kernels_of(session, feeds):
-    return [launch.kernel for launch in session.steps(None, feeds)]
+    return [launch.kernel for launch in session.steps(feeds)]
 
 
 def count_calls(monkeypatch, owner, name):

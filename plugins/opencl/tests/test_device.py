@@ -18,7 +18,9 @@ from opdock_opencl.tuning import Tuner
 from support import model, node_model
 
 SCALED = model("g (float[N, 8] x) => (float[N, 8] y) { p = MatMul(x, w) y = Relu(p) }", constants={"w": noise(8, 8)})
-LOOKUP = model("g (int64[N] i) => (int64[N] y) { [lookup] y = Gather(table, i) }", constants={"table": np.array([1, 2, 0, 9])})
+LOOKUP = model(
+    "g (int64[N] i) => (int64[N] y) { [lookup] y = Gather(table, i) }", constants={"table": np.array([1, 2, 0, 9])}
+)
 
 
 @pytest.fixture
@@ -26,10 +28,8 @@ def device():
     return discovery.open_device("")
 
 
-def python(program, **variables):
-    done = subprocess.run(
-        [sys.executable, "-c", program], capture_output=True, text=True, timeout=200, env=os.environ | variables
-    )
+def python(program):
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=200)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -163,7 +163,7 @@ def test_tuning_takes_the_fastest_layout_and_tile(monkeypatch, tmp_path):
 
 def test_a_device_is_chosen_by_index_or_by_a_part_of_its_name(device):
     assert discovery.open_device("0") is discovery.open_device(device.description[1:7].swapcase()) is device
-    with pytest.raises(InvalidArgument, match="no device 'abacus'. The devices are 0: "):
+    with pytest.raises(InvalidArgument, match=r"no device 'abacus'\. The devices are 0: "):
         open_session(SCALED, device="abacus")
 
 
@@ -181,24 +181,33 @@ def test_a_wrong_option_is_an_error(options, message):
         open_session(SCALED, **options)
 
 
-def test_without_a_driver_it_is_listed_as_unusable_with_what_to_install(tmp_path):
-    program = "import sys, opdock._cli; sys.argv[1:] = ['providers']; opdock._cli.main()"
-    listing = python(program, OCL_ICD_VENDORS=str(tmp_path), PYOPENCL_HOME=str(tmp_path))
-    assert "no OpenCL 1.2 device" in listing and "pyopencl[pocl]" in " ".join(listing.split())
+def test_without_a_driver_it_is_listed_as_unusable_with_what_to_install():
+    program = """if True:
+        import sys, pyopencl, opdock._cli
+        def no_platforms():
+            raise pyopencl.LogicError("clGetPlatformIDs failed: PLATFORM_NOT_FOUND_KHR")
+        pyopencl.get_platforms, sys.argv[1:] = no_platforms, ["providers"]
+        assert "opencl-gpu" not in opdock.get_available_providers()
+        opdock._cli.main()
+    """
+    listing = " ".join(python(program).split())
+    assert "no OpenCL 1.2 device" in listing and "pyopencl[pocl]" in listing
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
 def test_a_forked_child_gets_an_error_instead_of_hanging():
     program = """if True:
         import os, numpy as np, onnx.parser, opdock
-        model = onnx.parser.parse_model('<ir_version: 8, opset_import: ["": 17]> g (float[N] x) => (float[N] y) { y = Relu(x) }')
+        text = '<ir_version: 8, opset_import: ["": 17]> g (float[N] x) => (float[N] y) { y = Relu(x) }'
+        model = onnx.parser.parse_model(text)
         session, feeds = opdock.InferenceSession(model, providers=["opencl-gpu"]), {"x": np.ones(3, np.float32)}
         session.run(None, feeds)
         if not os.fork():
             try:
                 session.run(None, feeds)
             except opdock.errors.Fail as error:
-                print(error, opdock.InferenceSession(model, providers=["opencl-gpu", "cpu-numpy"]).get_providers(), flush=True)
+                another = opdock.InferenceSession(model, providers=["opencl-gpu", "cpu-numpy"])
+                print(error, another.get_providers(), flush=True)
             os._exit(0)
         os.wait()
         print(session.run(None, feeds))

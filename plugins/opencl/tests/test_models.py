@@ -48,7 +48,7 @@ def test_winograd_in_several_rounds():
 
 
 def test_resnet_is_one_upload_and_one_download_and_none_when_bound(tmp_path, monkeypatch):
-    session, x = open_session(workloads.resnet50(tmp_path)), noise(1, 3, 64, 64)
+    session, x = open_session(workloads.resnet50(tmp_path)), noise(1, 3, 224, 224)
     (first,) = session.run(None, {"x": x})
     binding = session.io_binding()
     binding.bind_ortvalue_input("x", opdock.OrtValue.ortvalue_from_numpy(x, PROVIDER))

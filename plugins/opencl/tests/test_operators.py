@@ -29,7 +29,8 @@ TestGpuChannelsFirst = opdock.testing.sweep(
 
 
 def test_a_bool_mask_is_expanded_and_gathered_on_the_device():
-    masks = model("""g (bool[1, 1, 1, 625] x, int64[3] rows) => (bool[] y, bool[] some) <int64[4] to = {1, 1, 625, 625}> {
+    masks = model("""g (bool[1, 1, 1, 625] x, int64[3] rows) => (bool[] y, bool[] some)
+    <int64[4] to = {1, 1, 625, 625}> {
         y = Expand(x, to)
         some = Gather <axis = 3> (y, rows)
     }""")

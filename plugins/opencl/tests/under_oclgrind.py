@@ -12,7 +12,7 @@ from opdock.errors import InvalidArgument
 from opdock_opencl import schedules
 from opdock_opencl.routines import product
 from opdock_opencl.routines.tiling import Tiling
-from opdock_opencl.runtime.device import OpenCLDevice
+from opdock_opencl.runtime import device
 from opdock_opencl.runtime.discovery import open_device
 from support import model, node_model
 
@@ -26,10 +26,12 @@ TestSweep = opdock.testing.sweep(
 
 
 @pytest.fixture(autouse=True)
-def exact_buffers(monkeypatch):
-    """The pool rounds sizes up, which would hide a small overrun."""
+def exact_buffers(monkeypatch, request):
+    """The pool rounds sizes up, which would hide a small overrun. So would the slack, which only a CPU needs."""
     assert "Oclgrind" in open_device("").description
-    monkeypatch.setattr(OpenCLDevice, "pooled", OpenCLDevice._exact)
+    monkeypatch.setattr(device.OpenCLDevice, "pooled", lambda self, size: self._exact(max(size, 1)))
+    if "'cpu'" not in request.node.name:
+        monkeypatch.setattr(device, "_SLACK", 0)
 
 
 @pytest.mark.parametrize(

@@ -22,8 +22,8 @@ from opdock_opencl.schedules import Limits
 
 FORKED = "OpenCL was started before this process was forked, and does not survive that. Use the 'spawn' start method"
 
-_LEAST_BYTES = 16
-"""OpenCL has no empty buffer."""
+_SLACK = 128
+"""The bytes after each buffer that a CPU's kernels may read, to load a whole vector. And OpenCL has no empty buffer."""
 _MOST_CHECKS = 64
 _DEVICES: weakref.WeakSet["OpenCLDevice"] = weakref.WeakSet()
 
@@ -151,7 +151,7 @@ class OpenCLDevice(Device):
         if 2 * size > self.limits.allocation:  # the pool would round it up, perhaps beyond the limit
             return self._exact(size)
         try:
-            return self._pool.allocate(max(size, _LEAST_BYTES))
+            return self._pool.allocate(size + _SLACK)
         except cl.Error as error:
             raise self._exhausted(size) from error
 
@@ -180,10 +180,10 @@ class OpenCLDevice(Device):
             raise Fail(f"{FORKED}.")
 
     def _exact(self, size: int) -> cl.Buffer:
-        if size > self.limits.allocation:
+        if size + _SLACK > self.limits.allocation:
             raise MemoryError(f"{self.description} allows {self.limits.allocation:,} bytes in a buffer, not {size:,}")
         try:
-            return cl.Buffer(self._context, cl.mem_flags.READ_WRITE, max(size, _LEAST_BYTES))
+            return cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size + _SLACK)
         except cl.Error as error:
             raise self._exhausted(size) from error
 

@@ -39,8 +39,8 @@ class Programs:
         if binary := BINARIES.load(key):
             with contextlib.suppress(cl.Error):  # a driver may refuse what it made under other settings
                 return cl.Program(self._context, [self._device], [binary]).build(self._options)
-        try:
-            program = cl.Program(self._context, source).build(self._options, cache_dir=False)
+        try:  # False turns off pyopencl's own cache, which it leaves unused on many drivers
+            program = cl.Program(self._context, source).build(self._options, cache_dir=False)  # type: ignore[arg-type]
         except cl.Error as error:
             raise EPFail(f"{self._device.name} cannot build the kernel {routine.file}: {error}") from error
         if self._saves_binaries:

@@ -83,9 +83,10 @@ class Trace(recording.Trace):
         complaints = [Complaint("", complaint)] * bool(complaint) + routine.tail_complaints
         self.calls.append(Call(routine, words, buffers, round_up(items, group), name, self.source, complaints, product))
 
-    def replace_buffer(self, old: Buffer, new: Buffer) -> None:
+    def replace_buffer(self, old: Buffer, new: Buffer) -> bool:
         for call in self.calls:
             call.buffers[:] = [new if buffer is old else buffer for buffer in call.buffers]
+        return True
 
 
 def _packed(arguments: Mapping[str, Any]) -> tuple[tuple[Parameter, ...], bytes, list[Buffer]]:
