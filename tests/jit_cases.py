@@ -1,8 +1,5 @@
 """The sweep's ragged cases, for tests that run them in a way of their own."""
 
-import zlib
-from collections import defaultdict
-
 from opdock._ir.catalog import Catalog
 from opdock._testing.cases import draw
 from opdock._testing.models import drawn_model
@@ -15,14 +12,3 @@ def ragged_draw(op_type, seed):
 
 def ragged_model(op_type, seed):
     return drawn_model(ragged_draw(op_type, seed), constant_share=1)
-
-
-class Draw:
-    def __init__(self, seed):
-        self.seed = zlib.crc32(repr(seed).encode())
-        source = ragged_draw("Add", self.seed)
-        self.one, self.between, self.narrower = source.pick, source.integer, source.broadcastable
-        self.array = lambda shape, scale=1: source.tensor(shape, spread=scale)
-
-
-GENERATORS = defaultdict(lambda: lambda op_type, seeded: ragged_model(op_type, seeded.seed))

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from guard_zones import run_guarded
-from jit_cases import GENERATORS, Draw
+from jit_cases import ragged_model
 from opdock._record import disk_cache
 from opdock_jit import provider
 from opdock_jit.codegen.compiler import DISK_CACHE, Compiler
@@ -82,5 +82,5 @@ def test_code_for_plain_sse2_runs(op_type, monkeypatch):
         provider, "host_target", lambda _: dataclasses.replace(host_target(4), cpu="x86-64", features="")
     )
     for seed in range(3):
-        case = GENERATORS[op_type](op_type, Draw(seed))
+        case = ragged_model(op_type, seed)
         assert_same(run_guarded(monkeypatch, *case), run(*case), rtol=1e-3, atol=1e-3)

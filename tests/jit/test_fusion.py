@@ -5,7 +5,7 @@ import pytest
 
 import opdock
 from guard_zones import run_guarded
-from jit_cases import Draw
+from jit_cases import ragged_draw
 from opdock.errors import InvalidArgument
 from support import assert_same, model, run
 
@@ -31,19 +31,19 @@ def kernels_of(proto, feeds):
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("head", HEADS)
 def test_a_random_chain_after_a_heavy_node_agrees_with_numpy(head, seed, monkeypatch):
-    draw = Draw([seed, len(head)])
-    feeds, lines, values = {"x": draw.array(SHAPE)}, [f"v0 = {head}"], ["x", "v0"]
-    for index in range(1, draw.between(2, 7)):
-        other = draw.one(*values, f"fed{index}", f"fed{index}")
+    draw = ragged_draw("Add", 100 * len(head) + seed)
+    feeds, lines, values = {"x": draw.tensor(SHAPE)}, [f"v0 = {head}"], ["x", "v0"]
+    for index in range(1, draw.integer(2, 7)):
+        other = draw.pick(*values, f"fed{index}", f"fed{index}")
         if other.startswith("fed"):  # now and then it is larger than the head's result
-            feeds[other] = draw.array(draw.one(draw.narrower(SHAPE), draw.narrower(SHAPE), [2, *SHAPE]))
-        call = draw.one(*(f"{op} ({values[-1]}, {other})" for op in ("Add", "Mul", "Max")), f"Tanh ({values[-1]})")
+            feeds[other] = draw.tensor(draw.pick(draw.broadcastable(SHAPE), draw.broadcastable(SHAPE), [2, *SHAPE]))
+        call = draw.pick(*(f"{op} ({values[-1]}, {other})" for op in ("Add", "Mul", "Max")), f"Tanh ({values[-1]})")
         lines.append(f"v{index} = {call}")
         values.append(f"v{index}")
     inputs = ", ".join(f"float[] {name}" for name in feeds)
-    outputs = ", ".join(f"float[] {name}" for name in {values[-1], draw.one(*values[1:])})
+    outputs = ", ".join(f"float[] {name}" for name in {values[-1], draw.pick(*values[1:])})
     proto = model(
-        f"g ({inputs}) => ({outputs}) {{ {' '.join(lines)} }}", constants={"w": draw.array(HEADS[head], scale=0.2)}
+        f"g ({inputs}) => ({outputs}) {{ {' '.join(lines)} }}", constants={"w": draw.tensor(HEADS[head], spread=0.2)}
     )
     assert_same(run_guarded(monkeypatch, proto, feeds), run(proto, feeds), rtol=1e-3, atol=1e-3)
 
