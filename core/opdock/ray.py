@@ -6,7 +6,7 @@ from typing import Any
 try:
     import ray.data
 except ImportError as error:
-    raise ImportError(f'opdock.ray needs Ray Data ({error}). Install it with: pip install "opdock[ray]"') from error
+    raise ImportError(f'opdock.ray needs Ray Data ({error}). Install it with: pip install "ray[data]"') from error
 
 from opdock._load.source import ModelLike
 from opdock._ray.actor import Predictor

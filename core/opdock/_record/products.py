@@ -67,13 +67,13 @@ class Heads(NamedTuple):
     def of(cls, trace: Trace, node: Node, inputs: Sequence[Any], zero_if_kept: Callable[..., Any]) -> "Heads":
         """`zero_if_kept` is a pointwise function from bool to 0 or -inf."""
         attributes = node.attributes
-        q, k, v, mask, past_k, past_v = (*inputs, None, None, None)[:6]
+        (q, k, v), (mask, past_k, past_v) = inputs[:3], (*inputs[3:], None, None, None)[:3]
         joined, shared_heads = q.rank == 3, attributes.get("kv_num_heads", 0)
         q = _by_head(trace, q, attributes.get("q_num_heads", 0))
         k, v = _by_head(trace, k, shared_heads), _by_head(trace, v, shared_heads)
         if (past_k is None) != (past_v is None):
             raise ValueError("past_key and past_value must come together")
-        if past_k is not None:
+        if past_k is not None and past_v is not None:
             k, v = concat(trace, past_k, k, axis=2), concat(trace, past_v, v, axis=2)
         (batch, heads, queries, depth), (_, groups, keys, _) = q.shape, k.shape
         if k.shape[:3] != v.shape[:3] or (k.shape[0], k.shape[3]) != (batch, depth) or not groups or heads % groups:

@@ -15,6 +15,7 @@ _LOGISTIC = "const T small = exp(-fabs({0})), logistic = ({0} < 0 ? small : 1) /
 _OF_FLOATS = {
     **{op_type: ("x", f"{op_type.lower()}(x)") for op_type in _BUILT_IN.split()},
     "Abs": ("x", "fabs(x)"),
+    "Sign": ("x", "x > 0 ? 1 : x < 0 ? -1 : x"),
     "Round": ("x", "rint(x)"),
     "Reciprocal": ("x", "1 / x"),
     "Sigmoid": ("x", f"{_LOGISTIC.format('x')} logistic"),
@@ -34,7 +35,6 @@ _OF_FLOATS = {
 _OF_NUMBERS = {
     "Neg": "-x",
     "Relu": "x < (T)0 ? (T)0 : x",
-    "Sign": "x > (T)0 ? (T)1 : x < (T)0 ? (T)-1 : x",
 }
 
 FUNCTIONS = {op_type: Snippet(op_type, *definition) for op_type, definition in _OF_FLOATS.items()}
@@ -44,6 +44,7 @@ for _op_type, _snippet in FUNCTIONS.items():
 for _op_type, _code in _OF_NUMBERS.items():
     pointwise(_op_type, NUMBERS)(Snippet(_op_type, "x", _code))
 pointwise("Abs", INTEGERS)(INTEGER_ABS)
+pointwise("Sign", INTEGERS)(Snippet("Sign", "x", "x < (T)0 ? (T)-1 : min(x, (T)1)"))
 pointwise("BitwiseNot", INTEGERS)(Snippet("BitwiseNot", "x", "~x"))
 pointwise("Not", ["bool"])(Snippet("Not", "x", "x ^ (T)1"))
 pointwise("IsNaN", {"T1": FLOATS})(Snippet("IsNaN", "x", "x != x", test=True))

@@ -27,7 +27,7 @@ def combining(kind: Kind, dtype: str) -> dict[str, Any]:
     elif dtype == "bool" or (dtype.startswith("u") and kind == "GREATER"):
         neutral = str(int(kind == "LESSER"))
     else:
-        neutral = f"{c_type(dtype).upper()}_{'MIN' if kind == 'GREATER' else 'MAX'}"
+        neutral = f"{c_type(dtype).upper().replace('SHORT', 'SHRT')}_{'MIN' if kind == 'GREATER' else 'MAX'}"
     return {"ELEMENT": c_type(dtype), "COMBINE": kind, "NEUTRAL": neutral}
 
 

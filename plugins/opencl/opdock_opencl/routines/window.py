@@ -11,6 +11,9 @@ from opdock_opencl.runtime.trace import Trace
 
 SPATIAL_AXES = 3
 
+_FEW_LANES = 4
+"""Enough for the colours of an image."""
+
 
 def slide(
     trace: Trace, name: str, kind: Kind, tail: Tail, x: Tensor, window: Window, weights: Tensor | None = None
@@ -27,9 +30,9 @@ def slide(
     defines = {**combining(kind, "float32"), "CHANNELS_LAST": int(trace.channels_last)}
     if weights is not None:
         arguments["weights"], defines["WEIGHTED"] = weights, 1
-    if taps in ((1, 3, 3), (1, 5, 5)):
+    if taps in ((1, 1, 1), (1, 3, 3), (1, 5, 5)):
         defines["SQUARE"] = taps[-1]
-    lanes = trace.schedule.lanes if trace.channels_last else 1
+    lanes = 1 if not trace.channels_last else _FEW_LANES if x.shape[1] <= _FEW_LANES else trace.schedule.lanes
     sweep(
         trace, name, "window.cl", output.shape, output, arguments, reads=math.prod(taps), defines=defines, lanes=lanes
     )
