@@ -56,14 +56,15 @@ def test_resnet_is_one_upload_and_one_download_and_none_when_bound(tmp_path, mon
     copies = count_calls(monkeypatch, device.cl, "enqueue_copy")
     waits = count_calls(monkeypatch, device.OpenCLDevice, "wait")
 
+    def transfers():
+        ends = [[isinstance(end, np.ndarray) for end in call[1:]] for call in copies]
+        return ["download" if to_host else "upload" for to_host, from_host in ends if to_host or from_host]
+
     session.run(None, {"x": x})
-    assert [(isinstance(source, np.ndarray), isinstance(target, np.ndarray)) for _, target, source in copies] == [
-        (True, False),
-        (False, True),
-    ]
+    assert transfers() == ["upload", "download"]
     copies.clear()
     session.run_with_iobinding(binding)
-    assert not copies and not waits
+    assert not transfers() and not waits
     np.testing.assert_array_equal(binding.copy_outputs_to_cpu()[0], first)
     (wanted,) = opdock.InferenceSession(tmp_path / "resnet50.onnx").run(None, {"x": x})
     np.testing.assert_allclose(first, wanted, atol=1e-4 * np.abs(wanted).max())

@@ -20,11 +20,11 @@ typedef struct __attribute__((packed)) { VECTOR($T) vector; } unaligned_$T;
 #define SELDOM_$T static __attribute__((noinline))
 #endif
 
-SELDOM_$T void collect_$T($T *restrict lanes, global const $T *restrict p, int stride, int count) {
+SELDOM_$T void collect_$T($T *lanes, global const $T *p, int stride, int count) {
     UNROLL for (int lane = 0; lane < LANES; lane++) lanes[lane] = p[min(lane, count - 1) * stride];
 }
 
-SELDOM_$T void scatter_$T(const $T *restrict lanes, global $T *restrict p, int stride, int count) {
+SELDOM_$T void scatter_$T(const $T *lanes, global $T *p, int stride, int count) {
 #if ON_GPU
     UNROLL for (int lane = 0; lane < LANES; lane++)
         if (lane < count) p[lane * stride] = lanes[lane];
