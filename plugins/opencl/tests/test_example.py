@@ -37,4 +37,4 @@ def test_the_manuals_examples_run(monkeypatch):
     for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "opencl.md").read_text("utf-8"), re.DOTALL):
         exec(code, names)
     assert names["probabilities"].device_name() == "opencl"
-    np.testing.assert_allclose(names["probabilities"].numpy().sum(), 1, rtol=1e-5)
+    np.testing.assert_allclose(names["probabilities"].numpy().sum(1), np.ones(9), rtol=1e-5)
