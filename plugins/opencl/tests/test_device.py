@@ -76,10 +76,10 @@ def test_an_upload_to_a_busy_device_neither_waits_nor_sees_later_changes(device)
 def test_weights_upload_once_and_buffers_are_reused(device, monkeypatch):
     session, feeds = open_session(SCALED), {"x": noise(500, 8)}
     session.run(None, feeds)
-    held, written = device._pool.managed_bytes, count_calls(monkeypatch, OpenCLDevice, "written")
+    held, written = device.memory._pool.managed_bytes, count_calls(monkeypatch, OpenCLDevice, "written")
     for _ in range(20):
         session.run(None, feeds)
-    assert not written and device._pool.managed_bytes == held
+    assert not written and device.memory._pool.managed_bytes == held
 
 
 def test_threads_share_a_session_and_its_kernels():
@@ -98,7 +98,7 @@ def test_marks_give_the_devices_own_time(device):
 def test_a_tensor_beyond_the_allocation_limit_is_a_clear_error(device, monkeypatch):
     outer = model("g (float[N, 1] x, float[M] z) => (float[] y) { [outer] big = Add(x, z) y = ReduceSum(big) }")
     session = open_session(outer)
-    monkeypatch.setattr(device, "limits", device.limits._replace(allocation=1 << 20))
+    monkeypatch.setattr(device.memory, "_largest", 1 << 20)
     with pytest.raises(Fail, match=r"'outer'.*allows 1,048,576 bytes in a buffer, not 4,000,000"):
         session.run(None, {"x": noise(1000, 1), "z": noise(1000)})
     with pytest.raises(Fail, match="more than the 2\\^31 elements"):
@@ -106,8 +106,23 @@ def test_a_tensor_beyond_the_allocation_limit_is_a_clear_error(device, monkeypat
     assert_like_numpy(outer, {"x": noise(400, 1), "z": noise(400)}, session)
 
 
+def test_running_out_of_memory_is_an_error_that_names_the_node(device, monkeypatch):
+    proto = model("g (float[N] x) => (float[N] y) { [first] e = Exp(x) y = Softmax(e) }")
+    session, x = open_session(proto), opdock.OrtValue.ortvalue_from_numpy(noise(7), PROVIDER)
+    budget = iter([device.memory.pooled(28)])
+
+    def allocate(size):
+        for buffer in budget:
+            return buffer
+        raise cl.MemoryError("MEM_OBJECT_ALLOCATION_FAILURE")
+
+    monkeypatch.setattr(device.memory, "_pool", types.SimpleNamespace(allocate=allocate, free_held=lambda: None))
+    with pytest.raises(Fail, match=r"'first'.*is out of memory"):
+        run_bound(session, x)
+
+
 def test_weights_that_do_not_fit_fall_back_with_the_reason(device, monkeypatch):
-    monkeypatch.setattr(device, "limits", device.limits._replace(allocation=64))
+    monkeypatch.setattr(device.memory, "_largest", 64)
     (row, _) = opdock.InferenceSession(SCALED, providers=[PROVIDER]).placement()
     assert row.provider == "cpu-numpy" and "allows 64 bytes" in row.reason
 

@@ -12,7 +12,7 @@ from opdock.errors import InvalidArgument
 from opdock_opencl import schedules
 from opdock_opencl.routines import product
 from opdock_opencl.routines.tiling import Tiling
-from opdock_opencl.runtime import device
+from opdock_opencl.runtime import memory
 from opdock_opencl.runtime.discovery import open_device
 from support import model, node_model
 
@@ -29,9 +29,9 @@ TestSweep = opdock.testing.sweep(
 def exact_buffers(monkeypatch, request):
     """The pool rounds sizes up, which would hide a small overrun. So would the slack, which only a CPU needs."""
     assert "Oclgrind" in open_device("").description
-    monkeypatch.setattr(device.OpenCLDevice, "pooled", lambda self, size: self._exact(max(size, 1)))
+    monkeypatch.setattr(memory.Memory, "pooled", lambda self, size: self.exact(max(size, 1)))
     if "'cpu'" not in request.node.name:
-        monkeypatch.setattr(device, "_SLACK", 0)
+        monkeypatch.setattr(memory, "_SLACK", 0)
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ from opdock_opencl.schedules import PANEL
 _WINOGRAD_CHANNELS = range(32, 512 + 1)
 """With fewer, the transforms cost more than they save. With more, its fourfold weights take too much memory."""
 _WINOGRAD_FEWEST_TILES = 8
+_MOST_PHASES = 4096
 
 
 class Filters:
@@ -119,7 +120,8 @@ class Conv(Packing):
 
 def _has_short_steps(node: Node) -> str | None:
     steps = (*node.attributes.get("strides", ()), *node.attributes.get("dilations", ()))
-    return _has_few_axes(node) or (None if max(steps, default=1) <= 1024 else "its kernel takes steps up to 1024")
+    is_modest = math.prod(steps) <= _MOST_PHASES
+    return _has_few_axes(node) or (None if is_modest else "its strides and dilations would spread its weights too far")
 
 
 @producer("ConvTranspose", where=_has_short_steps)

@@ -1,7 +1,4 @@
-"""One OpenCL device: its memory and its queue.
-
-There is a single in-order queue. So a buffer can go back to the pool as soon as its last use is queued.
-"""
+"""One OpenCL device, and its single in-order queue."""
 
 import math
 import os
@@ -13,54 +10,17 @@ from typing import Any
 
 import numpy as np
 import pyopencl as cl
-from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 from opdock.errors import Fail, InvalidArgument
-from opdock.plugin import Array, Device, DeviceTensor, DType
+from opdock.plugin import Array, Device, DType
+from opdock_opencl.runtime.memory import Memory
 from opdock_opencl.runtime.programs import Programs
+from opdock_opencl.runtime.tensor import OpenCLTensor
 from opdock_opencl.schedules import Limits
 
 FORKED = "OpenCL was started before this process was forked, and does not survive that. Use the 'spawn' start method"
 
-_SLACK = 128
-"""The bytes after each buffer that a CPU's kernels may read, to load a whole vector. And OpenCL has no empty buffer."""
-_MOST_CHECKS = 64
 _DEVICES: weakref.WeakSet["OpenCLDevice"] = weakref.WeakSet()
-
-
-class OpenCLTensor(DeviceTensor):
-    """Dense, in row-major order."""
-
-    def __init__(self, device: Device, shape: tuple[int, ...], dtype: DType, memory: Any) -> None:
-        super().__init__(device, shape, dtype)
-        self.memory = memory
-        self.checks: Sequence[Check] = ()
-        """One for each run behind its contents in which a kernel could have met bad data."""
-
-
-class Check:
-    """A flag on the device. A kernel that meets bad data, such as an index out of range, leaves a code there."""
-
-    def __init__(self, device: "OpenCLDevice", explain: Callable[[int], Exception]) -> None:
-        self.flag = device.written(np.zeros(1, np.int32))
-        self._device, self._explain = device, explain
-        self.code: int | None = None
-
-    def read(self) -> int:
-        if self.code is None:
-            self.code = int(self._device.read(self.flag, (), np.dtype(np.int32)))
-        return self.code
-
-    def raise_if_set(self) -> None:
-        if code := self.read():
-            raise self._explain(code)
-
-
-def inherited_checks(inputs: Sequence[Any]) -> list[Check]:
-    checks = {check: None for tensor in inputs for check in getattr(tensor, "checks", ()) if check.code != 0}
-    if len(checks) > _MOST_CHECKS:  # outputs that are fed back for ever must not pile them up
-        return [check for check in checks if check.read()][:1]
-    return list(checks)
 
 
 class _Mark:
@@ -86,8 +46,7 @@ class OpenCLDevice(Device):
         )
         self._context = cl.Context([device])
         self._queue = cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE)
-        self._pool = MemoryPool(ImmediateAllocator(self._queue), leading_bits_in_bin_id=2)
-        self._most_idle_bytes = device.global_mem_size // 4
+        self.memory = Memory(self._queue)
         self.programs = Programs(self._context, device, self.identity)
         self._lock = threading.Lock()
         """A kernel object holds its arguments, so setting them and queueing it are one step."""
@@ -99,10 +58,11 @@ class OpenCLDevice(Device):
         _DEVICES.add(self)
 
     def allocate(self, shape: tuple[int, ...], dtype: DType) -> OpenCLTensor:
+        self.refuse_if_forked()
         if dtype.hasobject or min(shape, default=0) < 0:
             raise InvalidArgument(f"An OpenCL device cannot hold a tensor of {dtype} with the shape {list(shape)}.")
         try:
-            return OpenCLTensor(self, shape, dtype, self.pooled(math.prod(shape) * dtype.itemsize))
+            return OpenCLTensor(self, shape, dtype, self.memory.pooled(math.prod(shape) * dtype.itemsize))
         except MemoryError as error:
             raise Fail(f"A {dtype} tensor of shape {list(shape)} cannot be allocated: {error}.") from None
 
@@ -145,28 +105,14 @@ class OpenCLDevice(Device):
             kernel.set_args(*arguments)
             return self._queued(cl.enqueue_nd_range_kernel(self._queue, kernel, (items,), (group,)))
 
-    def pooled(self, size: int) -> Any:
-        """Memory that returns to the pool when it is dropped."""
-        self.refuse_if_forked()
-        if 2 * size > self.limits.allocation:  # the pool would round it up, perhaps beyond the limit
-            return self._exact(size)
-        try:
-            return self._pool.allocate(size + _SLACK)
-        except cl.Error as error:
-            raise self._exhausted(size) from error
-
-    def trim(self) -> None:
-        """Give idle buffers back to the driver once there are many, as there are after many different shapes."""
-        if self._pool.managed_bytes - self._pool.active_bytes > self._most_idle_bytes:
-            self._pool.free_held()
-
     def written(self, array: Array, lasting: bool = False) -> Any:
         """New memory with the array's contents. If it is `lasting`, it takes exactly its size."""
-        memory = self._exact(array.nbytes) if lasting else self.pooled(array.nbytes)
+        self.refuse_if_forked()
+        memory = (self.memory.exact if lasting else self.memory.pooled)(array.nbytes)
         try:
             self._write(memory, array)
         except Fail as error:  # drivers allocate on first use
-            raise self._exhausted(array.nbytes) from error
+            raise self.memory.exhausted(array.nbytes) from error
         return memory
 
     def read(self, memory: Any, shape: tuple[int, ...], dtype: DType) -> Array:
@@ -178,17 +124,6 @@ class OpenCLDevice(Device):
     def refuse_if_forked(self) -> None:
         if self._forked:
             raise Fail(f"{FORKED}.")
-
-    def _exact(self, size: int) -> cl.Buffer:
-        if size + _SLACK > self.limits.allocation:
-            raise MemoryError(f"{self.description} allows {self.limits.allocation:,} bytes in a buffer, not {size:,}")
-        try:
-            return cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size + _SLACK)
-        except cl.Error as error:
-            raise self._exhausted(size) from error
-
-    def _exhausted(self, size: int) -> MemoryError:
-        return MemoryError(f"{self.description} is out of memory, and cannot give another {size:,} bytes")
 
     def _write(self, memory: Any, array: Array) -> None:
         """The caller may change the array afterwards. A busy device gets a copy, so that nothing waits for it."""

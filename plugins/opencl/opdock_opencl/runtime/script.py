@@ -1,13 +1,16 @@
 """A recording made ready to queue, and one run of it."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import pyopencl as cl
 
 from opdock.errors import Fail, OpdockError
-from opdock.toolkit.recording import Buffer, Recording
-from opdock_opencl.runtime.device import Check, OpenCLDevice, OpenCLTensor, inherited_checks
+from opdock.toolkit.recording import Buffer, Recording, Source
+from opdock_opencl.codegen.terms import Complaint
+from opdock_opencl.runtime.device import OpenCLDevice
+from opdock_opencl.runtime.tensor import Check, OpenCLTensor, inherited_checks
 from opdock_opencl.runtime.trace import Call
 
 
@@ -35,7 +38,8 @@ class Script:
         self.memory: list[Any] = [None] * (inputs + len(self.results))
         """A run's slots as it begins: the inputs, the outputs, and then constants and temporaries."""
         self._slots = {buffer: place - Buffer.FIRST_INPUT for buffer, place in recording.homes.items()}
-        self._faults = [(call.source, complaint) for call in calls for complaint in call.complaints]
+        self.faults = [(call.source, complaint) for call in calls for complaint in call.complaints]
+        """What each code means, from 1."""
         self.steps: list[Step] = []
         last_users: dict[int, Step] = {}
         code = 1
@@ -49,12 +53,6 @@ class Script:
             code += len(call.complaints)
         for slot, step in last_users.items():
             step.frees.append(slot)
-        self.can_fault = bool(self._faults)
-
-    def explain(self, code: int) -> OpdockError:
-        source, (op_type, text) = self._faults[code - 1]
-        blamed = tuple(node for node in source.nodes if node.op_type == op_type) or source.nodes
-        return source._replace(nodes=blamed).error(ValueError(text))
 
     def _slot(self, buffer: Buffer, step: Step) -> int:
         if buffer.place >= Buffer.FIRST_INPUT:
@@ -82,15 +80,15 @@ class Replay:
             if type(tensor) is OpenCLTensor:
                 self._memory[slot] = tensor.memory
         self._checks = inherited_checks(inputs)
-        if script.can_fault:
-            self._checks.append(Check(self._device, script.explain))
+        if script.faults:
+            self._checks.append(Check(self._device, partial(_explain, script.faults)))
 
     def enqueue(self, step: Step) -> cl.Event:
         call, kernel, slots, allocates, frees, first_code = step
         memory = self._memory
         try:
             for slot, size in allocates:
-                memory[slot] = self._device.pooled(size)
+                memory[slot] = self._device.memory.pooled(size)
             arguments = [call.words, *[memory[slot] for slot in slots]]
             if call.complaints:
                 arguments += self._checks[-1].flag, first_code
@@ -104,13 +102,19 @@ class Replay:
 
     def finish(self) -> list[Any]:
         self._device.flush()
-        self._device.trim()
+        self._device.memory.trim()
         outputs: list[Any] = self._outputs
         for tensor in outputs:
             tensor.checks = self._checks
         for position, array in self._script.known:
             outputs.insert(position, array)
         return outputs
+
+
+def _explain(faults: Sequence[tuple[Source, Complaint]], code: int) -> OpdockError:
+    source, (op_type, text) = faults[code - 1]
+    blamed = tuple(node for node in source.nodes if node.op_type == op_type) or source.nodes
+    return source._replace(nodes=blamed).error(ValueError(text))
 
 
 def _failure(call: Call, cause: Exception) -> OpdockError:
