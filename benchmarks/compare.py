@@ -9,7 +9,6 @@ import importlib
 import itertools
 import multiprocessing
 import os
-import re
 import statistics
 import tempfile
 import time
@@ -20,6 +19,8 @@ from typing import Any
 
 from chart import draw_ratios
 from workloads import WORKLOADS, Feeds, tensors
+
+from opdock._diagnostics.runner import peak_bytes
 
 BURST_SECONDS, PAUSE_SECONDS = 0.2, 0.1
 
@@ -45,10 +46,6 @@ def burst(batch: Sequence[Feeds]) -> float:
     return (time.perf_counter() - start) / len(batch)
 
 
-def peak_megabytes() -> float:
-    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
-
-
 def idle_cpu_seconds() -> float:
     start = time.process_time()
     time.sleep(1)
@@ -62,7 +59,7 @@ class Runner:
         self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
         self.start_seconds = self.call(load, runtime, path, feeds, threads)
 
-    def call(self, function: Callable[..., float], *arguments: Any) -> float:
+    def call(self, function: Callable[..., Any], *arguments: Any) -> float:
         time.sleep(PAUSE_SECONDS)
         return self._process.submit(function, *arguments).result()
 
@@ -96,7 +93,7 @@ def compare(name: str, folder: Path, threads: int, rounds: int) -> float:
     with Runner("opdock", path, feeds, threads) as ours, Runner("onnxruntime", path, feeds, threads) as peer:
         mine, theirs, ratio = duel(ours, peer, streams, rounds)
         starts = " | ".join(f"{runner.start_seconds:.1f}" for runner in (cold, ours, peer))
-        peaks = " | ".join(f"{runner.call(peak_megabytes):.0f}" for runner in (ours, peer))
+        peaks = " | ".join(f"{runner.call(peak_bytes) / 1e6:.0f}" for runner in (ours, peer))
     print(f"| {name} | {mine * 1e3:.3g} | {theirs * 1e3:.3g} | **{ratio:.2f}** | {starts} | {peaks} |", flush=True)
     return ratio
 

@@ -6,13 +6,13 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
-from opdock._cli.models import (
+from opdock._cli.arguments import (
     add_input_arguments,
     add_model_arguments,
     add_threads_argument,
-    model_path,
     provider_list,
 )
+from opdock._cli.hub import model_path
 from opdock._cli.reports import add_report_arguments, print_report, progress_line
 from opdock._cli.text import byte_size, counted, duration, printable, table
 

@@ -6,7 +6,8 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from opdock._cli.models import add_input_arguments, add_model_arguments, add_providers_argument, model_path
+from opdock._cli.arguments import add_input_arguments, add_model_arguments, add_providers_argument
+from opdock._cli.hub import model_path
 from opdock._cli.reports import add_report_arguments, print_report, progress_line
 from opdock._cli.text import counted, listed, printable, ran_on, shortened, table
 

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from opdock._contract.kernels import Kernel
+from opdock._ir.graph import operator_name
 from opdock._ir.schema import Schema
 from opdock._plugins import Plugins
 
@@ -30,7 +31,7 @@ class Definition:
 
     @property
     def operator(self) -> str:
-        return ".".join(filter(None, (self.domain, self.op_type)))
+        return operator_name(self.domain, self.op_type)
 
 
 def kernel_definitions(plugins: Plugins, provider: str) -> list[Definition]:

@@ -7,7 +7,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from opdock._cli.models import add_model_arguments, add_providers_argument, model_path
+from opdock._cli.arguments import add_model_arguments, add_providers_argument
+from opdock._cli.hub import model_path
 from opdock._cli.reports import add_report_arguments, print_report, progress_line
 from opdock._cli.text import byte_size, counted, listed, shortened, table
 

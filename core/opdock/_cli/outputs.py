@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from opdock._ir.types import Array, TensorType, is_narrow_float
+from opdock._ir.types import Array, TensorType, in_numpy_types
 
 _SHOWN = 10
 
@@ -49,9 +49,5 @@ def _arrays(values: Mapping[str, Any]) -> dict[str, Array]:
 
 
 def _portable(array: Array) -> Array:
-    """The same elements, in a type that NumPy has without ml_dtypes."""
-    if array.dtype.hasobject:
-        return array.astype(str)
-    if array.dtype.type.__module__ == "numpy":
-        return array
-    return array.astype(np.float32 if is_narrow_float(array.dtype) else np.int8)
+    """The same elements, in a type that loads without pickle and without ml_dtypes."""
+    return array.astype(str) if array.dtype.hasobject else in_numpy_types(array)

@@ -8,14 +8,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from opdock._cli.models import (
+from opdock._cli.arguments import (
     add_input_arguments,
     add_model_arguments,
     add_providers_argument,
     add_threads_argument,
-    model_path,
     whole_number,
 )
+from opdock._cli.hub import model_path
 from opdock._cli.reports import add_report_arguments, print_report, progress_line
 from opdock._cli.text import counted, duration, listed, number, printable, shortened, table
 

@@ -4,7 +4,8 @@ from argparse import ArgumentParser, Namespace
 from collections import Counter
 from pathlib import Path
 
-from opdock._cli.models import add_input_arguments, add_model_arguments, add_providers_argument, model_path
+from opdock._cli.arguments import add_input_arguments, add_model_arguments, add_providers_argument
+from opdock._cli.hub import model_path
 from opdock._cli.text import printable, ran_on
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from opdock._ir.graph import Node, Value
 from opdock._ir.traits import SHAPE_READERS
-from opdock._ir.types import TensorType
+from opdock._ir.types import TensorType, byte_count, known_sizes
 
 _Shape = tuple[int, ...]
 Types = Mapping[Value, TensorType]
@@ -27,11 +27,11 @@ class _Shapes:
         self.node, self._types = node, types
 
     def __getitem__(self, position: int) -> _Shape:
-        return _sizes(self._types[self.node.input(position)])
+        return known_sizes(self._types[self.node.input(position)])
 
     @property
     def written(self) -> int:
-        return math.prod(_sizes(self._types[self.node.outputs[0]]))
+        return math.prod(known_sizes(self._types[self.node.outputs[0]]))
 
 
 def _recurrent(shapes: _Shapes) -> int:
@@ -84,7 +84,7 @@ def operations(nodes: Sequence[Node], types: Types) -> int | None:
                 return None
         elif node.operator not in _MOVING:
             values = [value for value in (node.input(0), *node.results) if value in known]
-            total += max((math.prod(_sizes(known[value])) for value in values), default=0)
+            total += max((math.prod(known_sizes(known[value])) for value in values), default=0)
     return total
 
 
@@ -95,11 +95,3 @@ def traffic(nodes: Sequence[Node], inputs: Sequence[TensorType], outputs: Sequen
     if read and nodes and nodes[0].operator in _SELECTING | SHAPE_READERS:
         read[0] = min(read[0], written)
     return sum(read) + written
-
-
-def byte_count(kind: TensorType) -> int:
-    return kind.dtype.itemsize * math.prod(_sizes(kind))
-
-
-def _sizes(kind: TensorType) -> _Shape:
-    return tuple(dim for dim in kind.shape or () if isinstance(dim, int))

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opdock._ir.types import DType, dtype_name
+from opdock._ir.types import DType, dtype_name, is_float
 
 _TOLERANCES = {"float64": 1e-9, "complex128": 1e-9, "float32": 1e-4, "complex64": 1e-4, "float16": 1e-2}
 _COARSE_TOLERANCE = 5e-2
@@ -47,7 +47,11 @@ def _errors(got: Any, expected: Any, unequal: Any) -> Any:
 
 
 def holds_floats(value: Any) -> bool:
-    return any(dtype_name(dtype).startswith("complex") or "float" in dtype_name(dtype) for dtype in dtypes_in(value))
+    return any(map(_is_inexact, dtypes_in(value)))
+
+
+def _is_inexact(dtype: DType) -> bool:
+    return is_float(dtype) or dtype.kind == "c"
 
 
 def dtypes_in(value: Any) -> set[DType]:
@@ -62,7 +66,7 @@ def dtypes_in(value: Any) -> set[DType]:
 
 def default_tolerance(dtypes: Iterable[DType]) -> float:
     """That of the narrowest floating-point type that a result has been through."""
-    names = [name for name in map(dtype_name, dtypes) if name in _TOLERANCES or "float" in name]
+    names = map(dtype_name, filter(_is_inexact, dtypes))
     return max((_TOLERANCES.get(name, _COARSE_TOLERANCE) for name in names), default=0)
 
 

@@ -6,19 +6,17 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from opdock._contract.device import HOST
-from opdock._diagnostics.cost import byte_count
 from opdock._diagnostics.inputs import ModelInputs, Sizes
+from opdock._diagnostics.sizes import concrete_types, is_concrete
 from opdock._diagnostics.subject import (
     FORMAT_VERSION,
     Progress,
     chosen_providers,
-    concrete_types,
-    is_concrete,
     plan_model,
     silent,
 )
 from opdock._ir.graph import Value
-from opdock._ir.types import TensorType
+from opdock._ir.types import TensorType, byte_count
 from opdock._load.source import ModelLike, Source
 from opdock._plan.account import Account, Move
 from opdock._plan.scheduler import SHAPE_ARITHMETIC, Placement

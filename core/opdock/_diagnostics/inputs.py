@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 import onnx
 
-from opdock._ir.types import OptionalType, TensorType, dtype_name, type_from_proto
+from opdock._diagnostics.sizes import fits
+from opdock._ir.types import OptionalType, TensorType, is_float, type_from_proto
 from opdock._load.source import Source
+from opdock._load.tensors import stored_tensors
 from opdock._session.feeds import convert
 from opdock.errors import InvalidArgument, InvalidGraph
 
@@ -27,7 +29,7 @@ class ModelInputs:
 
     def __init__(self, source: Source) -> None:
         graph = source.read().graph
-        stored = {item.name for item in graph.initializer} | {item.values.name for item in graph.sparse_initializer}
+        stored = stored_tensors(graph)
         declared = {info.name: type_from_proto(info.type) for info in graph.input}
         if undecoded := [name for name in declared if not isinstance(name, str)]:
             raise InvalidGraph(f"The name of the input {undecoded[0]!r} is not UTF-8.")
@@ -123,7 +125,7 @@ class ModelInputs:
             return random.choice(["alpha", "beta", "gamma"], shape).astype(object)
         if _is_mask(name):
             return 1
-        if "float" in dtype_name(kind.dtype) or kind.dtype.kind == "c":
+        if is_float(kind.dtype) or kind.dtype.kind == "c":
             # A few numbers alone are usually a speed, a scale or a threshold, which must not be negative.
             few = len(shape) <= 1 and words & {"scale", "scales", "speed", "temperature", "threshold"}
             return 1 if few else random.standard_normal(shape, np.float32)
@@ -137,12 +139,6 @@ class ModelInputs:
             if name in self._table_rows:
                 return random.integers(0, self._table_rows[name], shape)
         return random.integers(0, 256 if kind.dtype == np.uint8 else 2, shape)  # 0 and 1 suit nearly any index
-
-
-def fits(shape: Sequence[Any], kind: TensorType) -> bool:
-    """Whether a tensor of the type could have this shape."""
-    dims = shape if kind.shape is None else kind.shape
-    return len(dims) == len(shape) and all(dim == size for dim, size in zip(dims, shape) if isinstance(dim, int))
 
 
 def _words(name: str) -> set[str]:

@@ -11,12 +11,12 @@ from opdock._diagnostics.page import render_page
 from opdock._diagnostics.peak import measure_peaks
 from opdock._diagnostics.records import Profile, ProfileLaunch, SetupCost
 from opdock._diagnostics.rows import profile_rows
+from opdock._diagnostics.sizes import concrete_types
 from opdock._diagnostics.steps import TRANSFER, Gathered
 from opdock._diagnostics.subject import (
     Progress,
     check_count,
     chosen_providers,
-    concrete_types,
     describe_feeds,
     plan_model,
     silent,

@@ -10,6 +10,17 @@ from pathlib import Path
 from typing import Any
 
 
+def peak_bytes() -> int | None:
+    """Of this process's resident memory."""
+    if sys.platform == "linux":  # there, getrusage gives the parent's peak if that was higher
+        return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+    if sys.platform == "darwin":
+        import resource
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return None
+
+
 class Runner:
     def load(self, runtime: str, model: str | bytes, providers: Any, threads: int, feeds: bytes) -> dict[str, Any]:
         start = time.perf_counter()
@@ -37,14 +48,7 @@ class Runner:
             times.append(time.perf_counter() - start)
         return times
 
-    def peak_bytes(self) -> int | None:
-        if sys.platform == "linux":  # there, getrusage gives the parent's peak if that was higher
-            return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
-        if sys.platform == "darwin":
-            import resource
-
-            return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        return None
+    peak_bytes = staticmethod(peak_bytes)
 
 
 def serve() -> None:

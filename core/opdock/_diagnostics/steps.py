@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 
 from opdock._contract.executable import Launch
 from opdock._diagnostics.cost import is_product
-from opdock._diagnostics.inputs import fits
-from opdock._diagnostics.subject import is_concrete
+from opdock._diagnostics.sizes import fits, is_concrete
 from opdock._ir.graph import Node, Value
 from opdock._ir.types import TensorType
 from opdock._plan.control import FirstOfBody
@@ -74,8 +73,6 @@ def types_in(launch: Launch, inferred: Mapping[str, TensorType]) -> dict[Value, 
     values = [value for node in launch.nodes for value in (*node.operands, *node.results)]
     found = {value: value.type if is_concrete(value.type) else inferred.get(value.name) for value in values}
     types = {value: kind for value, kind in found.items() if isinstance(kind, TensorType)}
-    if not launch.nodes:
-        return types
     head = launch.nodes[0]
     operands = head.operands if len(head.operands) == len(launch.inputs) else operands_of(launch.nodes)
     given = list(launch.inputs)

@@ -1,6 +1,6 @@
-"""What the tools share: opening a model, and saying how far they are."""
+"""What the tools share: checking their arguments, opening a model, and saying how far they are."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 
 from opdock._ir.types import TensorType
@@ -42,32 +42,4 @@ def describe_feeds(feeds: Feeds) -> dict[str, str]:
     return {
         name: str(TensorType(value.dtype, value.shape)) if hasattr(value, "dtype") else type(value).__name__
         for name, value in feeds.items()
-    }
-
-
-def is_concrete(kind: object) -> bool:
-    return isinstance(kind, TensorType) and kind.shape is not None and all(isinstance(dim, int) for dim in kind.shape)
-
-
-def concrete_types(
-    planner: Planner, shapes: Mapping[str, tuple[int, ...]], overridden: Collection[str] = ()
-) -> dict[str, TensorType]:
-    """By name, the values whose every size follows from these shapes of the inputs."""
-    types = {
-        name: TensorType(kind.dtype, shapes[name])
-        for name, kind in planner.inputs.items()
-        if isinstance(kind, TensorType) and name in shapes
-    }
-    if all(kind == planner.inputs[name] for name, kind in types.items()):
-        return types  # the plan's own values already say all that can be known
-    with planner.loading():
-        model = planner.load(overridden)
-        graph, values = model.graph, list(model.values.values())
-        graph.declared_inputs = tuple(
-            types.get(value.name, kind) for value, kind in zip(graph.inputs, graph.declared_inputs)
-        )
-        planner.prepare(model)
-    values += (value for node in graph.walk() for value in node.results)
-    return {
-        value.name: value.type for value in values if isinstance(value.type, TensorType) and is_concrete(value.type)
     }

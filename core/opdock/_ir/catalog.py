@@ -13,7 +13,7 @@ import onnx
 from onnx.defs import OpSchema
 
 from opdock._ir.attributes import attribute_from_proto
-from opdock._ir.graph import Node, Value
+from opdock._ir.graph import Node, Value, operator_name
 from opdock._ir.schema import Schema, check_signature
 from opdock._ir.types import dtype_from_onnx, dtype_name
 from opdock.errors import PluginError
@@ -57,7 +57,7 @@ class Catalog:
     def _add(self, schema: Schema) -> None:
         key = schema.domain, schema.op_type
         if any(known.since_version == schema.since_version for known in self.history(*key)):
-            raise PluginError(f"{'.'.join(filter(None, key))} already has a schema at version {schema.since_version}.")
+            raise PluginError(f"{operator_name(*key)} already has a schema at version {schema.since_version}.")
         self._offered[key] = sorted([*self.history(*key), schema], key=lambda known: known.since_version)
 
     def history(self, domain: str, op_type: str) -> Sequence[Schema]:

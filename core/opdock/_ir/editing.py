@@ -2,7 +2,7 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from opdock._ir.catalog import Catalog, newest_opsets
@@ -47,14 +47,20 @@ def live_nodes(nodes: Sequence[Node], outputs: Iterable[Value]) -> list[Node]:
     return live[::-1]
 
 
-def in_running_order(nodes: Sequence[Node]) -> list[Node]:
-    """The nodes sorted so that each follows its producers, and otherwise in their given order."""
+def dependencies(nodes: Sequence[Node]) -> tuple[list[set[int]], Mapping[int, list[int]]]:
+    """By their positions, the nodes that each one waits for, and those that read its results."""
     producers = {value: index for index, node in enumerate(nodes) for value in node.results}
     waits_for = [{producers[value] for value in node.operands if value in producers} for node in nodes]
     readers = defaultdict(list)
     for index, sources in enumerate(waits_for):
         for source in sources:
             readers[source].append(index)
+    return waits_for, readers
+
+
+def in_running_order(nodes: Sequence[Node]) -> list[Node]:
+    """The nodes sorted so that each follows its producers, and otherwise in their given order."""
+    waits_for, readers = dependencies(nodes)
     ready, ordered = [index for index, sources in enumerate(waits_for) if not sources], []
     while ready:
         index = heapq.heappop(ready)

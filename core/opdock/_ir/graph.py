@@ -81,7 +81,7 @@ class Node:
     @property
     def operator(self) -> str:
         """The operator's full name, such as "Conv" or "com.microsoft.Gelu"."""
-        return f"{self.domain}.{self.op_type}" if self.domain else self.op_type
+        return operator_name(self.domain, self.op_type)
 
     @property
     def operands(self) -> list[Value]:
@@ -134,6 +134,10 @@ class Graph:
             yield node
             for subgraph in node.subgraphs:
                 yield from subgraph.walk()
+
+
+def operator_name(domain: str, op_type: str) -> str:
+    return f"{domain}.{op_type}" if domain else op_type
 
 
 def substitute(node: Node, replacements: Mapping[Value, Value]) -> None:

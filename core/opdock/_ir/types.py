@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeAlias, final
@@ -112,9 +113,30 @@ def dtype_from_name(name: str) -> DType:
     return np.dtype(object if name == "string" else name)
 
 
+def is_float(dtype: DType) -> bool:
+    """Whether this is a real floating-point type. NumPy's `kind` does not say so of those from ml_dtypes."""
+    return "float" in dtype_name(dtype)
+
+
 def is_narrow_float(dtype: DType) -> bool:
     """Whether this is a floating-point type of fewer than 32 bits."""
-    return dtype.itemsize < 4 and "float" in dtype_name(dtype)
+    return dtype.itemsize < 4 and is_float(dtype)
+
+
+def in_numpy_types(array: Array) -> Array:
+    """The same elements, widened if their type is one that only ml_dtypes has."""
+    if array.dtype.type.__module__ != "ml_dtypes":
+        return array
+    return array.astype(np.float32 if is_float(array.dtype) else np.int8)
+
+
+def known_sizes(kind: TensorType) -> tuple[int, ...]:
+    return tuple(dim for dim in kind.shape or () if isinstance(dim, int))
+
+
+def byte_count(kind: TensorType) -> int:
+    """A size that is unknown counts as 1."""
+    return kind.dtype.itemsize * math.prod(known_sizes(kind))
 
 
 def without_shape(kind: ValueType) -> ValueType:

@@ -11,6 +11,7 @@ from opdock._ir.types import Array, TensorType, ValueType, dtype_from_onnx, type
 from opdock._load.local_functions import LocalFunctions
 from opdock._load.reader import Reader, Scope, read_opsets
 from opdock._load.source import Source
+from opdock._load.tensors import stored_tensors
 from opdock.errors import InvalidArgument
 
 
@@ -50,7 +51,7 @@ def load_model(
     reader = Reader(catalog, opsets, source.external, functions)
     graph = reader.graph(proto.graph, scope, overridden, overrides.initializers)
     functions.check_inlined(graph)
-    stored = {item.name for item in proto.graph.initializer} | {s.values.name for s in proto.graph.sparse_initializer}
+    stored = stored_tensors(proto.graph)
     overridable = {info.name: type_from_proto(info.type) for info in proto.graph.input if info.name in stored}
     values = {name: value for name, value in scope.values.items() if value is not None}
     return Model(graph, opsets, values, overridable, _header(proto))

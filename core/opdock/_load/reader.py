@@ -17,7 +17,7 @@ from opdock._ir.graph import Graph, Node, Value
 from opdock._ir.types import Array, type_from_proto, without_shape
 from opdock._load.external import ExternalData
 from opdock._load.local_functions import LocalFunctions
-from opdock._load.tensors import read_tensor
+from opdock._load.tensors import read_tensor, stored_tensors
 from opdock.errors import InvalidGraph, NotImplemented
 
 _CONSTANT_DTYPES = {"value_float": np.float32, "value_int": np.int64, "value_string": object}
@@ -75,8 +75,7 @@ class Reader:
         given: Mapping[str, Array] | None = None,
     ) -> Graph:
         """An initializer is a constant, with the `given` contents if any. An `overridden` one is an input instead."""
-        stored: dict[str, onnx.TensorProto | onnx.SparseTensorProto] = {item.name: item for item in proto.initializer}
-        stored.update({item.values.name: item for item in proto.sparse_initializer})
+        stored = stored_tensors(proto)
         for name, tensor in stored.items():
             if name not in overridden:
                 scope.define(name).set_constant(given[name] if given and name in given else self._tensor(tensor))

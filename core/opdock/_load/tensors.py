@@ -17,6 +17,12 @@ _SMALLEST_MAPPED = 1 << 16
 """Smaller external tensors are copied, so that a file is let go once its large ones are packed."""
 
 
+def stored_tensors(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto | onnx.SparseTensorProto]:
+    """A graph's initializers by name, dense and sparse alike."""
+    dense = {item.name: item for item in graph.initializer}
+    return {**dense, **{item.values.name: item for item in graph.sparse_initializer}}
+
+
 def read_tensor(proto: onnx.TensorProto | onnx.SparseTensorProto, external: ExternalData) -> Array:
     """A tensor's contents. Large external data is memory-mapped."""
     name = proto.values.name if isinstance(proto, onnx.SparseTensorProto) else proto.name

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from opdock._contract.provider import Provider
+from opdock._ir.editing import dependencies
 from opdock._ir.graph import Value
 from opdock._ir.traits import SHAPE_READERS
 from opdock._place.placer import Placed
@@ -55,12 +56,7 @@ def _pieces(whole: Group, cut: Cut) -> list[Group]:
 
 
 def _sweep(placed: Sequence[Placed], host: Provider) -> list[Group]:
-    producers = {value: index for index, item in enumerate(placed) for value in item.node.results}
-    waits_for = [{producers[value] for value in item.node.operands if value in producers} for item in placed]
-    readers = defaultdict(list)
-    for index, sources in enumerate(waits_for):
-        for source in sources:
-            readers[source].append(index)
+    waits_for, readers = dependencies([item.node for item in placed])
     ready: dict[Provider | None, list[int]] = defaultdict(list)
     arithmetic: list[int] = []
     inliner = next((item.provider for item in placed if item.provider and item.provider.inlines_shape_arithmetic), host)

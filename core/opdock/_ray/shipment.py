@@ -8,10 +8,10 @@ from typing import Any, Self
 from opdock import _plugins
 from opdock._ir.types import Array
 from opdock._load.model import Model, load_model
-from opdock._load.source import ModelLike, Source
-from opdock._session.options import SessionOptions
-from opdock._session.providers import Options, ProviderList, _requests, create_provider
-from opdock._session.session import _FOLDER_ENTRY, InferenceSession
+from opdock._load.source import ModelLike
+from opdock._session.options import SessionOptions, open_source, session_options
+from opdock._session.providers import Options, ProviderList, create_provider, provider_requests
+from opdock._session.session import InferenceSession
 from opdock.errors import InvalidArgument, ProviderUnavailable
 
 
@@ -51,7 +51,7 @@ def pack(
     options = _for_actors(sess_options, threads)
     if _usable_here(providers or options._providers, provider_options):
         InferenceSession(model, options, providers, provider_options, fallback=fallback)
-    source = Source(model, options._config.get(_FOLDER_ENTRY), options._files)
+    source = open_source(model, options)
     loaded = load_model(source, _plugins.installed().catalog, overrides=options._overrides)
     external_data = {name: contents.array() for name, contents in source.external._files.items()}
     options._files = {}
@@ -59,9 +59,7 @@ def pack(
 
 
 def _for_actors(given: SessionOptions | None, threads: int) -> SessionOptions:
-    options = SessionOptions() if given is None else copy.copy(given)
-    if not isinstance(options, SessionOptions):
-        raise InvalidArgument(f"sess_options must be a SessionOptions, not {type(options).__name__}.")
+    options = copy.copy(session_options(given))
     for name in ("enable_profiling", "optimized_model_filepath"):
         if getattr(options, name):
             raise InvalidArgument(f"{name} would write a file on each worker. Use it in a local session.")
@@ -72,7 +70,7 @@ def _for_actors(given: SessionOptions | None, threads: int) -> SessionOptions:
 def _usable_here(providers: ProviderList | None, provider_options: Sequence[Options] | None) -> bool:
     """A wrong name or option raises. A missing device does not, since the workers may have it."""
     usable = True
-    for name, (options, asked_by_name) in _requests(providers, provider_options, ()).items():
+    for name, (options, asked_by_name) in provider_requests(providers, provider_options, ()).items():
         try:
             create_provider(name, options)
         except ProviderUnavailable:

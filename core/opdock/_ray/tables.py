@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from ray.data.block import BlockAccessor
 
-from opdock._ir.types import Array, TensorType, dtype_name
+from opdock._ir.types import Array, TensorType, in_numpy_types, is_float
 from opdock._ray.columns import Feed
 from opdock._session.feeds import convert
 from opdock.errors import InvalidArgument
@@ -35,7 +35,7 @@ def _read_column(table: pa.Table, column: str, feed: Feed) -> Rows:
     kind, subject = TensorType(feed.type.dtype), f"Column {column!r}, for the input {feed.name!r},"
     values = BlockAccessor.for_block(table).to_numpy([column])[column]
     # Arrow gives a missing number as NaN, which is how a model with floating-point inputs expects it.
-    if table[column].null_count and not (values.dtype.kind == "f" and "float" in kind.name):
+    if table[column].null_count and not (values.dtype.kind == "f" and is_float(kind.dtype)):
         raise InvalidArgument(f"{subject} has nulls; the model takes {feed.type}. Fill them, or filter those rows out.")
     if values.dtype.hasobject and isinstance(values[0], np.ndarray | list):
         return [_cast(row, kind, subject) for row in values]
@@ -65,9 +65,7 @@ def output_rows(name: str, value: Any, count: int) -> Rows:
             f"Output {name!r} is {found} for a batch of {count}, so it has no entry for each row. "
             "Name the others in outputs."
         )
-    if value.dtype.type.__module__ == "ml_dtypes":
-        return value.astype(np.float32 if "float" in dtype_name(value.dtype) else np.int8)
-    return value
+    return in_numpy_types(value)
 
 
 def with_columns(table: pa.Table, kept: Sequence[str], added: Mapping[str, Rows]) -> pa.Table:

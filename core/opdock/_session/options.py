@@ -13,7 +13,10 @@ import numpy as np
 
 from opdock._contract.executable import RunContext
 from opdock._load.model import Overrides
+from opdock._load.source import ModelLike, Source
 from opdock.errors import InvalidArgument, NotImplemented, RuntimeException
+
+_FOLDER_ENTRY = "session.model_external_initializers_file_folder_path"
 
 
 class GraphOptimizationLevel(IntEnum):
@@ -120,6 +123,17 @@ class SessionOptions:
 
     def register_custom_ops_library(self, path: str, /) -> None:
         raise NotImplemented(f"opdock cannot load onnxruntime's native library {path}. Offer its kernels in a plugin.")
+
+
+def session_options(given: SessionOptions | None) -> SessionOptions:
+    if not isinstance(given, SessionOptions | None):
+        raise InvalidArgument(f"sess_options must be a SessionOptions, not {type(given).__name__}.")
+    return SessionOptions() if given is None else given
+
+
+def open_source(model: ModelLike | None, options: SessionOptions) -> Source:
+    """The model, with its external data where the options say that it is."""
+    return Source(model, options._config.get(_FOLDER_ENTRY), options._files)
 
 
 class RunOptions:

@@ -85,7 +85,7 @@ def open_providers(
 ) -> tuple[Providers, dict[str, dict[str, Any]]]:
     """The usable providers of the list, and the options that each was given."""
     in_front = [name.strip() for name in os.environ.get("OPDOCK_PROVIDERS", "").split(",") if name.strip()]
-    requests = _requests(providers, provider_options, in_front)
+    requests = provider_requests(providers, provider_options, in_front)
     opened = _open(requests, threads, fallback)
     if not opened:
         return open_providers(None, None, threads, fallback) if providers else _no_host()
@@ -95,7 +95,7 @@ def open_providers(
 
 def open_exactly(providers: ProviderList | None, threads: int) -> Providers:
     """The providers of the list and no others, whatever the environment says."""
-    return _with_host(_open(_requests(providers, None, ()), threads, False) or _no_host(), threads, False)
+    return _with_host(_open(provider_requests(providers, None, ()), threads, False) or _no_host(), threads, False)
 
 
 def _open(requests: Mapping[str, tuple[Options, bool]], threads: int, fallback: bool) -> dict[str, Provider]:
@@ -121,7 +121,7 @@ def _no_host() -> NoReturn:
     raise EPFail(f"{HOST_PROVIDER}, which every session needs, is missing or broken. Reinstall opdock.")
 
 
-def _requests(
+def provider_requests(
     providers: ProviderList | None, provider_options: Sequence[Options] | None, in_front: Sequence[str]
 ) -> dict[str, tuple[Options, bool]]:
     """Each provider's options, in priority order, and whether it was asked for by its own name."""

@@ -15,7 +15,14 @@ from opdock._plan.scheduler import Placement
 from opdock._session.binding import IOBinding, copy_of
 from opdock._session.logs import log, session_severity
 from opdock._session.metadata import ModelMetadata, NodeArg, model_metadata, node_arg, node_args, type_string
-from opdock._session.options import NEVER_CANCELLED, RunOptions, SessionOptions, run_context
+from opdock._session.options import (
+    NEVER_CANCELLED,
+    RunOptions,
+    SessionOptions,
+    open_source,
+    run_context,
+    session_options,
+)
 from opdock._session.ort_value import OrtValue, element_dtype
 from opdock._session.planner import Planner
 from opdock._session.profiling import Profiler
@@ -24,9 +31,7 @@ from opdock._session.request import Feeds, Request
 from opdock._session.results import owned
 from opdock._session.saving import save_optimized
 from opdock._session.stepping import SteppedRun
-from opdock.errors import InvalidArgument, ModelLoadCanceled
-
-_FOLDER_ENTRY = "session.model_external_initializers_file_folder_path"
+from opdock.errors import ModelLoadCanceled
 
 
 class InferenceSession:
@@ -50,16 +55,15 @@ class InferenceSession:
         path_or_bytes: ModelLike | None = None,
         **kwargs: Any,
     ) -> None:
-        options = SessionOptions() if sess_options is None else sess_options
-        if not isinstance(options, SessionOptions):
-            raise InvalidArgument(f"sess_options must be a SessionOptions, not {type(options).__name__}.")
+        options = session_options(sess_options)
         model = path_or_bytes if model is None else model
+        # Libraries built on onnxruntime read these three.
         self._model_path = os.fspath(model) if isinstance(model, str | os.PathLike) else None
         self._model_bytes = model if isinstance(model, bytes) else None
         self._sess_options = options
         self._profiler = Profiler(options.profile_file_prefix) if options.enable_profiling else None
         self._profiling_start_time_ns = self._profiler.start_time_ns if self._profiler else 0
-        source = Source(model, options._config.get(_FOLDER_ENTRY), options._files)
+        source = open_source(model, options)
         self._open(source, copy.deepcopy(options), providers or options._providers, provider_options, fallback)
         if options.optimized_model_filepath:
             save_optimized(self._planner)

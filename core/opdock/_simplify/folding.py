@@ -1,12 +1,12 @@
 """Constant folding. It goes hand in hand with inference, since each feeds the other."""
 
-import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from opdock._ir.graph import Graph, Node
 from opdock._ir.traits import is_deterministic
+from opdock._ir.types import TensorType, byte_count
 from opdock._simplify.branches import chosen_branch
 from opdock._simplify.context import Context, Level
 
@@ -49,7 +49,7 @@ def _fold(node: Node, context: Context) -> bool:
     if len(operands) < len(node.operands) or node.subgraphs or not is_deterministic(node):
         return False
     allowed = max(_ALWAYS_FOLDED_BYTES, _GREATEST_GROWTH * sum(array.nbytes for array in operands))
-    if _least_bytes(node) > allowed:
+    if sum(byte_count(value.type) for value in node.results if isinstance(value.type, TensorType)) > allowed:
         return False
     results = context.evaluate(node, [value and value.const for value in node.inputs])
     if results is None:
@@ -60,11 +60,3 @@ def _fold(node: Node, context: Context) -> bool:
     for value, array in pairs:
         value.set_constant(array)
     return True
-
-
-def _least_bytes(node: Node) -> int:
-    return sum(
-        value.dtype.itemsize * math.prod(dim for dim in value.shape or () if isinstance(dim, int))
-        for value in node.results
-        if value.dtype is not None
-    )

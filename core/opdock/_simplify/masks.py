@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from opdock._ir.graph import Node, Value
-from opdock._ir.types import dtype_name
+from opdock._ir.types import is_float
 from opdock._simplify.editor import Editor
 
 _KEEP_FINITE = frozenset(
@@ -52,6 +52,6 @@ def _is_whole(value: Value) -> bool:
 
 
 def _is_finite(value: Value) -> bool:
-    if value.const is not None and "float" in dtype_name(value.const.dtype):
+    if value.const is not None and is_float(value.const.dtype):
         return bool(np.isfinite(value.const).all())
     return _is_whole(value)

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from opdock._ir.types import is_float
+
 Tolerance = tuple[float, float]
 """Relative and absolute, as for `numpy.allclose`."""
 
@@ -23,7 +25,7 @@ def assert_same(got: Any, want: Any, rtol: float = 1e-4, atol: float = 1e-5) -> 
         raise AssertionError(f"Got {got.dtype}{list(got.shape)}, and expected {want.dtype}{list(want.shape)}.")
     if want.dtype.kind == "c":
         np.testing.assert_allclose(got, want, rtol, atol)
-    elif "float" in want.dtype.name or (atol >= 1 and want.dtype.kind in "biu"):
+    elif is_float(want.dtype) or (atol >= 1 and want.dtype.kind in "biu"):
         np.testing.assert_allclose(got.astype(np.float64), want.astype(np.float64), rtol, atol)
     else:
         np.testing.assert_array_equal(got, want)

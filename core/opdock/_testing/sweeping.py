@@ -11,6 +11,8 @@ import opdock
 from opdock import _plugins
 from opdock._contract.kernels import Kernel
 from opdock._ir.schema import Schema
+from opdock._ir.types import is_float
+from opdock._session.providers import HOST_PROVIDER
 from opdock._testing.cases.draw import BUILDERS, FORMS, Draw, data_constraint, data_types, operator
 from opdock._testing.comparing import Tolerance, assert_same
 from opdock._testing.models import Feeds, describe, drawn_model, hide_sizes, put_behind_transposes
@@ -47,7 +49,7 @@ class Combination:
     def run(self, subject: Subject, tolerance: Tolerance | None) -> None:
         for session, model, feeds in self._accepted(subject):
             try:
-                wanted = open_alone(model, "cpu-numpy", {}, simplify=False).run(None, feeds)
+                wanted = open_alone(model, HOST_PROVIDER, {}, simplify=False).run(None, feeds)
                 for results in subject.results(session, model, feeds):
                     for got, want in zip(results, wanted, strict=True):
                         assert_same(got, want, *self._limits(want, tolerance))
@@ -86,7 +88,7 @@ class Combination:
 
     def _limits(self, want: Any, given: Tolerance | None) -> Tolerance:
         rtol, atol = given or max(_TOLERANCES.get(name, _USUAL_TOLERANCE) for name in (self.type_name, want.dtype.name))
-        if BUILDERS[self.operator].sums and "float" in want.dtype.name:
+        if BUILDERS[self.operator].sums and is_float(want.dtype):
             sizes = np.abs(want.astype(np.float64))
             atol *= sizes.max(where=np.isfinite(sizes), initial=1)
         return rtol, atol
@@ -97,7 +99,7 @@ def combinations(provider: str, forms: Sequence[str]) -> list[Combination]:
     if not forms or not set(forms) <= set(FORMS):
         raise InvalidArgument(f"forms is {forms!r}, and must be a list of some of {', '.join(FORMS)}.")
     plugins = _plugins.installed()
-    registry = plugins.kernels(provider if any(plugins.kernels(provider)) else "cpu-numpy")
+    registry = plugins.kernels(provider if any(plugins.kernels(provider)) else HOST_PROVIDER)
     declared: dict[Schema, list[Kernel]] = {}
     for kernel in registry:
         for schema in registry.schemas(kernel):

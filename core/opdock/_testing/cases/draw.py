@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opdock._ir.graph import operator_name
 from opdock._ir.schema import Parameter, Schema
 from opdock._ir.types import Array, DType, dtype_from_name
 
@@ -45,7 +46,7 @@ def case(*inputs: Any, outputs: int = 1, **attributes: Any) -> Case:
 
 
 def operator(schema: Schema) -> str:
-    return f"{schema.domain}.{schema.op_type}".lstrip(".")
+    return operator_name(schema.domain, schema.op_type)
 
 
 def data_constraint(schema: Schema) -> str:
