@@ -173,3 +173,14 @@ def test_outputs_share_memory_with_nothing(session_of, feed):
     assert all(array.flags.writeable and array.flags.c_contiguous for array in arrays)
     assert not any(np.shares_memory(*pair) for pair in itertools.combinations(arrays, 2))
     assert_same(feed, MATRIX)
+
+
+@pytest.mark.parametrize(("kind", "feed"), [("uint64[2]", [1, 2**63 + 5]), ("int64[2]", [1.0, 2**60 + 1])])
+def test_large_integers_in_a_list_are_not_rounded(kind, feed):
+    assert echo(kind, feed).tolist() == feed
+
+
+@pytest.mark.parametrize("feed", [[0, -(2**63) - 1], [1.0, 2**63], [0.5, 2**60], [np.nan, 2**60], [0, np.inf]])
+def test_a_list_with_a_large_number_is_refused_unless_all_of_it_fits(feed):
+    with pytest.raises(InvalidArgument, match="Input 'x' holds"):
+        echo("int64[2]", feed)

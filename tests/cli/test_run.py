@@ -1,3 +1,4 @@
+import io
 import json
 import subprocess
 import sys
@@ -88,9 +89,9 @@ def test_outputs_of_any_name_and_type_are_saved_without_pickle(command):
 @pytest.mark.parametrize(
     ("argument", "contents", "message"),
     [
-        ("k=a.json", "[[1.5, 2]]", "1.5 is not a value of int32"),
-        ("k=a.json", "[[1, 3000000000]]", "3000000000 is not a value of int32"),
-        ("x=a.json", "[[1e40, 2]]", "1e+40 is not a value of float32"),
+        ("k=a.json", "[[1.5, 2]]", "holds 1.5; the model takes int32"),
+        ("k=a.json", "[[1, 3000000000]]", "holds 3000000000; the model takes int32"),
+        ("x=a.json", "[[1e40, 2]]", "holds 1e+40; the model takes float32"),
         ("x=a.json", "[[1, null]]", "null is not a value of float32"),
         ("x=a.json", '[["1,5", 2]]', '"1,5" is not a value of float32'),
         ("x=a.json", "[[1, 2], [3]]", "differ in length"),
@@ -134,3 +135,11 @@ def test_providers_says_why_one_is_unusable(monkeypatch, capsys):
     assert (host["name"], host["device"], host["usable"]) == ("cpu-numpy", "host", True)
     assert (gpu["package"], gpu["usable"]) == ("package0 1.0", False)
     assert "a_missing_driver" in gpu["reason"]
+
+
+def test_text_that_the_terminal_cannot_encode_is_escaped(command, monkeypatch):
+    terminal = io.TextIOWrapper(io.BytesIO(), "ascii")
+    monkeypatch.setattr(sys, "stdout", terminal)
+    Path("a.json").write_text(json.dumps(["é"]))
+    assert command("--input", "a.json", text="g (string[1] x) => (y) { y = Identity(x) }")[0] == 0
+    assert terminal.buffer.getvalue().startswith(rb"y: string[1] '\xe9'")

@@ -8,6 +8,7 @@ from onnx import helper, numpy_helper
 import opdock
 from fake_providers import CountingDevice, claiming, install, plugin
 from opdock.errors import InvalidGraph
+from opdock.toolkit import reshape_target
 from support import assert_same, model, run, run_peer
 
 X = {"x": np.array([[1, -2, 3], [4, 5, -6]], np.float32)}
@@ -140,3 +141,17 @@ def test_a_branch_may_give_back_an_outer_value_or_a_constant():
     proto.graph.node[0].CopyFrom(helper.make_node("If", ["c"], ["y"], then_branch=branch("x"), else_branch=branch("w")))
     assert_same(run(proto, {**X, "c": np.array(True)}), [X["x"]])
     assert run(proto, {**X, "c": np.array(False)})[0] == 7
+
+
+@pytest.mark.parametrize(
+    ("shape", "target", "result"),
+    [((0, 6), [0, -1, 2], (0, 3, 2)), ((1, 0, 4), [1, 0, 4, -1], (1, 0, 4, 1)), ((0, 0, 6), [0, -1], (0, 0))],
+)
+def test_the_sizes_that_a_reshape_copies_leave_its_free_one_determined(shape, target, result):
+    assert reshape_target(shape, target) == result
+
+
+@pytest.mark.parametrize(("target", "allowzero"), [([0, -1, 4], False), ([0, -1, -2], False), ([0, -1], True)])
+def test_a_reshape_of_nothing_must_still_make_sense(target, allowzero):
+    with pytest.raises(ValueError, match="cannot reshape"):
+        reshape_target((0, 6), target, allowzero)

@@ -177,3 +177,16 @@ def test_a_load_is_quiet_and_at_info_logs_a_few_lines_whatever_its_size(caplog):
         "Nodes: 202 on cpu-numpy",
         "Weights: 4 bytes on host",
     ]
+
+
+@pytest.mark.parametrize(("batch", "queries"), [(1, 0), (0, 3)])
+def test_the_body_of_attention_takes_empty_inputs_as_its_kernel_does(monkeypatch, batch, queries):
+    install(monkeypatch, plugin({"parts": claiming(lambda node: node.op_type != "Attention")}))
+    proto = model(
+        """g (float[b, q, 4] x, float[b, k, 4] kv) => (y) {
+            y = Attention<q_num_heads = 2, kv_num_heads = 2>(x, kv, kv)
+        }""",
+        opset=23,
+    )
+    feeds = {"x": np.ones((batch, queries, 4), np.float32), "kv": np.ones((batch, 5, 4), np.float32)}
+    assert_same(run(proto, feeds, "parts"), run(proto, feeds))

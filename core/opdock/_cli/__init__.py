@@ -7,6 +7,7 @@ imports NumPy and onnx only inside `main`, so that `--help` is quick.
 
 import argparse
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -27,6 +28,8 @@ _COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a model's text may be beyond the terminal's encoding
     try:
         status: int = arguments.main(arguments)
         sys.stdout.flush()

@@ -10,9 +10,10 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from opdock._ir.types import Array, TensorType
+from opdock._ir.types import TensorType
 from opdock._load.external import ExternalData
 from opdock._load.tensors import read_tensor
+from opdock._session.feeds import convert
 from opdock.errors import InvalidArgument, InvalidGraph, NoSuchFile
 
 Inputs = Mapping[str, TensorType | None]
@@ -95,19 +96,9 @@ def _from_json(value: Any, kind: TensorType | None) -> Any:
     """JSON has no element types, so the model's is used, provided that every element has a value in it."""
     if kind is None:
         return value
-    items = np.array(value, object)
-    for item in items.flat:
+    for item in np.array(value, object).flat:
         if isinstance(item, list):
             raise ValueError("its lists differ in length, so they are not a tensor")
         if not isinstance(item, str if kind.dtype.hasobject else int | float):
             raise ValueError(f"{json.dumps(item)[:40]} is not a value of {kind.name}")
-    if kind.dtype.hasobject:
-        return items
-    is_float = "float" in kind.name
-    wide: Array = items.astype(np.float64 if is_float else np.uint64 if kind.dtype == np.uint64 else np.int64)
-    with np.errstate(all="ignore"):
-        converted = wide.astype(kind.dtype)
-    lost = np.isfinite(wide) & ~np.isfinite(converted) if is_float else converted.astype(wide.dtype) != items
-    if np.any(lost):
-        raise ValueError(f"{items[lost][0]} is not a value of {kind.name}")
-    return converted
+    return convert(value, TensorType(kind.dtype), "it")

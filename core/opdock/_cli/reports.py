@@ -46,5 +46,4 @@ def print_report(result: Any, paragraphs: Iterable[str], arguments: Namespace) -
         return
     width = sys.maxsize if arguments.all else max(_LEAST_WIDTH, shutil.get_terminal_size().columns)
     for line in "\n\n".join(paragraphs).split("\n"):
-        line = line if len(line) <= width else f"{line[: width - 3]}..."
-        print(line.encode(sys.stdout.encoding or "utf-8", "backslashreplace").decode(sys.stdout.encoding or "utf-8"))
+        print(line if len(line) <= width else f"{line[: width - 3]}...")

@@ -86,6 +86,11 @@ def reshape_target(shape: Sequence[int], target: Sequence[int], allowzero: bool 
     size = math.prod(shape)
     if dims.count(-1) == 1 and 0 not in dims:
         dims[dims.index(-1)] = size // -math.prod(dims)
+    elif dims.count(-1) == 1 and not allowzero:
+        # The copied sizes cancel, so the others still decide. onnx's own function bodies rely on that.
+        others = [dim for axis, dim in enumerate(shape) if axis >= len(target) or target[axis]]
+        quotient, rest = divmod(math.prod(others), -math.prod(filter(None, target)))
+        dims[dims.index(-1)] = -1 if rest else quotient
     if math.prod(dims) != size or any(dim < 0 for dim in dims):
         raise ValueError(f"cannot reshape {list(shape)} to {list(target)}")
     return tuple(dims)

@@ -79,7 +79,12 @@ def _from_python(value: Any, kind: TensorType, subject: str) -> Array:
         raise _mismatch(subject, "not made of real numbers", kind, "Pass numbers.")
     with np.errstate(all="ignore"):
         converted = given.astype(kind.dtype)
-        if _is_integral(kind.dtype):
+        if kind.dtype in (np.int64, np.uint64) and given.dtype == np.float64 and (abs(given) >= 2**53).any():
+            exact = np.asarray(value, object)  # NumPy made floats of them all, which rounds the large integers
+            with contextlib.suppress(OverflowError, ValueError):
+                converted = exact.astype(kind.dtype)
+            lost = converted.astype(object) != exact
+        elif _is_integral(kind.dtype):
             lost = (converted.astype(given.dtype) != given) | ((converted < 0) != (given < 0))
         else:
             lost = np.isfinite(given) & ~np.isfinite(converted)
