@@ -74,6 +74,8 @@ def test_compare_fails_when_a_node_is_wrong(command, monkeypatch):
     [
         (["explain", "--size", "m=2"], "no dimension or input 'm'"),
         (["run", "--size", "n=99999999999"], "too large to generate"),
+        (["run", "--output", "absent/y.npz"], "no folder 'absent'"),
+        (["profile", "--html", "."], "is a folder"),
         (["profile", "--runs", "0"], "runs must be"),
         (["bench", "--seconds", "nan"], "seconds must be"),
         (["bench", "--providers", "cpu-nunpy"], "Did you mean 'cpu-numpy'?"),
@@ -98,3 +100,14 @@ def test_an_input_whose_name_is_not_utf8_is_refused(command):
         model("g (float[2] QQ) => (y) { y = Neg(QQ) }").SerializeToString().replace(b"QQ", b"\xff\xfe")
     )
     assert "is not UTF-8" in command("explain", "--json")[2]
+
+
+def test_a_file_that_may_not_be_written_is_refused_before_any_work(command, monkeypatch):
+    monkeypatch.setattr("os.access", lambda *_: False)  # the superuser may write anywhere
+    assert command("run", "--output", "y.npz") == (1, "", "opdock: There is no permission to write 'y.npz'.\n")
+
+
+def test_the_error_of_a_benchmarks_side_keeps_its_lines(command):
+    onnx.save(model("g (float[2] x) => (y) { y = com.acme.Odd(x) }", com_acme=1), "model.onnx")
+    status, shown, _ = command(*COMMANDS[2])
+    assert (status, shown.splitlines()[-1]) == (1, "  cpu-numpy: no kernel for com.acme.Odd")

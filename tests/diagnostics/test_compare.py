@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -143,3 +145,10 @@ def test_cpu_jit_is_asked_only_for_the_ends_of_its_fused_steps():
     kernel = np.random.default_rng(0).standard_normal((2, 2, 3, 3), np.float32)
     result = compare(model(text, constants={"k": kernel}), providers=["cpu-jit"])
     assert (result.values_compared, result.first_departure, result.nodes_by_provider) == (2, None, {"cpu-jit": 5})
+
+
+def test_a_feed_may_be_another_librarys_tensor():
+    array = np.ones(2, np.float32)
+    tensor = SimpleNamespace(__dlpack__=array.__dlpack__, shape=array.shape, dtype="its own kind of type")
+    result = compare(model("g (float[2] x) => (y) { y = Neg(x) }"), {"x": tensor}, ["cpu-numpy"])
+    assert result.output_errors == {"y": 0}

@@ -67,7 +67,9 @@ def _paragraphs(result: Benchmark) -> Iterator[str]:
             *((name, *map(cell, sides)) for name, cell in _ROWS.items()),
         ]
         yield table(rows, range(1, len(sides) + 1))
-    yield from (f"{_label(side)} failed: {printable(side.error)}" for side in result.sides if side.error)
+    for side in result.sides:
+        if side.error:
+            yield f"{_label(side)} failed: " + "\n".join(map(printable, side.error.split("\n")))
 
 
 def _label(side: BenchSide) -> str:

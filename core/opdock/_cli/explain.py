@@ -49,7 +49,7 @@ def _partitions(result: Explanation, most: int | None) -> str:
     """In full there is a row for each, and otherwise one for each provider."""
     title = f"Partitions: {len(result.partitions):,}, for the list {','.join(result.providers)}"
     if result.shape_nodes:
-        title += f". Of their nodes, {result.shape_nodes:,} are shape arithmetic on the host"
+        title += f". Shape arithmetic on the host is {result.shape_nodes:,} of their nodes"
     groups: dict[object, list[int]] = {}
     for position, partition in enumerate(result.partitions):
         groups.setdefault(partition.provider if most else position, []).append(position)

@@ -19,8 +19,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 def main(arguments: Namespace) -> int:
     from opdock._cli.feeds import gather_feeds
     from opdock._cli.outputs import describe, save
+    from opdock._diagnostics.subject import check_writable
     from opdock._session.session import InferenceSession
 
+    check_writable(arguments.output)
     path = model_path(arguments.model)
     feeds = gather_feeds(path, arguments)
     session = InferenceSession(path, providers=arguments.providers)

@@ -16,6 +16,7 @@ from opdock._diagnostics.steps import TRANSFER, Gathered
 from opdock._diagnostics.subject import (
     Progress,
     check_count,
+    check_writable,
     chosen_providers,
     describe_feeds,
     plan_model,
@@ -26,7 +27,6 @@ from opdock._plan.account import Account
 from opdock._session.profiling import Profiler
 from opdock._session.providers import ProviderList
 from opdock._session.request import Feeds
-from opdock.errors import NoSuchFile
 
 
 def profile(
@@ -44,9 +44,7 @@ def profile(
 ) -> Profile:
     """Time each step of a model. `html` and `trace` name files for a page and for a trace in onnxruntime's format."""
     check_count("runs", runs, 1)
-    for path in filter(None, (html, trace)):
-        if not Path(path).parent.is_dir():
-            raise NoSuchFile(f"There is no folder {str(Path(path).parent)!r} to write {Path(path).name!r} in.")
+    check_writable(html, trace)
     progress("Loading")
     source, opened = Source(model), chosen_providers(providers, threads)
     inputs = ModelInputs(source)
