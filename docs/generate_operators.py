@@ -45,7 +45,7 @@ def _cell(history, definitions):
     }
     covered = {schema: types for schema, types in covered.items() if types}
     if not covered:
-        return "body" if _has_body(newest) else "-"
+        return "body" if has_body(newest) else "-"
     parts = []
     if len(covered) < len(history):
         parts.append(f"versions {', '.join(str(schema.since_version) for schema in covered)}")
@@ -56,7 +56,7 @@ def _cell(history, definitions):
     return ("; ".join(parts) or "all") + " †" * any(item.conditional for item in own)
 
 
-def _has_body(schema):
+def has_body(schema):
     if isinstance(schema, StandardSchema):
         return schema.source.has_function or schema.source.has_context_dependent_function
     return schema.body is not None

@@ -1,6 +1,8 @@
 """Helpers shared by all tests."""
 
 import os
+import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -37,3 +39,11 @@ def run_peer(proto, feeds):
     options.log_severity_level = 4
     options.intra_op_num_threads = 1
     return onnxruntime.InferenceSession(proto.SerializeToString(), options).run(None, feeds)
+
+
+def python(*arguments, check=True, cwd=None, timeout=None, **environment):
+    """Run this interpreter in a new process, with these additions to the environment."""
+    command, environment = [sys.executable, *map(str, arguments)], {**os.environ, **environment}
+    done = subprocess.run(command, capture_output=True, text=True, cwd=cwd, env=environment, timeout=timeout)
+    assert not check or done.returncode == 0, done.stdout + done.stderr
+    return done

@@ -1,7 +1,5 @@
 """Fixtures for the tests of the public API."""
 
-import os
-import subprocess
 import sys
 import textwrap
 from pathlib import Path
@@ -54,11 +52,8 @@ def isolated(tmp_path):
     def run(code, *arguments):
         script = tmp_path / "isolated.py"
         script.write_text(_PRELUDE + textwrap.dedent(code))
-        environment = {**os.environ, "PYTHONPATH": str(Path(support.__file__).parent), "OPENBLAS_NUM_THREADS": "1"}
-        command = [sys.executable, script, *map(str, arguments)]
-        done = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=HANG_TIMEOUT)
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout
+        environment = {"PYTHONPATH": str(Path(support.__file__).parent), "OPENBLAS_NUM_THREADS": "1"}
+        return support.python(script, *arguments, timeout=HANG_TIMEOUT, **environment).stdout
 
     return run
 

@@ -1,17 +1,10 @@
 """`install_as_onnxruntime` and `opdock exec`."""
 
-import os
-import subprocess
-import sys
-
 import pytest
 
+from support import python
+
 CHECK = "import onnxruntime, opdock; assert onnxruntime.InferenceSession is opdock.InferenceSession"
-
-
-def python(*arguments, cwd=None, **environment):
-    command = [sys.executable, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, cwd=cwd, env={**os.environ, **environment})
 
 
 @pytest.mark.parametrize("before", ["pass", "import onnxruntime"], ids=["fresh", "after the real one"])
@@ -40,7 +33,7 @@ def test_import_gives_opdock_and_passes_clients_checks(peer, before):
 
 
 def test_the_real_one_is_untouched_in_other_processes(peer):
-    assert "AssertionError" in python("-c", CHECK).stderr
+    assert "AssertionError" in python("-c", CHECK, check=False).stderr
 
 
 @pytest.mark.parametrize("program", [["tool.py"], ["-m", "tool"]], ids=["script", "module"])
@@ -49,7 +42,7 @@ def test_exec_runs_a_program_as_python_would(tmp_path, program):
     (tmp_path / "tool.py").write_text(
         f"{CHECK}\nimport sys, neighbour\nprint(__name__, *sys.argv[1:])\nsys.exit(neighbour.STATUS)"
     )
-    done = python("-m", "opdock", "exec", *program, "-m", "--help", "--", "two words", cwd=tmp_path)
+    done = python("-m", "opdock", "exec", *program, "-m", "--help", "--", "two words", cwd=tmp_path, check=False)
     assert (done.stdout, done.returncode) == ("__main__ -m --help -- two words\n", 3), done.stderr
 
 
@@ -66,10 +59,9 @@ def test_exec_reaches_python_children_and_keeps_the_users_sitecustomize(tmp_path
         """
     )
     done = python("-m", "opdock", "exec", tmp_path / "parent.py", PYTHONPATH=str(tmp_path))
-    assert done.returncode == 0, done.stderr
     assert f"customised\n{tmp_path / 'sitecustomize.py'}\n" in done.stdout
 
 
 def test_exec_needs_a_program():
-    done = python("-m", "opdock", "exec")
+    done = python("-m", "opdock", "exec", check=False)
     assert (done.returncode, done.stderr) == (1, "opdock: Name a script to run, or a module with -m.\n")

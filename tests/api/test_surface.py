@@ -2,8 +2,6 @@
 
 import inspect
 import pickle
-import subprocess
-import sys
 from importlib.metadata import version
 
 import numpy as np
@@ -11,7 +9,7 @@ import onnx
 import pytest
 
 import opdock
-from support import model
+from support import model, python
 
 NEGATE = "negate (float[N] x) => (float[N] y) { y = Neg(x) }"
 
@@ -39,7 +37,7 @@ def public(thing):
 
 def test_importing_opdock_imports_nothing_heavy():
     code = "import sys, opdock; opdock.install_as_onnxruntime(); assert not {'numpy', 'onnx'} & set(sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)
+    python("-c", code)
 
 
 def test_every_listed_name_exists_and_type_checkers_see_it():

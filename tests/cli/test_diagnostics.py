@@ -9,7 +9,6 @@ import onnx
 import pytest
 
 from fake_providers import install, plugin
-from opdock._cli import main
 from opdock.plugin import KernelProvider, KernelSet
 from support import model
 
@@ -17,9 +16,8 @@ COMMANDS = [["explain"], ["profile", "--runs", "1"], ["bench", "--seconds", "0",
 
 
 @pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
+def command(cli):
     """Runs a command on a model whose node has a name that would act on a terminal."""
-    monkeypatch.chdir(tmp_path)
     proto = model(
         "g (float[n, 4] x) => (float[n, 4] y) { a = MatMul(x, w)  y = Relu(a) }", constants={"w": np.eye(4, dtype="f")}
     )
@@ -27,7 +25,7 @@ def command(tmp_path, monkeypatch, capsys):
     onnx.save(proto, "model.onnx")
 
     def command(name, *arguments, providers="cpu-numpy"):
-        return main([name, "model.onnx", "--providers", providers, *arguments]), *capsys.readouterr()
+        return cli(name, "model.onnx", "--providers", providers, *arguments)
 
     return command
 
@@ -86,13 +84,6 @@ def test_a_bad_argument_gets_one_message(arguments, message, command):
     status, shown, complaint = command(*arguments)
     assert (status, shown) == (1, "")
     assert message in complaint
-
-
-def test_the_manuals_example_runs(monkeypatch, capsys):
-    root = Path(__file__).parents[2]
-    monkeypatch.chdir(root)
-    exec((root / "docs/diagnostics.md").read_text().split("```python")[1].split("```")[0], {})
-    assert "\nopdock " in capsys.readouterr().out
 
 
 def test_an_input_whose_name_is_not_utf8_is_refused(command):

@@ -5,12 +5,11 @@ import os
 import runpy
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from fake_providers import install, plugin
-from opdock._cli import main
+from manual import ROOT
 from opdock.plugin import KernelProvider, KernelSet
 
 
@@ -28,10 +27,10 @@ def offer(monkeypatch):
 
 
 @pytest.fixture
-def command(capsys):
+def command(cli):
     def command(*arguments):
-        status = main(["kernels", *map(str, arguments)])
-        return status, "".join(capsys.readouterr())
+        status, *streams = cli("kernels", *arguments)
+        return status, "".join(streams)
 
     return command
 
@@ -123,6 +122,6 @@ def test_an_unknown_name_is_an_error(command, option):
 
 def test_the_table_of_operators_is_current():
     pytest.importorskip("llvmlite", reason="the table lists cpu-jit's kernels")
-    generator = runpy.run_path(str(Path(__file__).parents[2] / "docs/generate_operators.py"))
+    generator = runpy.run_path(str(ROOT / "docs/generate_operators.py"))
     page = generator["PAGE"].read_text(encoding="utf-8")
     assert page == generator["current_page"](), "run: python docs/generate_operators.py"

@@ -1,6 +1,5 @@
 import io
 import json
-import subprocess
 import sys
 from pathlib import Path
 
@@ -9,35 +8,35 @@ import onnx
 import pytest
 
 from fake_providers import install, plugin
+from manual import ROOT
 from opdock._cli import main
-from support import model
+from support import model, python
 
-DIGITS = Path(__file__).parents[2] / "examples" / "digits"
+DIGITS = ROOT / "examples" / "digits"
 PAIR = "g (float[n, 2] x, int32[n, 2] k) => (float[n, 2] y) { f = Cast<to = 1>(k) y = Add(x, f) }"
 X, K = np.array([[0.5, 1.5]], np.float32), np.array([[1, 2]], np.int32)
 
 
 @pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
-    """`opdock run` on a graph, in an empty folder. Gives the exit status, and what went to each stream."""
-    monkeypatch.chdir(tmp_path)
+def command(cli):
+    """`opdock run` on a graph."""
 
     def command(*arguments, text=PAIR):
         onnx.save(model(text), "model.onnx")
-        return main(["run", "model.onnx", "--providers", "cpu-numpy", *arguments]), *capsys.readouterr()
+        return cli("run", "model.onnx", "--providers", "cpu-numpy", *arguments)
 
     return command
 
 
 def test_the_example_classifier_reads_its_sample():
     arguments = ["run", DIGITS / "model.onnx", "--input", f"image={DIGITS / 'sample.json'}"]
-    shown = subprocess.run([sys.executable, "-m", "opdock", *arguments], capture_output=True, text=True, check=True)
+    shown = python("-m", "opdock", *arguments)
     assert shown.stdout.startswith("digit: int64[1] 7\nprobabilities: float32[1,10] ")
     assert not shown.stderr
 
 
 def test_help_imports_neither_numpy_nor_onnx():
-    shown = subprocess.run([sys.executable, "-X", "importtime", "-m", "opdock", "-h"], capture_output=True, text=True)
+    shown = python("-X", "importtime", "-m", "opdock", "-h")
     assert "providers" in shown.stdout
     assert not {"numpy", "onnx"} & {line.split()[-1] for line in shown.stderr.splitlines()}
 

@@ -1,21 +1,17 @@
 """Every operator, at every version and type, resolves to something."""
 
 import itertools
+import runpy
 
 import pytest
 
+from manual import ROOT
 from opdock import _plugins
-from opdock._ir.catalog import StandardSchema
 from opdock._ir.traits import CONTROL_FLOW
 
 PLUGINS = _plugins.installed()
 RUN_BY_THE_CORE = {*CONTROL_FLOW, "Constant"}
-
-
-def has_body(schema):
-    if isinstance(schema, StandardSchema):
-        return schema.source.has_function or schema.source.has_context_dependent_function
-    return schema.body is not None
+has_body = runpy.run_path(str(ROOT / "docs/generate_operators.py"))["has_body"]
 
 
 def uncovered(schema, kernels):

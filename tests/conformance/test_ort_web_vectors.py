@@ -1,7 +1,6 @@
 """ONNX Runtime Web's single-operator vectors (Microsoft, MIT), where onnxruntime's CPU provider agrees with them."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,8 +8,9 @@ from onnx import AttributeProto, helper
 
 import opdock
 import support
+from manual import ROOT
 
-FOLDER = Path(__file__).parents[3] / "shared/data/ort-web-ops"
+FOLDER = ROOT.parent / "shared/data/ort-web-ops"
 
 pytestmark = pytest.mark.skipif(not FOLDER.is_dir(), reason="the vectors are not in ../shared/data/ort-web-ops")
 

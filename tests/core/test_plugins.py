@@ -1,6 +1,4 @@
 import logging
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -10,7 +8,7 @@ from fake_providers import claiming, install, plugin
 from opdock._session.cores import usable_cores
 from opdock.errors import InvalidArgument, NotImplemented, PluginError
 from opdock.plugin import API_VERSION, KernelProvider, KernelSet, ProviderUnavailable, Schema, hookimpl
-from support import model, run
+from support import model, python, run
 
 RELU = model("g (float[2] x) => (float[2] y) { y = Relu(x) }")
 X = {"x": np.array([-1, 2], np.float32)}
@@ -34,7 +32,7 @@ def test_plugins_are_found_by_entry_point_and_a_broken_one_stops_no_other(tmp_pa
         (info := tmp_path / f"{name}-1.0.dist-info").mkdir()
         (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n")
         (info / "entry_points.txt").write_text(f"[opdock]\n{name} = {name}\n")
-    shown = subprocess.run([sys.executable, "-m", "opdock", "providers"], cwd=tmp_path, capture_output=True, text=True)
+    shown = python("-m", "opdock", "providers", cwd=tmp_path)
     rows = {line.split()[0]: " ".join(line.split()) for line in shown.stdout.splitlines()}
     assert rows["good"] == "good good 1.0 host"
     assert rows["bad"] == "bad bad 1.0 - unusable: ModuleNotFoundError: No module named 'a_library_that_is_missing'"

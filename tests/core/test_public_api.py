@@ -12,8 +12,8 @@ MODULES = ("opdock", *(f"opdock.{name}" for name in SUBMODULES))
 """opdock.ray needs Ray, so tests/ray pins it."""
 
 
-def public_api():
-    for path in MODULES:
+def public_api(modules=MODULES):
+    for path in modules:
         module = importlib.import_module(path)
         for name in sorted(getattr(module, "__all__", None) or filter(is_public, vars(module))):
             yield from describe(f"{path}.{name}", getattr(module, name))

@@ -1,16 +1,13 @@
 """The provider of docs/recording.md, run as the page gives it."""
 
-import re
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 import opdock
 from fake_providers import install, plugin
+from manual import run_examples
 from support import assert_same, model, run
 
-PAGE = Path(__file__).parents[2] / "docs" / "recording.md"
 NETWORK = model(
     """g (float[N, 6] x, int64[2] rows) => (float[] y, float16[] half, int64[] sizes) <float[2] scales = {1, 1.5}> {
         t = Transpose(x)
@@ -29,8 +26,7 @@ NETWORK = model(
 
 @pytest.fixture
 def session(monkeypatch):
-    names = {}
-    exec(re.search(r"```python\n(.*?)```", PAGE.read_text("utf-8"), re.DOTALL)[1], names)
+    names = run_examples("docs/recording.md")
     install(monkeypatch, plugin({"recorded": names["Recorded"]}, {"recorded": names["OPERATORS"]}))
     return opdock.InferenceSession(NETWORK, providers=["recorded"], fallback=False)
 

@@ -1,8 +1,5 @@
 """`opdock.testing` notices each way in which a provider can be broken."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 
@@ -10,6 +7,7 @@ from fake_providers import claiming, install, plugin
 from opdock.errors import InvalidArgument
 from opdock.plugin import KernelProvider, KernelSet
 from opdock.testing import sweep
+from support import python
 
 pytest_plugins = ["pytester"]
 
@@ -108,4 +106,4 @@ def test_a_mistake_in_the_arguments_is_an_error(provider, arguments, message):
 
 def test_the_rest_of_opdock_does_not_import_pytest():
     code = "import sys; from opdock import *; import opdock.plugin, opdock.toolkit; sys.exit('pytest' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)
+    python("-c", code)

@@ -1,19 +1,13 @@
 """Follows docs/provider-tutorial.md: writes its files, installs the package, and runs its tests and its script."""
 
-import os
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
-PAGE = Path(__file__).parents[2] / "docs/provider-tutorial.md"
-STAGES = re.split(r"^## ", PAGE.read_text(), flags=re.MULTILINE)[1:]
+import support
+from manual import blocks, page
 
-
-def blocks(text, languages):
-    return re.findall(rf"^```(?:{languages})\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+STAGES = re.split(r"^## ", page("docs/provider-tutorial.md"), flags=re.MULTILINE)[1:]
 
 
 @pytest.mark.parametrize("count", range(1, len(STAGES) + 1), ids=[stage.splitlines()[0] for stage in STAGES])
@@ -25,11 +19,8 @@ def test_a_stage_installs_passes_its_tests_and_prints_what_the_page_shows(count,
         path.write_text(code)
 
     def python(*arguments):
-        environment = {**os.environ, "PYTHONPATH": str(site)}
-        command = [sys.executable, "-P", *arguments]  # so that only the installed copy can be imported
-        done = subprocess.run(command, cwd=project, env=environment, capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout
+        # With -P, only the installed copy can be imported.
+        return support.python("-P", *arguments, cwd=project, PYTHONPATH=str(site)).stdout
 
     python("-m", "pip", "install", "--no-deps", "--no-index", "--no-build-isolation", "--target", site, ".")
     python("-m", "pytest")

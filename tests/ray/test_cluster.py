@@ -2,13 +2,11 @@
 
 import json
 import os
-import re
 import shutil
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from ipaddress import ip_address
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -16,6 +14,7 @@ import pytest
 
 import opdock
 import support
+from manual import blocks, page
 
 pytest.importorskip("ray.data")  # not "ray", which this folder would pass for
 
@@ -140,7 +139,7 @@ def test_the_example_in_the_docs_runs(tmp_path, monkeypatch):
     pq.write_table(
         pa.table({"id": range(20), "length": sizes[:, 0], "width": sizes[:, 1]}), tmp_path / "flowers.parquet"
     )
-    (example,) = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/ray.md").read_text(), re.DOTALL)
+    (example,) = blocks(page("docs/ray.md"))
     monkeypatch.chdir(tmp_path)
 
     exec(example.replace("/shared", tmp_path.as_posix()), {})
