@@ -9,7 +9,7 @@ import numpy as np
 from opdock import _plugins
 from opdock._contract.kernels import Kernel
 from opdock._ir.catalog import Catalog
-from opdock._ir.graph import Node
+from opdock._ir.graph import Node, Value
 from opdock._ir.schema import Schema
 from opdock._ir.types import DType, ValueType, dtype_name
 from opdock._session.providers import HOST_PROVIDER
@@ -28,7 +28,8 @@ def custom_op(
     """Make the decorated function an operator of cpu-numpy, for the sessions that this process creates afterwards.
 
     It takes the inputs as NumPy arrays by position, and the attributes as keyword-only parameters. Those with a
-    default are optional. Equal inputs must give equal results, which may be worked out once or shared.
+    default are optional. It must not write to its inputs. Equal inputs must give equal results, which may be
+    worked out once or shared.
 
     Args:
         name: the domain and the operator, such as "com.acme.Snake". Defining it again replaces it.
@@ -36,8 +37,10 @@ def custom_op(
         infer: gives the outputs' types with their shapes, which are otherwise known only in a run.
         version: the first opset of the domain at which this definition holds.
     """
-    if not isinstance(name, str):
+    if not isinstance(name, str) or not name.rpartition(".")[2]:
         raise PluginError('custom_op needs the operator\'s name, as in @opdock.custom_op("com.acme.Snake").')
+    if not isinstance(version, int | np.integer):
+        raise PluginError(f"The version of {name} must be a whole number, not {version!r}.")
     domain, _, op_type = name.rpartition(".")
 
     def define(function: _Function) -> _Function:
@@ -59,7 +62,9 @@ def custom_op(
             required=[each.name for each in attributes if each.default is each.empty],
             infer=infer,
         )
-        kernel = Kernel(function=_checked(function), op_type=op_type, domain=domain, since=version, until=version)
+        kernel = Kernel(
+            function=_adapted(function, len(outputs)), op_type=op_type, domain=domain, since=version, until=version
+        )
         _plugins.installed().define(schema, HOST_PROVIDER, kernel)
         return function
 
@@ -84,23 +89,31 @@ def _check_outputs(name: str, outputs: Sequence[str], first_input: Sequence[str]
         )
 
 
-def _checked(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The core converts a result to its output's type, which would hide a wrong declaration."""
+def _adapted(function: Callable[..., Any], count: int) -> Callable[..., Any]:
+    """The function as a kernel. It may give its `count` outputs in a list, or in any kind of tuple."""
 
-    def kernel(*inputs: Any, node: Node, **attributes: Any) -> Any:
+    def kernel(*inputs: Any, node: Node, **attributes: Any) -> tuple[Any, ...]:
         results = function(*inputs, **attributes)
-        for result, value in zip(results if isinstance(results, tuple) else [results], node.outputs):
-            if result is None and value is not None:
-                raise TypeError(f"it returned None for {value.name!r}")
-            if value and value.dtype is not None and _kind(dtype := np.asarray(result).dtype) != _kind(value.dtype):
-                raise TypeError(
-                    f"it returned {dtype_name(dtype)} for {value.name!r}, which is {dtype_name(value.dtype)}. "
-                    "Name the right type in custom_op's `outputs`"
-                )
-        return results
+        several = isinstance(results, tuple) or (count > 1 and isinstance(results, list))
+        return tuple(map(_checked, results if several else [results], node.outputs))
 
     kernel.__name__ = getattr(function, "__name__", kernel.__name__)
     return kernel
+
+
+def _checked(result: Any, value: Value | None) -> Any:
+    """The core converts a result to its output's type, which would hide a wrong declaration."""
+    if result is None and value is not None:
+        raise TypeError(f"it returned None for {value.name!r}")
+    if value is None or value.dtype is None:
+        return result
+    array = np.asarray(result)
+    if _kind(array.dtype) != _kind(value.dtype):
+        raise TypeError(
+            f"it returned {dtype_name(array.dtype)} for {value.name!r}, which is {dtype_name(value.dtype)}. "
+            "Name the right type in custom_op's `outputs`"
+        )
+    return array
 
 
 def _kind(dtype: DType) -> str:

@@ -1,3 +1,5 @@
+from collections import namedtuple
+
 import numpy as np
 import pytest
 
@@ -55,6 +57,18 @@ def test_outputs_have_their_own_types_and_no_shape_is_assumed():
     assert run("y, at = com.acme.Positive(x) n = Shape(y)", "float[] y, int64[] at, int64[] n") == [[3, 2], [0, 2], [2]]
 
 
+@pytest.mark.parametrize("container", [list, namedtuple("Pair", "first second")._make])
+def test_several_outputs_may_come_in_a_list_or_a_named_tuple(container):
+    opdock.custom_op("com.acme.Both", outputs=["T", "T"])(lambda x: container([x, -x]))
+    assert run("y, z = com.acme.Both(x)", "float[] y, float[] z") == [[3, -1, 2], [-3, 1, -2]]
+    assert run("y = com.acme.Both(x)") == [[3, -1, 2]]
+
+
+def test_a_list_of_numbers_becomes_a_tensor():
+    opdock.custom_op("com.acme.Sort")(lambda x: sorted(x.tolist()))
+    assert run("s = com.acme.Sort(x) y = Relu(s)") == [[0, 2, 3]]
+
+
 def test_inference_lets_the_core_fold_a_shape():
     opdock.custom_op("com.acme.Sort", infer=lambda node: [node.operands[0].type])(lambda x: np.sort(x))
     assert not session("s = com.acme.Sort(x) y = Shape(s)", "int64[] y").placement()
@@ -100,6 +114,8 @@ def test_a_node_that_does_not_fit_the_function_is_an_error(function, error, mess
         ("Relu", {}, refuse, "Relu is already an operator"),
         ("com.microsoft.QuickGelu", {"version": 9}, refuse, "QuickGelu is already an operator"),
         (refuse, {}, refuse, "needs the operator's name"),
+        ("com.acme.", {}, refuse, "needs the operator's name"),
+        ("com.acme.Op", {"version": "2"}, refuse, "must be a whole number"),
         ("com.acme.Op", {"outputs": ["float"]}, refuse, "list of type names"),
         ("com.acme.Op", {}, lambda: X, "list of type names"),
         ("com.acme.Op", {}, lambda x, **attributes: x, "must name its attributes"),

@@ -195,3 +195,11 @@ def test_the_default_thread_count_heeds_affinity_and_cgroup_quotas(files, cores,
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert usable_cores(tmp_path) == cores
+
+
+def test_a_kernel_may_give_its_outputs_in_a_named_tuple(monkeypatch):
+    offered = KernelSet({"": 21})
+    offered.kernel("Unique")(lambda x: np.unique_all(x))
+    install(monkeypatch, plugin({"toy": KernelProvider}, {"toy": offered}))
+    proto = model("g (int64[3] x) => (y, first) { y, first = Unique(x) }")
+    assert [each.tolist() for each in run(proto, {"x": [7, 5, 7]}, "toy")] == [[5, 7], [1, 0]]

@@ -82,7 +82,7 @@ class BoundKernel(Executable):
     def __call__(self, inputs: Sequence[Any]) -> Sequence[Any]:
         try:
             results = self._function(*(map(_widened, inputs) if self._widen else inputs))
-            if type(results) is not tuple:
+            if not isinstance(results, tuple):
                 results = (results,)
             if len(results) < len(self._dtypes):
                 raise RuntimeError(f"its kernel gave {len(results)} of its {len(self._dtypes)} outputs")
