@@ -55,12 +55,12 @@ class Routine(NamedTuple):
         suffix = self.lanes if self.lanes > 1 else ""
         defines = {"LANES": self.lanes, "GROUP": self.group, "SUFFIX": suffix, **dict(self.defines)}
         defines |= {"FIRST_TAIL_CODE": int(self.complains)}
-        types = sorted({c_type(tensor.dtype) for tensor in self._tensors} - {"half"})
+        types = sorted({c_type(tensor.dtype) for tensor in self._tensors})
         return "\n".join(
             [
                 *(f"#define {name} {value}" for name, value in defines.items()),
                 _read("common.cl"),
-                *(Template(_read("access.cl")).substitute(T=name) for name in types),
+                *(Template(_read("half.cl" if name == "half" else "access.cl")).substitute(T=name) for name in types),
                 _read("functions.cl"),
                 f"typedef struct {{ {' '.join(f'{each.fields};' for each in self.parameters)} }} Arguments;",
                 self._finish(),
