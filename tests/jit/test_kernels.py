@@ -2,12 +2,15 @@
 
 import os
 
+import numpy as np
 import pytest
 
+import opdock
 from guard_zones import run_guarded
 from opdock._testing.cases.draw import BUILDERS
 from opdock._testing.sweeping import combinations
 from opdock.testing import node_tests, sweep
+from support import node_model
 
 ROUNDS = int(os.environ.get("OPDOCK_SWEEP_ROUNDS", "1"))
 TOLERANCES = {".*-float16": (2e-3, 2e-3), "Cast-.*": (2e-3, 2e-5), ".*": (2e-5, 2e-5)}
@@ -35,3 +38,13 @@ TestProducts4, TestProducts8, TestProducts16 = (
 
 def test_every_kernel_has_cases():
     assert {each.operator for each in combinations("cpu-jit", ["small"])} <= set(BUILDERS)
+
+
+@pytest.mark.parametrize(
+    ("op_type", "opset", "name"),
+    [("LogSoftmax", 13, "log_softmax"), ("LogSoftmax", 11, "log_softmax_flattened"), ("ReduceL2", 18, "reduce_l2")],
+)
+def test_placement_names_a_kernel_for_its_operator(op_type, opset, name):
+    proto, _ = node_model(op_type, [np.ones((2, 3), np.float32)], opset=opset)
+    for provider in "cpu-jit", "cpu-numpy":
+        assert [row.kernel for row in opdock.InferenceSession(proto, providers=[provider]).placement()] == [name]

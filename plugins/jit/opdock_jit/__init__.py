@@ -17,9 +17,9 @@ def opdock_providers() -> Iterable[ProviderSpec]:
 def opdock_kernels(provider: str) -> Iterable[Kernel] | None:
     if provider != "cpu-jit" or _why_unusable():
         return None
-    from opdock_jit.operators.registry import all_kernels
+    from opdock_jit.operators.registry import OPERATORS
 
-    return all_kernels()
+    return OPERATORS.discover("opdock_jit.operators")
 
 
 def _create(context: ProviderContext) -> Provider:

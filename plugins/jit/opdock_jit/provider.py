@@ -53,10 +53,8 @@ class JitProvider(Provider):
         store = WeightStore(self._compiler.target, self._winograd)
         stages = lower(graph, self, OPERATORS, store, self._shared)
         new_trace = partial(JitTrace, self._compiler, self._threads)
-        recorder = Recorder(
-            graph, stages, new_trace, partial(Playback, inputs=len(graph.inputs), threads=self._threads)
-        )
-        executable = JitExecutable(recorder, self._threads, self._arenas)
+        prepare = partial(Playback, inputs=len(graph.inputs), threads=self._threads)
+        executable = JitExecutable(Recorder(graph, stages, new_trace, prepare), self._threads, self._arenas)
         executable.weight_bytes = store.nbytes
         return executable
 

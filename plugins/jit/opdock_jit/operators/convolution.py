@@ -1,8 +1,8 @@
 """Conv and ConvTranspose in one and two dimensions."""
 
 import math
-import operator as python
 from collections.abc import Collection, Sequence
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -29,14 +29,12 @@ def constant_weights(node: Node, position: int = 1) -> str | None:
         return "its kernel needs constant weights"
     if weights.ndim not in (3, 4) or not weights.size or group < 1 or len(weights) % group:
         return "its kernel takes weights for one or two dimensions that divide among the groups"
-    return (
-        None
-        if node.attributes.get("kernel_shape", weights.shape[2:]) == weights.shape[2:]
-        else "kernel_shape is not that of the weights"
-    )
+    if node.attributes.get("kernel_shape", weights.shape[2:]) != weights.shape[2:]:
+        return "kernel_shape is not that of the weights"
+    return None
 
 
-def as_matrices(weights: Array, groups: int) -> Array:
+def _as_matrices(weights: Array, groups: int) -> Array:
     """[column, channel, *taps] as [group, depth, column], with the depth running like an NHWC patch."""
     return np.moveaxis(weights, 1, -1).reshape(groups, len(weights) // groups, -1).swapaxes(1, 2)
 
@@ -66,10 +64,8 @@ class Conv(Packing):
         elif floats and store.winograd and self._suits_winograd(node):
             self._method, self._weights = "winograd", winograd.pack(store, weights)
         else:
-            self._method, self._weights = (
-                "direct",
-                pack_filters(store, as_matrices(weights, self._groups), weights.shape[1]),
-            )
+            matrices = _as_matrices(weights, self._groups)
+            self._method, self._weights = "direct", pack_filters(store, matrices, weights.shape[1])
 
     def variant(self, node: Node) -> bool:
         """Whether there are enough tiles for Winograd's method."""
@@ -94,7 +90,7 @@ class Conv(Packing):
         check_image(x, channels * self._groups, len(self._shape))
         window = sliding_window(x.shape[2:], kernel, self._attributes)
         if bias is not None:
-            tail = tail.after(python.add, per_channel(bias, columns, x.rank))
+            tail = tail.after(add, per_channel(bias, columns, x.rank))
         y, output = new_image(trace, tail, (x.shape[0], columns, *window.output), x.dtype)
         if self._method == "depthwise":
             channelwise.slide(trace, "convolve", channels_last(x), planar(window), output, self._weights)
@@ -119,16 +115,14 @@ class ConvTranspose(Packing):
         self._phases, self._shape = Phases(weights.shape, self._attributes), weights.shape
         filters = self._phases.filters(weights.astype(np.float32))
         self._columns = len(filters)
-        self._weights = pack_filters(store, as_matrices(filters, self._attributes["group"]), filters.shape[1])
+        self._weights = pack_filters(store, _as_matrices(filters, self._attributes["group"]), filters.shape[1])
         return (1,)
 
     def __call__(self, trace: Trace, tail: Tail, x: Tensor, _: None, bias: Tensor | None = None) -> Tensor:
         check_image(x, self._shape[0], len(self._shape))
         window, first_tail = self._phases.window(x.shape[2:]), Tail()
         if bias is not None:
-            first_tail = first_tail.after(
-                python.add, per_channel(self._phases.bias(trace, bias), self._columns, x.rank)
-            )
+            first_tail = first_tail.after(add, per_channel(self._phases.bias(trace, bias), self._columns, x.rank))
         y, output = new_image(trace, first_tail, (x.shape[0], self._columns, *window.output))
         gemm.convolve(trace, channels_last(x), self._weights, planar(window), output)
         return trace.apply_tail(tail, self._phases.interleaved(trace, y, x.shape[2:]))

@@ -1,8 +1,8 @@
 """com.microsoft's MatMulNBits. Other forms than this one run through the operator's body."""
 
 import math
-import operator as python
 from collections.abc import Collection
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -52,7 +52,7 @@ class MatMulNBits(Packing):
         if a.shape[-1:] != (self._depth,):
             raise ValueError(f"the last axis of A must have the size K, which is {self._depth}")
         if len(others) > 4 and others[4] is not None:
-            tail = tail.after(python.add, others[4])
+            tail = tail.after(add, others[4])
         y, rows = trace.empty((*a.shape[:-1], self._columns), tail.dtype()), math.prod(a.shape[:-1])
         output = tail.into(y).viewed(lambda view: trace.reshaped(view, (rows, self._columns)))
         few_bits.multiply(trace, trace.reshaped(a, (rows, self._depth)), self._weights, output)

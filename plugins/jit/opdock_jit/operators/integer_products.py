@@ -1,8 +1,8 @@
 """Products of 8-bit tensors, exactly. Both sides lose their zero points and go to the microkernel as int16 pairs."""
 
 import math
-import operator as python
 from collections.abc import Collection
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -36,20 +36,18 @@ def _constant_bytes(node: Node) -> str | None:
         value.dtype is None or dtype_name(value.dtype) not in (*_BYTES, "int32", "float32") for value in node.operands
     ):
         return "its kernel takes 8-bit integers and float32 scales"
-    if "Conv" in node.op_type:
-        columns, reason = len(values) if values.ndim else 0, constant_weights(node, weights)
-        reason = reason or (None if math.prod(values.shape[2:]) <= _EXACT_TAPS else "its window is too large")
-    else:
-        columns, reason = (
-            values.shape[-1] if values.ndim else 0,
-            None if values.ndim == 2 else "its kernel takes a matrix of weights",
-        )
+    is_conv = "Conv" in node.op_type
+    if is_conv and (reason := constant_weights(node, weights)):
+        return reason
+    if is_conv and math.prod(values.shape[2:]) > _EXACT_TAPS:
+        return "its window is too large"
+    if not is_conv and values.ndim != 2:
+        return "its kernel takes a matrix of weights"
     given, own = node.constant(zero_point), node.input(own_zero_point)
-    fits = given is None or given.size == 1 or given.shape == (columns,)
-    single = own is None or own.shape in ((), (1,))
-    return reason or (
-        None if fits and single else "its kernel takes one zero point for the input, or one for each column"
-    )
+    fits = given is None or given.size == 1 or given.shape == (values.shape[0 if is_conv else 1],)
+    if not fits or (own is not None and own.shape not in ((), (1,))):
+        return "its kernel takes one zero point for the input, or one for each column"
+    return None
 
 
 def _centred(node: Node, axis: int) -> Array:
@@ -77,10 +75,14 @@ def _paired(trace: Trace, x: Tensor, zero_point: Tensor) -> Tensor:
     return Tensor(padded.buffer, "int32", shape, (*(stride // 2 for stride in padded.strides[:-1]), 1))
 
 
-def _single(trace: Trace, parameter: Tensor | None, dtype: str) -> Tensor:
-    if parameter is not None and parameter.size != 1:
+def _single(trace: Trace, parameter: Tensor) -> Tensor:
+    if parameter.size != 1:
         raise ValueError(f"expected one scale or zero point, but got shape {list(parameter.shape)}")
-    return Tensor.scalar(0, dtype) if parameter is None else trace.reshaped(parameter, ())
+    return trace.reshaped(parameter, ())
+
+
+def _zero_point(trace: Trace, given: Tensor | None, x: Tensor) -> Tensor:
+    return Tensor.scalar(0, x.dtype) if given is None else _single(trace, given)
 
 
 def _difference(x: Expr, zero_point: Expr) -> Expr:
@@ -109,7 +111,7 @@ class MatMulInteger(Packing):
     def __call__(self, trace: Trace, tail: Tail, a: Tensor, *others: Any) -> Tensor:
         if not a.shape:
             raise ValueError("A must not be a scalar")
-        pairs = _paired(trace, a, _single(trace, others[1] if len(others) > 1 else None, a.dtype))
+        pairs = _paired(trace, a, _zero_point(trace, others[1] if len(others) > 1 else None, a))
         return product(trace, tail, pairs, self._packed, self._shape, a.shape[-1])
 
 
@@ -117,7 +119,7 @@ class MatMulInteger(Packing):
 class QLinearMatMul(MatMulInteger):
     def __call__(self, trace: Trace, tail: Tail, a: Tensor, *others: Any) -> Tensor:
         a_scale, a_zero_point, _, b_scale, _, y_scale, y_zero_point = others
-        a_scale, y_scale, y_zero_point = (_single(trace, each, "") for each in (a_scale, y_scale, y_zero_point))
+        a_scale, y_scale, y_zero_point = (_single(trace, each) for each in (a_scale, y_scale, y_zero_point))
         b_scale = trace.reshaped(b_scale, () if b_scale.size == 1 else b_scale.shape)
         tail = tail.after(_requantized, a_scale, b_scale, y_scale, y_zero_point, dtype=y_zero_point.dtype)
         return super().__call__(trace, tail, a, None, a_zero_point)
@@ -138,7 +140,7 @@ class ConvInteger(Packing):
 
     def __call__(self, trace: Trace, tail: Tail, x: Tensor, *others: Any) -> Tensor:
         check_image(x, self._shape[1] * self._groups, len(self._shape))
-        zero_point = _single(trace, others[1] if len(others) > 1 else None, x.dtype)
+        zero_point = _zero_point(trace, others[1] if len(others) > 1 else None, x)
         if self._in_floats:
             return self._conv(
                 trace, tail.after(_to_integer, dtype="int32"), trace.mapped(_float_difference, x, zero_point), None
@@ -155,10 +157,10 @@ class ConvInteger(Packing):
 class QLinearConv(ConvInteger):
     def __call__(self, trace: Trace, tail: Tail, x: Tensor, *others: Any) -> Tensor:
         x_scale, x_zero_point, _, w_scale, _, y_scale, y_zero_point = others[:7]
-        x_scale, y_scale, y_zero_point = (_single(trace, each, "") for each in (x_scale, y_scale, y_zero_point))
+        x_scale, y_scale, y_zero_point = (_single(trace, each) for each in (x_scale, y_scale, y_zero_point))
         columns, rank = self._shape[0], len(self._shape)
-        w_scale = _single(trace, w_scale, "") if w_scale.size == 1 else per_channel(w_scale, columns, rank)
+        w_scale = _single(trace, w_scale) if w_scale.size == 1 else per_channel(w_scale, columns, rank)
         tail = tail.after(_requantized, x_scale, w_scale, y_scale, y_zero_point, dtype=y_zero_point.dtype)
         if len(others) > 7:
-            tail = tail.after(python.add, per_channel(others[7], columns, rank), dtype="int32")
+            tail = tail.after(add, per_channel(others[7], columns, rank), dtype="int32")
         return super().__call__(trace, tail, x, None, x_zero_point)

@@ -1,7 +1,7 @@
 """MatMul and Gemm."""
 
-import operator as python
 from collections.abc import Collection
+from operator import add, mul
 
 from opdock.plugin import Node
 from opdock.toolkit.recording import Packing, Tail, Tensor, begin_matmul
@@ -54,11 +54,9 @@ class Gemm(MatMul):
         if (self._takes_matrices_only and a.rank != 2) or len(self._packed[1] if self._packed else b.shape) != 2:
             raise ValueError("A and B must be matrices")
         if c is not None and self._beta:
-            tail = (
-                tail.after(python.add, c) if self._beta == 1 else tail.after(_add_scaled, c, Tensor.scalar(self._beta))
-            )
+            tail = tail.after(add, c) if self._beta == 1 else tail.after(_add_scaled, c, Tensor.scalar(self._beta))
         if self._alpha != 1:
-            tail = tail.after(python.mul, Tensor.scalar(self._alpha))
+            tail = tail.after(mul, Tensor.scalar(self._alpha))
         return super().__call__(trace, tail, a.transposed() if self._transposes_a else a, b)
 
 

@@ -1,7 +1,7 @@
 """Softmax and the normalisations."""
 
 import math
-import operator as python
+from operator import mul
 
 from opdock.plugin import Node
 from opdock.toolkit import normalize_axis
@@ -21,35 +21,45 @@ def _over_last_axes(trace: Trace, kind: Kind, tail: Tail, x: Tensor, axis: int, 
     return y
 
 
-def _declare_softmax(op_type: str, kind: Kind) -> None:
-    @producer(op_type, since=13)
-    def softmax(trace: Trace, tail: Tail, x: Tensor, *, axis: int) -> Tensor:
-        axis = normalize_axis(axis, x.rank)
-        order = [*(other for other in range(x.rank) if other != axis), axis]
-        y = trace.empty(x.shape, tail.dtype(), order)
-        rescale_rows(trace, kind, x.permuted(order), tail.into(y).viewed(lambda view: view.permuted(order)))
-        return y
-
-    @producer(op_type, until=12)
-    def softmax_flattened(trace: Trace, tail: Tail, x: Tensor, *, axis: int) -> Tensor:
-        return _over_last_axes(trace, kind, tail, x, axis)
+def _over_one_axis(trace: Trace, kind: Kind, tail: Tail, x: Tensor, axis: int) -> Tensor:
+    axis = normalize_axis(axis, x.rank)
+    order = [*(other for other in range(x.rank) if other != axis), axis]
+    y = trace.empty(x.shape, tail.dtype(), order)
+    rescale_rows(trace, kind, x.permuted(order), tail.into(y).viewed(lambda view: view.permuted(order)))
+    return y
 
 
-_declare_softmax("Softmax", "softmax")
-_declare_softmax("LogSoftmax", "log_softmax")
+@producer("Softmax", since=13)
+def softmax(trace: Trace, tail: Tail, x: Tensor, *, axis: int) -> Tensor:
+    return _over_one_axis(trace, "softmax", tail, x, axis)
+
+
+@producer("Softmax", until=12)
+def softmax_flattened(trace: Trace, tail: Tail, x: Tensor, *, axis: int) -> Tensor:
+    return _over_last_axes(trace, "softmax", tail, x, axis)
+
+
+@producer("LogSoftmax", since=13)
+def log_softmax(trace: Trace, tail: Tail, x: Tensor, *, axis: int) -> Tensor:
+    return _over_one_axis(trace, "log_softmax", tail, x, axis)
+
+
+@producer("LogSoftmax", until=12)
+def log_softmax_flattened(trace: Trace, tail: Tail, x: Tensor, *, axis: int) -> Tensor:
+    return _over_last_axes(trace, "log_softmax", tail, x, axis)
 
 
 @producer("LayerNormalization", where=one_output)
 def layer_norm(
     trace: Trace, tail: Tail, x: Tensor, scale: Tensor, bias: Tensor | None = None, *, axis: int, epsilon: float
 ) -> Tensor:
-    tail = tail.after(python.mul, scale) if bias is None else tail.after(Expr.multiply_add, scale, bias)
+    tail = tail.after(mul, scale) if bias is None else tail.after(Expr.multiply_add, scale, bias)
     return _over_last_axes(trace, "layer_norm", tail, x, axis, epsilon)
 
 
 @producer("RMSNormalization", {"T": SINGLE, "V": SINGLE}, since=23)
 def rms_norm(trace: Trace, tail: Tail, x: Tensor, scale: Tensor, *, axis: int, epsilon: float) -> Tensor:
-    return _over_last_axes(trace, "rms_norm", tail.after(python.mul, scale), x, axis, epsilon)
+    return _over_last_axes(trace, "rms_norm", tail.after(mul, scale), x, axis, epsilon)
 
 
 def _infers(node: Node) -> str | None:

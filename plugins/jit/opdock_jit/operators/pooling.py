@@ -1,6 +1,6 @@
 """MaxPool and AveragePool in one and two dimensions."""
 
-import operator as python
+from operator import truediv
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ def max_pool(trace: Trace, tail: Tail, x: Tensor, **attributes: Any) -> Tensor:
 def average_pool(trace: Trace, tail: Tail, x: Tensor, **attributes: Any) -> Tensor:
     window = sliding_window(x.shape[2:], attributes["kernel_shape"], attributes)
     divisors = average_divisors(x.shape[2:], window, bool(attributes.get("count_include_pad"))).astype(np.float32)
-    return _pool(trace, "sum", tail.after(python.truediv, Tensor.constant(divisors)), x, window)
+    return _pool(trace, "sum", tail.after(truediv, Tensor.constant(divisors)), x, window)
 
 
 def _pool(trace: Trace, kind: Kind, tail: Tail, x: Tensor, window: Window) -> Tensor:

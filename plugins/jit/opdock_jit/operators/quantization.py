@@ -20,24 +20,19 @@ def _types_of(node: Node) -> list[str]:
 def _quantizes_plainly(node: Node) -> str | None:
     x, scale, y = _types_of(node)
     plain = x == scale == "float32" and y in _STEPS and node.attributes.get("precision", 0) in (0, 1)
-    return (
-        None
-        if plain and not node.attributes.get("block_size")
-        else "its kernel goes from float32 to 8 or 16 bits, without blocks"
-    )
+    if not plain or node.attributes.get("block_size"):
+        return "its kernel goes from float32 to 8 or 16 bits, without blocks"
+    return None
 
 
 def _dequantizes_plainly(node: Node) -> str | None:
     x, scale, y = _types_of(node)
-    plain = x in _STEPS and scale == y == "float32"
-    return (
-        None
-        if plain and not node.attributes.get("block_size")
-        else "its kernel goes from 8 or 16 bits to float32, without blocks"
-    )
+    if x not in _STEPS or not scale == y == "float32" or node.attributes.get("block_size"):
+        return "its kernel goes from 8 or 16 bits to float32, without blocks"
+    return None
 
 
-def spread(trace: Trace, parameter: Tensor, x_shape: tuple[int, ...], axis: int) -> Tensor:
+def _spread(trace: Trace, parameter: Tensor, x_shape: tuple[int, ...], axis: int) -> Tensor:
     """A scale or a zero point, in a shape that broadcasts along `axis`."""
     if parameter.size == 1:
         return trace.reshaped(parameter, ())
@@ -65,7 +60,7 @@ def quantize(
     trace: Trace, x: Tensor, scale: Tensor, zero_point: Tensor | None = None, *, node: Node, axis: int = 1
 ) -> Tensor:
     zero_point = zero_point or Tensor.scalar(0, _types_of(node)[-1])
-    parameters = (spread(trace, each, x.shape, axis) for each in (scale, zero_point))
+    parameters = (_spread(trace, each, x.shape, axis) for each in (scale, zero_point))
     return trace.mapped(_quantized, x, *parameters, dtype=zero_point.dtype)
 
 
@@ -73,7 +68,7 @@ def quantize(
 def dequantize(
     trace: Trace, tail: Tail, x: Tensor, scale: Tensor, zero_point: Tensor | None = None, *, axis: int = 1
 ) -> Tensor:
-    parameters = (spread(trace, each, x.shape, axis) for each in (scale, zero_point or Tensor.scalar(0, x.dtype)))
+    parameters = (_spread(trace, each, x.shape, axis) for each in (scale, zero_point or Tensor.scalar(0, x.dtype)))
     return trace.evaluate(tail.after(_dequantized, x, *parameters, incoming=False))
 
 

@@ -1,7 +1,7 @@
 """LSTM and GRU with their usual activations: one product for all inputs, and then the time steps."""
 
-import operator as python
 from collections.abc import Collection
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -72,7 +72,7 @@ class RecurrentLayer(Packing):
             trace.copy(Tensor.scalar(0) if given is None else given, state.permuted(swap))
         y = trace.empty((steps, directions, batch, units))
         if steps or lengths is not None:
-            projected = product(trace, Tail().after(python.add, self._bias), x.permuted(swap), *self._projection)
+            projected = product(trace, Tail().after(add, self._bias), x.permuted(swap), *self._projection)
             projected = trace.reshaped(projected, (steps, batch, directions, projected.shape[2] // directions))
             lengths = trace.contiguous(lengths or Tensor.constant(np.full(batch, steps, np.int32)))
             run_steps(

@@ -14,8 +14,7 @@ from opdock_jit.runtime.trace import Trace
 _Map = Callable[[Expr], Expr] | None
 
 
-def _declare_reduction(op_type: str, kind: Kind, before: _Map = None, after: _Map = None) -> None:
-    @operator(op_type)
+def _declare_reduction(op_type: str, name: str, kind: Kind, before: _Map = None, after: _Map = None) -> None:
     def reduction(
         trace: Trace,
         x: Tensor,
@@ -32,14 +31,17 @@ def _declare_reduction(op_type: str, kind: Kind, before: _Map = None, after: _Ma
         y = trace.mapped(after, y) if after else y
         return y if keepdims else y.permuted([axis for axis in range(x.rank) if axis not in chosen])
 
+    reduction.__name__ = name
+    operator(op_type)(reduction)
 
-_declare_reduction("ReduceL1", "sum", before=abs)
-_declare_reduction("ReduceL2", "sum", before=Expr.squared, after=sqrt)
-_declare_reduction("ReduceSumSquare", "sum", before=Expr.squared)
-_declare_reduction("ReduceSum", "sum")
-_declare_reduction("ReduceMean", "mean")
-_declare_reduction("ReduceMax", "max")
-_declare_reduction("ReduceMin", "min")
+
+_declare_reduction("ReduceL1", "reduce_l1", "sum", before=abs)
+_declare_reduction("ReduceL2", "reduce_l2", "sum", before=Expr.squared, after=sqrt)
+_declare_reduction("ReduceSumSquare", "reduce_sum_square", "sum", before=Expr.squared)
+_declare_reduction("ReduceSum", "reduce_sum", "sum")
+_declare_reduction("ReduceMean", "reduce_mean", "mean")
+_declare_reduction("ReduceMax", "reduce_max", "max")
+_declare_reduction("ReduceMin", "reduce_min", "min")
 
 
 @operator("GlobalAveragePool")

@@ -9,7 +9,3 @@ pointwise, operator, producer = OPERATORS.pointwise, OPERATORS.operator, OPERATO
 
 def one_output(node: Node) -> str | None:
     return "its kernel gives only the first output" if len(node.outputs) > 1 else None
-
-
-def all_kernels() -> OperatorSet:
-    return OPERATORS.discover("opdock_jit.operators")

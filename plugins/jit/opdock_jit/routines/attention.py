@@ -10,7 +10,6 @@ from opdock_jit.codegen.builder import Builder, across_lanes, dot, unravel
 from opdock_jit.codegen.memory import Pointer
 from opdock_jit.codegen.routine import Callee, Floats, Int, Launchable, Quad, Real
 from opdock_jit.codegen.values import Expr
-from opdock_jit.routines.elementwise import with_dense_rows
 from opdock_jit.routines.microkernel import Multiply, Product, cycles_of
 from opdock_jit.routines.rows import exponentiate, row_lanes
 from opdock_jit.runtime.trace import Trace
@@ -137,7 +136,7 @@ def _score_directly(b: Builder, a: _Arguments, query: Pointer, k: Pointer, score
 
 
 def _mix_directly(b: Builder, a: _Arguments, weights: Pointer, v: Pointer, mixed: Pointer) -> None:
-    lanes = row_lanes(b)
+    lanes = row_lanes(b.target)
     for column in b.range(0, a.value_depth, lanes):
         total = b.zeros(lanes)
         for key in b.range(a.keys):
@@ -148,7 +147,7 @@ def _mix_directly(b: Builder, a: _Arguments, weights: Pointer, v: Pointer, mixed
 
 def _weigh(b: Builder, a: _Arguments, scores: Pointer, mask: Pointer, seen: Expr) -> Expr:
     """Turn a row of scores into weights, and give the factor that normalises them. With all keys masked it is 0."""
-    lanes = row_lanes(b)
+    lanes = row_lanes(b.target)
     peaks = b.variable(b.constant(-math.inf, "float32", lanes))
     for key in b.range(0, a.keys, lanes):
         bias = (mask + key * a.mask_strides[3]).load_up_to(lanes, a.keys - key, a.mask_strides[3])
@@ -168,7 +167,7 @@ def attend(trace: Trace, q: Tensor, k: Tensor, v: Tensor, mask: Tensor, scale: f
     y = trace.empty((batch, heads, queries, value_depth), order=(0, 2, 1, 3))  # the heads are joined next
     if not y.size:
         return y
-    q, k, v = (with_dense_rows(trace, x) for x in (q, k, v))
+    q, k, v = (trace.with_dense_rows(x) for x in (q, k, v))
     splits = ceil_div(4 * trace.threads, batch * heads) if trace.threads > 1 else 1
     block = round_up(max(ceil_div(queries, splits), 4 * _ROWS), _ROWS)
     score_stride, value_stride = round_up(keys, 64), round_up(value_depth, 64)

@@ -14,7 +14,6 @@ from opdock_jit.codegen.builder import Builder, unravel
 from opdock_jit.codegen.memory import Pointer, Variable
 from opdock_jit.codegen.routine import Callee, Floats, Int, Launchable, Pair, Quad, Rest, Triple
 from opdock_jit.codegen.values import Expr
-from opdock_jit.routines.elementwise import with_dense_rows
 from opdock_jit.routines.formula import Finish, finish, output_words, tail_cycles
 from opdock_jit.runtime.templates import templated
 from opdock_jit.runtime.trace import Trace, even_blocks
@@ -128,7 +127,7 @@ def slide(trace: Trace, kind: Kind, x: Tensor, window: Window, output: Output, w
     if 0 in output.shape:
         return
     lanes = trace.target.lanes
-    x = with_dense_rows(trace, x, lanes)
+    x = trace.with_dense_rows(x, lanes)
     images, height, width, channels = output.shape
     taps = window.kernel[1] if window.kernel[1] <= _LONGEST_UNROLLED else 1
     kernel = Channelwise(kind, taps, window.strides[1], window.dilations[1])

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple
 
-from opdock.toolkit.recording import Buffer, Output, Tail, Tensor, ceil_div
+from opdock.toolkit.recording import Output, Tail, Tensor, ceil_div
 from opdock_jit.codegen.builder import Builder, dot, unravel
 from opdock_jit.codegen.memory import Pointer
 from opdock_jit.codegen.routine import Launchable, Pair, Rest
@@ -71,7 +71,7 @@ class Copy(Launchable[_Arguments]):
 
 def evaluate_into(trace: Trace, tail: Tail, result: Tensor) -> None:
     output = tail.into(result)
-    _launch(trace, Elementwise(output.formulas), output, "elementwise")
+    _launch(trace, Elementwise(output.formulas), output, Elementwise.name)
 
 
 def copy(trace: Trace, source: Tensor, target: Tensor, name: str = "copy") -> Tensor:
@@ -91,16 +91,6 @@ def _widen(x: Expr) -> Expr:
 
 def _narrow(x: Expr) -> Expr:
     return x.to("float16")
-
-
-def with_dense_rows(trace: Trace, x: Tensor, overread: int = 1) -> Tensor:
-    """The tensor with its last axis dense in memory, and safe to read up to a multiple of `overread`."""
-    ragged = x.shape[-1] % overread != 0
-    if not x.has_dense_rows or (ragged and x.buffer.place != Buffer.TEMPORARY):
-        x = trace.relayout(x)
-    if ragged:
-        trace.pinned.add(x.buffer)
-    return x
 
 
 @templated

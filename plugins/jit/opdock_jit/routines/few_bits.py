@@ -18,7 +18,6 @@ from opdock_jit.codegen.routine import Bytes, Callee, Floats, Int, Launchable, R
 from opdock_jit.codegen.target import Target
 from opdock_jit.codegen.values import Expr
 from opdock_jit.routines import gemm
-from opdock_jit.routines.elementwise import with_dense_rows
 from opdock_jit.routines.formula import Finish, finish, output_words
 from opdock_jit.runtime.trace import Trace
 from opdock_jit.runtime.weights import WeightStore
@@ -149,6 +148,6 @@ def multiply(trace: Trace, x: Tensor, weights: Packed, output: Output) -> None:
         trace.launch(DecodeFields(weights.bits), arguments, strips, depth * columns / 3)
         gemm.multiply(trace, x, panels, output)
     else:
-        x, output = with_dense_rows(trace, x), output.viewed(lambda view: view.broadcast_to((1, 1, rows, columns)))
+        x, output = trace.with_dense_rows(x), output.viewed(lambda view: view.broadcast_to((1, 1, rows, columns)))
         arguments = _Arguments(*shared, x, x.strides[0], rows, columns, Finish(output.formulas), output_words(output))
         trace.launch(MultiplyFields(weights.bits), arguments, strips * rows, rows * depth * columns / 6, width)

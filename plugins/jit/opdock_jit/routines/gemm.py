@@ -7,7 +7,7 @@ are not last in memory, the item first copies the patch that it reads into scrat
 import math
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +18,6 @@ from opdock_jit.codegen.builder import Builder, dot, unravel
 from opdock_jit.codegen.memory import Pointer
 from opdock_jit.codegen.routine import Bytes, Callee, Floats, Int, Launchable, Offsets, Pair, Quad, Rest, Triple
 from opdock_jit.codegen.values import Expr
-from opdock_jit.routines.elementwise import with_dense_rows
 from opdock_jit.routines.formula import Finish, finish, output_words, tail_cycles
 from opdock_jit.routines.microkernel import Multiply, Product, cycles_of, is_plain, prefetch_step
 from opdock_jit.runtime.templates import templated
@@ -141,17 +140,17 @@ def multiply(trace: Trace, x: Tensor, weights: Tensor, output: Output) -> None:
     """[..., rows, depth] by packed weights, which are [panel, depth, column] or have a batch of their own."""
     if 0 in output.shape:
         return
-    x = with_dense_rows(trace, x)
+    x = trace.with_dense_rows(x)
     *leading, columns = output.shape
-    batch = weights.broadcast_to((*leading[:-1], *weights.shape[-3:])).strides[:-3]
+    batched = weights.broadcast_to((*leading[:-1], *weights.shape[-3:]))
     views = [x.broadcast_to((*leading, x.shape[-1])), *output.views]
-    sizes, (*strides, steps) = coalesce(leading, [*(view.strides for view in views), (*batch, 0)])
+    sizes, (*strides, steps) = coalesce(leading, [*(view.strides for view in views), (*batched.strides[:-3], 0)])
     if steps and steps[-1]:  # one row for each matrix
         sizes, strides, steps = [*sizes, 1], [[*each, 0] for each in strides], [*steps, 0]
     if len(sizes) > 3:
         for index in range(leading[0]):
-            part = weights.broadcast_to((*leading[:-1], *weights.shape[-3:])).at(0, index)
-            multiply(trace, views[0].at(0, index), part, output.viewed(lambda view, at=index: view.at(0, at)))  # type: ignore[misc]
+            part = output.viewed(partial(Tensor.at, axis=0, index=index))
+            multiply(trace, views[0].at(0, index), batched.at(0, index), part)
         return
     padding = [1] * (3 - len(sizes))
     x, *views = (
@@ -209,7 +208,7 @@ def _overhangs(x: Tensor, window: Window) -> bool:
 
 def _padded(trace: Trace, x: Tensor, window: Window) -> Tensor:
     padded = inner = trace.empty((x.shape[0], *_extent(window, window.output), x.shape[3]), x.dtype)
-    trace.copy(Tensor.constant(np.zeros((), x.dtype)), padded)
+    trace.copy(Tensor.scalar(0, x.dtype), padded)
     for axis, pad in enumerate(window.pads_begin, 1):
         begin, end = max(pad, 0), min(pad + x.shape[axis], padded.shape[axis])
         inner, x = inner.sliced(axis, range(begin, end)), x.sliced(axis, range(begin - pad, end - pad))

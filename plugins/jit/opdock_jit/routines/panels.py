@@ -37,5 +37,5 @@ def _fill_panels(trace: Trace, matrices: Tensor, packed: Tensor) -> None:
     trace.copy(source.permuted([*range(len(batch)), -2, -3, -1]), packed.sliced(-3, range(whole)))
     if spare:
         last = packed.at(-3, whole)
-        trace.copy(Tensor.constant(np.zeros((), np.float32)), last.sliced(-1, range(spare, width)))
+        trace.copy(Tensor.scalar(0), last.sliced(-1, range(spare, width)))
         trace.copy(matrices.sliced(-1, range(whole * width, columns)), last.sliced(-1, range(spare)))

@@ -43,7 +43,7 @@ class Reduce(Launchable[_Arguments]):
     name, arguments = "reduce", _Arguments
 
     def item(self, b: Builder, a: _Arguments, item: Expr, scratch: Pointer) -> None:
-        (combine, neutral), lanes = _COMBINE[self.kind], row_lanes(b)
+        (combine, neutral), lanes = _COMBINE[self.kind], row_lanes(b.target)
         outer, block = unravel(item, [a.blocks])
         x, across = a.x + outer * a.length * a.inner + block * lanes, a.inner.equals(1)
         # The lanes run along the reduced axis if it is the dense one, and otherwise across it.
@@ -73,7 +73,7 @@ def reduce(trace: Trace, kind: Kind, x: Tensor, axes: Collection[int]) -> Tensor
     inner = math.prod(x.shape[axis] for axis in order[last + 1 :])
     y = trace.empty([1 if axis in axes else size for axis, size in enumerate(x.shape)], order=order)
     if y.size:
-        blocks = ceil_div(inner, 4 * trace.target.lanes)
+        blocks = ceil_div(inner, row_lanes(trace.target))
         divisor = float(length) if kind == "mean" else 1.0
         arguments = _Arguments(trace.contiguous(x.permuted(order)), y, length, inner, blocks, divisor)
         items = y.size // inner * blocks

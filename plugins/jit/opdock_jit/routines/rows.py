@@ -11,8 +11,8 @@ from opdock_jit.codegen import functions
 from opdock_jit.codegen.builder import Builder, across_lanes, dot, unravel
 from opdock_jit.codegen.memory import Pointer
 from opdock_jit.codegen.routine import Callee, Floats, Int, Launchable, Pair, Quad, Real, Rest
+from opdock_jit.codegen.target import Target
 from opdock_jit.codegen.values import Expr
-from opdock_jit.routines.elementwise import with_dense_rows
 from opdock_jit.routines.formula import Finish, finish, output_words, tail_cycles
 from opdock_jit.runtime.templates import templated
 from opdock_jit.runtime.trace import Trace
@@ -23,13 +23,13 @@ _SUMMED_AT_ONCE = 4096
 """Longer rows are summed in stretches, so that rounding errors grow more slowly."""
 
 
-def row_lanes(b: Builder) -> int:
-    return 4 * b.target.lanes
+def row_lanes(target: Target) -> int:
+    return 4 * target.lanes
 
 
-def row_sum(b: Builder, length: Expr, term: Callable[[Expr], Expr]) -> Expr:
+def _row_sum(b: Builder, length: Expr, term: Callable[[Expr], Expr]) -> Expr:
     """The sum over a row of `term(position)`, a vector of `row_lanes` whose lanes beyond the row are ignored."""
-    lanes = row_lanes(b)
+    lanes = row_lanes(b.target)
     total = b.zeros(lanes)
     for start in b.range(0, length, _SUMMED_AT_ONCE):
         part = b.zeros(lanes)
@@ -46,11 +46,11 @@ def exponentiate(b: Builder, row: Pointer, length: Expr, peak: Expr) -> Expr:
     """Replace each element of a padded row by exp(element - peak), and give their sum."""
 
     def weight(position: Expr) -> Expr:
-        value = functions.exp_of_negative((row + position).load(row_lanes(b)) - peak)
+        value = functions.exp_of_negative((row + position).load(row_lanes(b.target)) - peak)
         (row + position).store(value)
         return value
 
-    return row_sum(b, length, weight)
+    return _row_sum(b, length, weight)
 
 
 class _Arguments(NamedTuple):
@@ -69,7 +69,7 @@ class Rows(Launchable[_Arguments]):
     name, arguments = "rows", _Arguments
 
     def item(self, b: Builder, a: _Arguments, item: Expr, scratch: Pointer) -> None:
-        where, lanes = unravel(item, a.size), row_lanes(b)
+        where, lanes = unravel(item, a.size), row_lanes(b.target)
         x = a.x + dot(where, a.x_strides)
 
         def load(position: Expr, fill: float = 0) -> Expr:
@@ -81,8 +81,8 @@ class Rows(Launchable[_Arguments]):
 
         if self.kind.endswith("norm"):
             count = a.length.to("float32")
-            mean = row_sum(b, a.length, load) / count if self.kind == "layer_norm" else 0
-            variance = row_sum(b, a.length, lambda at: (load(at) - mean).squared()) / count
+            mean = _row_sum(b, a.length, load) / count if self.kind == "layer_norm" else 0
+            variance = _row_sum(b, a.length, lambda at: (load(at) - mean).squared()) / count
             scale = 1 / (variance + a.epsilon).intrinsic("sqrt")
             rewrite(lambda at: (load(at) - mean) * scale)
         else:
@@ -103,8 +103,8 @@ class Rows(Launchable[_Arguments]):
 
 def _log_of_total(b: Builder, load: Callable[[Expr], Expr], length: Expr, peak: Expr) -> Expr:
     """The peak's own 1 is kept out of the sum, where it would round the small terms away."""
-    peaks = row_sum(b, length, lambda at: load(at).equals(peak).to("float32"))
-    others = row_sum(b, length, lambda at: load(at).equals(peak).select(0, functions.exp(load(at) - peak)))
+    peaks = _row_sum(b, length, lambda at: load(at).equals(peak).to("float32"))
+    others = _row_sum(b, length, lambda at: load(at).equals(peak).select(0, functions.exp(load(at) - peak)))
     return functions.log1p(others + (peaks - 1) + (peak - peak))  # an infinite peak spoils its row
 
 
@@ -115,7 +115,7 @@ def rescale_rows(trace: Trace, kind: Kind, x: Tensor, output: Output, epsilon: f
         return
     *leading, length = x.shape
     shape = (math.prod(leading[:-2]), *[1, 1, *leading][-2:], length)
-    x = trace.reshaped(with_dense_rows(trace, x), shape)
+    x = trace.reshaped(trace.with_dense_rows(x), shape)
     output = output.viewed(lambda view: trace.reshaped(view, shape))
     arguments = _Arguments(x, x.strides, shape[1:3], length, epsilon, Finish(output.formulas), output_words(output))
     cycles = x.size * (tail_cycles(output) + (0.5 if kind.endswith("norm") else 1.5)) + 100 * x.size // length

@@ -19,7 +19,6 @@ from opdock_jit.codegen.memory import Pointer
 from opdock_jit.codegen.routine import Callee, Floats, Int, Launchable, Pair, Quad, Rest, Triple
 from opdock_jit.codegen.target import Target
 from opdock_jit.codegen.values import Expr
-from opdock_jit.routines.elementwise import with_dense_rows
 from opdock_jit.routines.formula import Finish, finish, output_words
 from opdock_jit.routines.microkernel import Multiply, Product, cycles_of, is_plain, prefetch_step
 from opdock_jit.runtime.templates import templated
@@ -192,7 +191,7 @@ def convolve(trace: Trace, x: Tensor, weights: Tensor, window: Window, output: O
     if 0 in output.shape:
         return
     target = trace.target
-    x = with_dense_rows(trace, x, target.lanes)
+    x = trace.with_dense_rows(x, target.lanes)
     (images, height, width, columns), channels = output.shape, x.shape[3]
     grid = ceil_div(height, 4), ceil_div(width, 4)
     tiles, span, depth = images * math.prod(grid), _span(target, columns), round_up(channels, target.lanes)

@@ -1,1 +1,1 @@
-"""Recording a partition's launches for one set of shapes, and replaying them in native code."""
+"""Laying out the recorded launches and their memory, and replaying them in native code."""

@@ -23,7 +23,7 @@ class Call(NamedTuple):
 
 
 class Trace(recording.Trace):
-    """A buffer is `pinned` when a kernel relies on its slack, so that it must stay in the arena."""
+    """Each launch's arguments are flattened into `words`."""
 
     calls: list[Call]
 
@@ -59,6 +59,15 @@ class Trace(recording.Trace):
             self._flatten(arguments)
             self.calls.append(call)
             self.scratch_bytes = max(self.scratch_bytes, 4 * scratch)
+
+    def with_dense_rows(self, x: Tensor, overread: int = 1) -> Tensor:
+        """The tensor with its last axis dense in memory, and safe to read up to a multiple of `overread`."""
+        ragged = x.shape[-1] % overread != 0
+        if not x.has_dense_rows or (ragged and x.buffer.place != Buffer.TEMPORARY):
+            x = self.relayout(x)
+        if ragged:
+            self.pinned.add(x.buffer)  # only in the arena has it slack
+        return x
 
     def replace_buffer(self, old: Buffer, new: Buffer) -> bool:
         self.references = [(word, call, new if each is old else each) for word, call, each in self.references]
