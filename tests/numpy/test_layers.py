@@ -172,6 +172,12 @@ def test_a_crop_applies_to_an_axis_that_keeps_its_size():
     assert run("Resize", np.float32([0, 2, 4]), np.float32([0.5, 1]), None, [3], **options).tolist() == [2, 3, 4]
 
 
+@pytest.mark.parametrize("first", ["Relu", "Affine", "LeakyRelu", "HardSigmoid", "Elu", "Softsign", "Softplus"])
+def test_a_recurrent_layers_activation_takes_its_alpha_and_beta(first):
+    options = {"activations": [first], "activation_alpha": [0.3], "activation_beta": [0.4], "hidden_size": 4}
+    assert_like_peer("RNN", normal(3, 2, 5), normal(1, 4, 5), normal(1, 4, 4), **options)
+
+
 def test_an_lstm_clips_the_input_of_every_activation():
     ones, cell = np.ones((1, 4, 1), np.float32), np.float32([[[50]]])
     y = run("LSTM", cell, ones, ones, None, None, None, cell, hidden_size=1, clip=0.5)

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias, TypeVar
 
-from opdock import toolkit
 from opdock.plugin import Array
 
 Integers: TypeAlias = Array | Sequence[int]
@@ -17,11 +16,6 @@ def scalar(value: Array, name: str) -> Array:
     if value.size != 1:
         raise ValueError(f"{name} must be a single value, but has shape {list(value.shape)}")
     return value.reshape(())
-
-
-def distinct_axes(axes: Integers, rank: int) -> tuple[int, ...]:
-    """The axes counted from the front, in their given order."""
-    return toolkit.distinct_axes(toolkit.integers(axes), rank)
 
 
 def along(axis: int, index: slice | Array) -> tuple[slice | Array, ...]:

@@ -1,15 +1,13 @@
 """Converting between element types, by the rules of Cast."""
 
 import math
-from functools import cache
-from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from opdock.plugin import Array, DType, dtype_name
 from opdock.toolkit import is_narrow_float
 from opdock_numpy.arguments import choose
+from opdock_numpy.limits import type_range
 
 _E8M0_BIAS, _E8M0_NAN = 127, 255
 # frexp gives a fraction in [0.5, 1). The next power of two is taken when the fraction reaches this.
@@ -36,23 +34,6 @@ def convert(x: Array, dtype: DType, *, saturate: bool = True, round_mode: str = 
         largest = np.float32(type_range(dtype)[1])
         x = np.asarray(x.clip(-largest, largest))
     return x.astype(dtype, copy=False)
-
-
-@cache
-def type_range(dtype: DType) -> tuple[float, float]:
-    """The lowest and the highest finite value of a numeric type, as Python numbers."""
-    info, number = _type_info(dtype), int if "int" in dtype_name(dtype) else float
-    return number(info.min), number(info.max)
-
-
-def type_bits(dtype: DType) -> int:
-    """The width of a type, which may be less than the byte that holds each element."""
-    return 8 * dtype.itemsize if dtype.kind in "bc" else _type_info(dtype).bits
-
-
-def _type_info(dtype: DType) -> Any:
-    describe: Any = ml_dtypes.iinfo if "int" in dtype_name(dtype) else ml_dtypes.finfo
-    return describe(dtype)
 
 
 def _biased_exponents(x: Array, saturate: bool, round_mode: str) -> Array:

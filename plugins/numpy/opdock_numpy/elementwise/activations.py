@@ -5,7 +5,7 @@ import numpy as np
 from opdock.plugin import Array, Node
 from opdock_numpy import special
 from opdock_numpy.arguments import scalar
-from opdock_numpy.conversion import type_range
+from opdock_numpy.limits import type_range
 from opdock_numpy.registry import arithmetic
 from opdock_numpy.type_groups import FLOATS, INTEGERS
 

@@ -26,6 +26,7 @@ def _binary(op_type: str, types: Mapping[str, Collection[str]] | None = None) ->
                 b = b.reshape(b.shape + (1,) * (a.ndim - normalize_axis(axis, a.ndim) - b.ndim))
             return function(a, np.broadcast_to(b, a.shape))
 
+        broadcast_on_request.__name__ = f"{function.__name__}_broadcast_on_request"
         arithmetic(op_type, until=6, types=types)(broadcast_on_request)
         return arithmetic(op_type, since=7, types=types)(function)
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from opdock_numpy.microsoft.body import Body
 from opdock_numpy.microsoft.declaration import operator
-from opdock_numpy.type_groups import FLOATS
+from opdock_numpy.type_groups import FLOATS, IEEE_FLOATS, SINGLE
 
 
 @operator("Gelu", "X: T", "Y: T", T=FLOATS)
@@ -27,18 +27,18 @@ def quick_gelu(g: Body, x: str, *, alpha: float = 1.702) -> str:
     return g.Swish(x, alpha=alpha)
 
 
-@operator("BiasSplitGelu", "X: T, bias: T", "Y: T", T=("float16", "float32"), widen=True)
+@operator("BiasSplitGelu", "X: T, bias: T", "Y: T", T=SINGLE, widen=True)
 def bias_split_gelu(g: Body, x: str, bias: str) -> str:
     linear, gate = g.several("Split", 2, g.Add(x, bias), axis=-1, num_outputs=2)
     return g.Mul(linear, g.Gelu(gate))
 
 
-@operator("BiasAdd", "X: T, bias: T, skip: T", "Y: T", T=("float16", "float32"), widen=True)
+@operator("BiasAdd", "X: T, bias: T, skip: T", "Y: T", T=SINGLE, widen=True)
 def bias_add(g: Body, x: str, bias: str, skip: str) -> str:
     return g.plus(x, bias, skip)
 
 
-@operator("ImageScaler", "input: T", "output: T", domain="", T=("float16", "float32", "float64"), widen=True)
+@operator("ImageScaler", "input: T", "output: T", domain="", T=IEEE_FLOATS, widen=True)
 def image_scaler(g: Body, x: str, *, scale: float = 1.0, bias: Sequence[float] | None = None) -> str:
     """An experiment that left the standard, and that early image models still start with."""
     return g.plus(g.Mul(x, scale), g.Unsqueeze(g.real(g.Constant(value_floats=bias)), [1, 2]) if bias else None)

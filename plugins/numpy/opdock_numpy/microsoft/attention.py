@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from opdock_numpy.microsoft.body import INT64, Body
-from opdock_numpy.microsoft.declaration import BYTES, SINGLE_OR_HALF, operator
+from opdock_numpy.microsoft.declaration import operator
 from opdock_numpy.microsoft.heads import check_heads, merge_heads, split_heads
 from opdock_numpy.microsoft.integer_products import matmul_integer_to_float
+from opdock_numpy.type_groups import BYTES, SINGLE, SINGLE_OR_HALF
 
 _MASKED_SCORES = 2
 
@@ -177,7 +178,7 @@ def attention(
     "output: T3, present?: T3",
     T1=BYTES,
     T2=BYTES,
-    T3=("float16", "float32"),
+    T3=SINGLE,
     T4=("int32",),
     widen=True,
 )

@@ -4,8 +4,10 @@ import numpy as np
 
 from opdock.plugin import dtype_to_onnx
 from opdock.toolkit import normalize_axis
+from opdock.toolkit.recording import ceil_div
 from opdock_numpy.microsoft.body import INT64, Body
-from opdock_numpy.microsoft.declaration import SINGLE_OR_HALF, operator
+from opdock_numpy.microsoft.declaration import operator
+from opdock_numpy.type_groups import SINGLE_OR_HALF
 
 _UINT8, _INT8 = (dtype_to_onnx(np.dtype(name)) for name in ("uint8", "int8"))
 _SMALL_FLOATS = ("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float4_e2m1fn")
@@ -44,7 +46,7 @@ def matmul_n_bits(
         raise ValueError("K, N and block_size must be positive")
     if 0 in (g.known_size(b, axis) for axis in range(3)):  # an omitted projection
         return g.plus(g.ConstantOfShape(g.Concat(g.Shape(a, end=-1), [N], axis=0)), bias)
-    blocks = -(-K // block_size)
+    blocks = ceil_div(K, block_size)
 
     def by_column(parameter: str) -> str:
         """From [N, blocks] to what broadcasts over the weights."""

@@ -12,8 +12,6 @@ from opdock_numpy.microsoft.body import Body
 DOMAIN = "com.microsoft"
 SCHEMAS: list[Schema] = []
 
-SINGLE_OR_HALF = ("bfloat16", "float16", "float32")
-BYTES = ("int8", "uint8")
 
 _Expansion = TypeVar("_Expansion", bound=Callable[..., str | Sequence[str | None] | None])
 

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from opdock_numpy.arguments import choose
 from opdock_numpy.microsoft.body import Body
 from opdock_numpy.microsoft.declaration import operator
-from opdock_numpy.type_groups import FLOATS
+from opdock_numpy.type_groups import FLOATS, IEEE_FLOATS
 
-_WIDE_FLOATS = ("float16", "float32", "float64")
 _ACTIVATION_PARAMETERS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("Relu", "Sigmoid", "Tanh", "Softplus", "Softsign", "HardSwish", "Gelu", "Identity"), ()),
     **dict.fromkeys(("LeakyRelu", "Elu", "Celu", "ThresholdedRelu"), ("alpha",)),
@@ -33,7 +32,7 @@ def fused_matmul(
     return product if alpha == 1 else g.Mul(product, alpha)
 
 
-@operator("FusedGemm", "A: T, B: T, C?: T", "Y: T", T=(*_WIDE_FLOATS, "int32", "int64", "uint32", "uint64"), widen=True)
+@operator("FusedGemm", "A: T, B: T, C?: T", "Y: T", T=(*IEEE_FLOATS, "int32", "int64", "uint32", "uint64"), widen=True)
 def fused_gemm(
     g: Body,
     a: str,
@@ -54,7 +53,7 @@ def fused_gemm(
     return _activate(g, y, activation, [given.get(name) for name in _parameter_names(activation)]) if activation else y
 
 
-@operator("FusedConv", "X: T, W: T, B?: T, Z?: T", "Y: T", T=_WIDE_FLOATS, widen=True)
+@operator("FusedConv", "X: T, W: T, B?: T, Z?: T", "Y: T", T=IEEE_FLOATS, widen=True)
 def fused_conv(
     g: Body,
     x: str,

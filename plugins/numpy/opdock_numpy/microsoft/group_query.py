@@ -1,8 +1,9 @@
 """The attention of current decoders, which keeps its own cache and positions."""
 
 from opdock_numpy.microsoft.body import INT64, Body, Operand
-from opdock_numpy.microsoft.declaration import SINGLE_OR_HALF, operator
+from opdock_numpy.microsoft.declaration import operator
 from opdock_numpy.microsoft.heads import check_heads, merge_heads, split_heads
+from opdock_numpy.type_groups import SINGLE_OR_HALF
 
 SCORE_STAGES = {1: 0, 2: 3}
 """The standard's `qk_matmul_output_mode` for each `qk_output`."""

@@ -1,7 +1,8 @@
 """Products of 8-bit matrices that end in floats."""
 
 from opdock_numpy.microsoft.body import Body
-from opdock_numpy.microsoft.declaration import BYTES, operator
+from opdock_numpy.microsoft.declaration import operator
+from opdock_numpy.type_groups import BYTES, SINGLE
 
 _FLOAT = ("float32",)
 
@@ -12,7 +13,7 @@ _FLOAT = ("float32",)
     "Y: T3",
     T1=BYTES,
     T2=BYTES,
-    T3=("float16", "float32"),
+    T3=SINGLE,
     widen=True,
 )
 def matmul_integer_to_float(

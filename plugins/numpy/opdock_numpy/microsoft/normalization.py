@@ -4,8 +4,8 @@ import numpy as np
 
 from opdock.plugin import dtype_to_onnx
 from opdock_numpy.microsoft.body import FLOAT, Body
-from opdock_numpy.microsoft.declaration import SINGLE_OR_HALF, operator
-from opdock_numpy.type_groups import FLOATS
+from opdock_numpy.microsoft.declaration import operator
+from opdock_numpy.type_groups import FLOATS, SINGLE, SINGLE_OR_HALF
 
 _SKIP_OUTPUTS = "output: T, mean?: U, inv_std_var?: U, input_skip_bias_sum?: T"
 
@@ -85,7 +85,7 @@ def skip_simplified_layer_normalization(
     "input_ids: T1, segment_ids?: T1, word_embedding: T, position_embedding: T, segment_embedding?: T, "
     "gamma: T, beta: T, mask?: T1, position_ids?: T1",
     "output: T, mask_index?: T1, embedding_sum?: T",
-    T=("float16", "float32"),
+    T=SINGLE,
     T1=("int32",),
 )
 def embed_layer_normalization(

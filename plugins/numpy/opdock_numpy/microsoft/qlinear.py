@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from opdock_numpy.microsoft.body import Body
-from opdock_numpy.microsoft.declaration import BYTES, operator
+from opdock_numpy.microsoft.declaration import operator
+from opdock_numpy.type_groups import BYTES, SINGLE
 
 _UNARY = "X: T, X_scale: float32, X_zero_point?: T, Y_scale: float32, Y_zero_point?: T"
 _BINARY = (
@@ -11,15 +12,14 @@ _BINARY = (
     "C_scale: float32, C_zero_point?: T"
 )
 _QUANTIZED = (*BYTES, "int16", "uint16", "int4", "uint4")
-_REAL = ("float16", "float32")
 
 
-@operator("QuantizeLinear", "x: T1, y_scale: T1, y_zero_point?: T2", "y: T2", T1=_REAL, T2=_QUANTIZED)
+@operator("QuantizeLinear", "x: T1, y_scale: T1, y_zero_point?: T2", "y: T2", T1=SINGLE, T2=_QUANTIZED)
 def quantize_linear(g: Body, x: str, scale: str, zero_point: str | None, *, axis: int | None = None) -> str:
     return g.QuantizeLinear(x, scale, zero_point, axis=axis)
 
 
-@operator("DequantizeLinear", "x: T1, x_scale: T2, x_zero_point?: T1", "y: T2", T1=(*_QUANTIZED, "int32"), T2=_REAL)
+@operator("DequantizeLinear", "x: T1, x_scale: T2, x_zero_point?: T1", "y: T2", T1=(*_QUANTIZED, "int32"), T2=SINGLE)
 def dequantize_linear(g: Body, x: str, scale: str, zero_point: str | None, *, axis: int | None = None) -> str:
     return g.DequantizeLinear(x, scale, zero_point, axis=axis)
 

@@ -7,10 +7,11 @@ import numpy as np
 
 from opdock.plugin import Array
 from opdock_numpy.microsoft.body import Body
-from opdock_numpy.microsoft.declaration import BYTES, DOMAIN, operator
+from opdock_numpy.microsoft.declaration import DOMAIN, operator
 from opdock_numpy.nn.recurrent import lstm
 from opdock_numpy.quantization.linear import dequantize_linear, dynamic_quantize_linear
 from opdock_numpy.registry import kernel
+from opdock_numpy.type_groups import BYTES
 
 
 @operator(

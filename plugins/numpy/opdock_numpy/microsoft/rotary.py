@@ -1,8 +1,9 @@
 """Rotary position embedding."""
 
 from opdock_numpy.microsoft.body import Body
-from opdock_numpy.microsoft.declaration import SINGLE_OR_HALF, operator
+from opdock_numpy.microsoft.declaration import operator
 from opdock_numpy.microsoft.heads import merge_heads, split_heads
+from opdock_numpy.type_groups import SINGLE_OR_HALF
 
 
 @operator(

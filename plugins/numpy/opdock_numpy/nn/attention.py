@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opdock.plugin import Array, Node, dtype_from_onnx
-from opdock_numpy.nn.windows import blocks
+from opdock_numpy.blocking import blocks
 from opdock_numpy.registry import arithmetic
 
 RAW, CAPPED, MASKED, PROBABILITIES = range(4)

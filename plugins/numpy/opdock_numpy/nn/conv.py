@@ -8,7 +8,9 @@ import numpy as np
 
 from opdock.plugin import Array
 from opdock.toolkit import Window, sliding_window
-from opdock_numpy.nn.windows import blocks, on_axes, output_rows, patches
+from opdock.toolkit.recording import ceil_div
+from opdock_numpy.blocking import blocks
+from opdock_numpy.nn.windows import on_axes, output_rows, patches
 from opdock_numpy.registry import arithmetic
 
 _LEAST_PIXELS = 1024  # BLAS packs the weights anew for each product, which needs this many columns to pay
@@ -73,7 +75,8 @@ def _multiply_patches(images: Array, filters: Array, bias: Array | None, window:
     matrices = filters.reshape(groups, outputs, depth)
     y = y.reshape(len(y), groups, outputs, pixels)
     parts = [
-        (rows, output_rows(window, rows)) for rows in blocks(window.output[0], depth * row, -(-_LEAST_PIXELS // row))
+        (rows, output_rows(window, rows))
+        for rows in blocks(window.output[0], depth * row, ceil_div(_LEAST_PIXELS, row))
     ]
     for batch in blocks(len(y), groups * depth * pixels):
         for chosen in blocks(groups, depth * pixels):
@@ -102,7 +105,7 @@ def _sum_shifted_rows(images: Array, filters: Array, bias: Array | None, window:
     y = y.reshape(len(y), groups, outputs, -1)
     for image, result in zip(images, y):
         ready = 0
-        for rows in blocks(image.shape[2], groups * (depth + taps * outputs) * row // 2, -(-_LEAST_PIXELS // row)):
+        for rows in blocks(image.shape[2], groups * (depth + taps * outputs) * row // 2, ceil_div(_LEAST_PIXELS, row)):
             needed = min(rows.stop + window.pads_begin[0], height) if rows.stop < image.shape[2] else height
             result[..., ready * row : needed * row] = 0 if bias is None else bias
             ready = needed

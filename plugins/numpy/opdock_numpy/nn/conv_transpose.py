@@ -6,8 +6,10 @@ from typing import Any
 
 from opdock.plugin import Array
 from opdock.toolkit import sliding_window, transposed_window
+from opdock.toolkit.recording import ceil_div
+from opdock_numpy.blocking import blocks
 from opdock_numpy.nn.conv import check_bias, check_kernel
-from opdock_numpy.nn.windows import Canvas, blocks
+from opdock_numpy.nn.windows import Canvas
 from opdock_numpy.registry import arithmetic
 
 _LEAST_PIXELS = 4096  # each block costs one addition for each tap, which must be long enough to pay
@@ -24,7 +26,7 @@ def conv_transpose(x: Array, w: Array, bias: Array | None = None, *, group: int 
     canvas = Canvas((batch, outputs), replace(window, output=size), x.dtype)
     if x.size and w.size:
         matrices, row = w.reshape(group, depth, -1).mT, math.prod(size[1:])
-        for rows in blocks(size[0], batch * w.size // depth * row, -(-_LEAST_PIXELS // row)):
+        for rows in blocks(size[0], batch * w.size // depth * row, ceil_div(_LEAST_PIXELS, row)):
             columns = matrices @ x[:, :, rows].reshape(batch, group, depth, -1)
             canvas.add(columns.reshape(batch, outputs, *window.kernel, -1, *size[1:]), rows.start)
     y = canvas.image(window.output)

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from opdock.plugin import Array, Node, dtype_from_onnx
-from opdock.toolkit import normalize_axis, sliding_window
-from opdock_numpy.arguments import distinct_axes
+from opdock.toolkit import distinct_axes, normalize_axis, sliding_window
 from opdock_numpy.nn.windows import patches
 from opdock_numpy.registry import arithmetic
 
@@ -29,7 +28,7 @@ def layer_normalization(
 @arithmetic("RMSNormalization")
 def rms_normalization(x: Array, scale: Array, *, axis: int = -1, epsilon: float, stash_type: int = _FLOAT) -> Array:
     x = _stashed(x, stash_type)
-    y = (x * inverse_rms(x, normalize_axis(axis, x.ndim), epsilon)).astype(scale.dtype, copy=False)
+    y = (x * _inverse_rms(x, normalize_axis(axis, x.ndim), epsilon)).astype(scale.dtype, copy=False)
     y *= scale
     return y
 
@@ -95,7 +94,7 @@ def batch_normalization_by_outputs(
     return batch_normalization(x, scale, bias, mean, var, epsilon=epsilon, momentum=momentum, training_mode=training)
 
 
-def inverse_rms(x: Array, axis: int, epsilon: float) -> Array:
+def _inverse_rms(x: Array, axis: int, epsilon: float) -> Array:
     """One over the root of the mean square, over `axis` and all later axes, which are kept."""
     rows = _rows(x, axis)
     return _kept(1 / np.sqrt(np.vecdot(rows, rows) / rows.shape[1] + epsilon), x, axis)
@@ -105,7 +104,7 @@ def _standardize(x: Array, axis: int, epsilon: float) -> tuple[Array, Array, Arr
     rows = _rows(x, axis)
     mean = _kept(rows.sum(1) / rows.shape[1], x, axis)
     y = rows.reshape(x.shape) - mean
-    inverse = inverse_rms(y, axis, epsilon)
+    inverse = _inverse_rms(y, axis, epsilon)
     y *= inverse
     return y, mean, inverse
 

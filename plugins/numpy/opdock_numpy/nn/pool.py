@@ -8,6 +8,7 @@ import numpy as np
 
 from opdock.plugin import Array, Node
 from opdock.toolkit import Window, average_divisors, sliding_window, transposed_window
+from opdock_numpy.limits import extremes
 from opdock_numpy.nn.windows import on_axes, patches
 from opdock_numpy.registry import arithmetic, kernel
 
@@ -17,16 +18,15 @@ _FEW_TAPS = 16  # up to here, a call for each tap beats NumPy's reduction over a
 @arithmetic("MaxPool")
 def max_pool(x: Array, *, node: Node, storage_order: int = 0, **attributes: Any) -> Array | tuple[Array, Array]:
     window = _window(x, attributes)
-    y = _reduce(np.maximum, x, window, _lowest(x))
+    y = _reduce(np.maximum, x, window, extremes(x.dtype)[0])
     return y if len(node.outputs) == 1 else (y, _positions(x, y, window, column_major=bool(storage_order)))
 
 
 @arithmetic("AveragePool")
 def average_pool(x: Array, *, count_include_pad: int = 0, **attributes: Any) -> Array:
     window = _window(x, attributes)
-    return _reduce(np.add, x, window, 0) / average_divisors(x.shape[2:], window, bool(count_include_pad)).astype(
-        x.dtype
-    )
+    divisors = average_divisors(x.shape[2:], window, bool(count_include_pad))
+    return _reduce(np.add, x, window, 0) / divisors.astype(x.dtype)
 
 
 @arithmetic("LpPool")
@@ -71,10 +71,6 @@ def _spatial_axes(x: Array) -> tuple[int, ...]:
     if x.ndim < 2:
         raise ValueError("the input needs a batch axis and a channel axis")
     return tuple(range(2, x.ndim))
-
-
-def _lowest(x: Array) -> float:
-    return -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
 
 
 def _reduce(combine: np.ufunc, x: Array, window: Window, fill: float) -> Array:

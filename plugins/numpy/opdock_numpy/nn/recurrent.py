@@ -7,6 +7,7 @@ import numpy as np
 
 from opdock.plugin import Array
 from opdock_numpy.arguments import choose
+from opdock_numpy.elementwise.activations import elu, hard_sigmoid, leaky_relu, relu, softplus, softsign
 from opdock_numpy.nn.linear import matmul
 from opdock_numpy.registry import arithmetic
 from opdock_numpy.special import sigmoid
@@ -18,18 +19,18 @@ Cell = Callable[[int, Array, Array, Sequence[Activation]], tuple[Array, Step]]
 """From a direction's index, transposed R, bias pair and activations: the bias of the projection, and the step."""
 
 # Each function, with the defaults of its alpha and beta.
-_ACTIVATIONS: dict[str, tuple[Callable[..., Array], tuple[float, ...]]] = {
-    "relu": (lambda x: np.maximum(x, 0), ()),
-    "tanh": (np.tanh, ()),
-    "sigmoid": (sigmoid, ()),
-    "affine": (lambda x, alpha, beta: alpha * x + beta, (1.0, 0.0)),
-    "leakyrelu": (lambda x, alpha: np.where(x >= 0, x, alpha * x), (0.01,)),
-    "thresholdedrelu": (lambda x, alpha: np.where(x >= alpha, x, 0), (1.0,)),
-    "scaledtanh": (lambda x, alpha, beta: alpha * np.tanh(beta * x), (1.0, 1.0)),
-    "hardsigmoid": (lambda x, alpha, beta: np.clip(alpha * x + beta, 0, 1), (0.2, 0.5)),
-    "elu": (lambda x, alpha: np.where(x >= 0, x, alpha * np.expm1(x)), (1.0,)),
-    "softsign": (lambda x: x / (1 + np.abs(x)), ()),
-    "softplus": (lambda x: np.logaddexp(x, 0), ()),
+_ACTIVATIONS: dict[str, tuple[Callable[..., Array], dict[str, float]]] = {
+    "relu": (relu, {}),
+    "tanh": (np.tanh, {}),
+    "sigmoid": (sigmoid, {}),
+    "affine": (lambda x, alpha, beta: alpha * x + beta, {"alpha": 1.0, "beta": 0.0}),
+    "leakyrelu": (leaky_relu, {"alpha": 0.01}),
+    "thresholdedrelu": (lambda x, alpha: np.where(x >= alpha, x, 0), {"alpha": 1.0}),  # the operator has >
+    "scaledtanh": (lambda x, alpha, beta: alpha * np.tanh(beta * x), {"alpha": 1.0, "beta": 1.0}),
+    "hardsigmoid": (hard_sigmoid, {"alpha": 0.2, "beta": 0.5}),
+    "elu": (elu, {"alpha": 1.0}),
+    "softsign": (softsign, {}),
+    "softplus": (softplus, {}),
 }
 # "foward" is how the first version of GRU spells its default.
 _BACKWARDS = {"forward": [False], "foward": [False], "reverse": [True], "bidirectional": [False, True]}
@@ -180,11 +181,11 @@ def _activations(
     clip: float | None = None,
     **_: Any,
 ) -> list[Activation]:
-    supplies = iter(activation_alpha), iter(activation_beta)
+    supplies = {"alpha": iter(activation_alpha), "beta": iter(activation_beta)}
 
     def bind(name: str) -> Activation:
         function, defaults = choose(_ACTIVATIONS, name.lower(), "an activation")
-        arguments = [next(supply, default) for supply, default in zip(supplies, defaults)]
-        return lambda x: function(x if clip is None else x.clip(-clip, clip), *arguments)
+        arguments = {key: next(supplies[key], default) for key, default in defaults.items()}
+        return lambda x: function(x if clip is None else x.clip(-clip, clip), **arguments)
 
     return [bind(name) for name in names]

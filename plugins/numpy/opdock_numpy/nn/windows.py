@@ -1,7 +1,7 @@
 """Sliding windows as views, and their inverse: adding windows back into an image."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,16 +10,8 @@ from numpy.lib.stride_tricks import as_strided
 
 from opdock.plugin import Array, DType
 from opdock.toolkit import Window
+from opdock.toolkit.recording import ceil_div
 from opdock_numpy.tensor.creation import zeros
-
-BLOCK_ELEMENTS = 1 << 19
-"""How large a temporary may be and still stay in the cache."""
-
-
-def blocks(count: int, elements_each: int, least: int = 1) -> Iterator[slice]:
-    """Split `count` items evenly into runs that fit the cache, but hold about `least` items or more."""
-    runs = max(1, min(-(-count * elements_each // BLOCK_ELEMENTS), count // least))
-    return (slice(run * count // runs, (run + 1) * count // runs) for run in range(runs))
 
 
 def extents(window: Window) -> list[int]:
@@ -89,7 +81,7 @@ class Canvas:
         strides = tuple(max(min(pair), 1) for pair in zip(window.strides, extents(window)))
         self._window = window = replace(window, strides=strides)  # a stride beyond the image is never taken
         self._front = len(front)
-        self._size = [-(-length // stride) for length, stride in zip(extents(window), window.strides)]
+        self._size = [ceil_div(length, stride) for length, stride in zip(extents(window), window.strides)]
         self._phases = zeros((*front, *window.strides, *self._size), dtype)
 
     def add(self, columns: Array, first_row: int = 0) -> None:

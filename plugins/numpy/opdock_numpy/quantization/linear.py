@@ -4,7 +4,9 @@ import numpy as np
 
 from opdock.plugin import Array, DType, dtype_from_onnx
 from opdock.toolkit import is_narrow_float, normalize_axis
-from opdock_numpy.conversion import convert, type_range
+from opdock.toolkit.recording import ceil_div
+from opdock_numpy.conversion import convert
+from opdock_numpy.limits import type_range
 from opdock_numpy.registry import kernel
 
 
@@ -76,7 +78,7 @@ def _spread(parameter: Array, x: Array, axis: int, block_size: int) -> Array:
         return parameter.reshape(())
     axis = 0 if x.ndim == 1 else normalize_axis(axis, x.ndim)
     length = x.shape[axis]
-    expected = (*x.shape[:axis], -(-length // block_size), *x.shape[axis + 1 :]) if block_size > 0 else (length,)
+    expected = (*x.shape[:axis], ceil_div(length, block_size), *x.shape[axis + 1 :]) if block_size > 0 else (length,)
     if parameter.shape != expected:
         raise ValueError(f"a scale or zero point has the shape {list(parameter.shape)}; expected {list(expected)}")
     if block_size > 0:

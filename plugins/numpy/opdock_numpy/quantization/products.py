@@ -8,7 +8,9 @@ import numpy as np
 
 from opdock.plugin import Array
 from opdock.toolkit import is_narrow_float
+from opdock.toolkit.recording import ceil_div
 from opdock_numpy.arguments import scalar
+from opdock_numpy.blocking import even_runs
 from opdock_numpy.nn.conv import check_bias, check_filters, conv
 from opdock_numpy.nn.linear import check_factors, matmul
 from opdock_numpy.quantization.linear import round_steps
@@ -43,7 +45,7 @@ def qlinear_matmul(
         sums = matmul(_centered(a, _by_row(a_zero_point)), _centered(b, b_zero_point))
     else:
         sums = matmul_integer(a, b, a_zero_point, b_zero_point)
-    return requantize(sums, _by_row(a_scale), b_scale, y_scale, y_zero_point)
+    return _requantize(sums, _by_row(a_scale), b_scale, y_scale, y_zero_point)
 
 
 @kernel("ConvInteger")
@@ -91,10 +93,10 @@ def qlinear_conv(
     by_channel = (-1, *[1] * (x.ndim - 2))
     if bias is not None:
         sums += bias.reshape(by_channel)
-    return requantize(sums, scalar(x_scale, "x_scale"), w_scale.reshape(by_channel), y_scale, y_zero_point)
+    return _requantize(sums, scalar(x_scale, "x_scale"), w_scale.reshape(by_channel), y_scale, y_zero_point)
 
 
-def requantize(sums: Array, a_scale: Array, b_scale: Array, y_scale: Array, y_zero_point: Array) -> Array:
+def _requantize(sums: Array, a_scale: Array, b_scale: Array, y_scale: Array, y_zero_point: Array) -> Array:
     """Quantise the sums of the products of two quantised tensors. The scales broadcast to the sums."""
     a_scale, b_scale, y_scale = (_scalar_if_single(scale).astype(np.float32) for scale in (a_scale, b_scale, y_scale))
     steps = sums.astype(np.float32)
@@ -126,8 +128,7 @@ def _reach(x: Array, zero_point: Array | None) -> int:
 
 def _sum_pieces(piece: Callable[[slice], Array], count: int, most: int) -> Array:
     """The int32 sum of `piece` over runs of at most `most` of `count` terms."""
-    runs = max(-(-count // most), 1)
-    pieces = (piece(slice(run * count // runs, (run + 1) * count // runs)) for run in range(runs))
+    pieces = map(piece, even_runs(count, ceil_div(count, most)))
     total = np.asarray(next(pieces)).astype(np.int32)
     for more in pieces:
         total += more.astype(np.int32)

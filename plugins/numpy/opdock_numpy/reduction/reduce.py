@@ -8,7 +8,7 @@ import numpy as np
 
 from opdock.plugin import Array
 from opdock.toolkit import integers, normalize_axis
-from opdock_numpy.conversion import type_range
+from opdock_numpy.limits import extremes
 from opdock_numpy.registry import arithmetic
 from opdock_numpy.type_groups import FLOATS, INTEGERS
 
@@ -30,7 +30,7 @@ def _reduction(op_type: str, types: Collection[str] = ()) -> Callable[[_Reductio
             axes: Sequence[int] = (),
             noop_with_empty_axes: int = 0,
         ) -> Array:
-            given = {normalize_axis(axis, x.ndim) for axis in integers(axes if axes_input is None else axes_input)}
+            given = {normalize_axis(axis, x.ndim) for axis in integers(axes_input, axes)}
             reduced = tuple(given if given or noop_with_empty_axes else range(x.ndim))
             result = function(x, reduced)
             return result if keepdims else result.squeeze(reduced)
@@ -73,16 +73,12 @@ def reduce_integer_mean(x: Array, axes: _Axes) -> Array:
 
 @_reduction("ReduceMax")
 def reduce_max(x: Array, axes: _Axes) -> Array:
-    return x.max(axes, keepdims=True, initial=_extremes(x)[0])
+    return x.max(axes, keepdims=True, initial=extremes(x.dtype)[0])
 
 
 @_reduction("ReduceMin")
 def reduce_min(x: Array, axes: _Axes) -> Array:
-    return x.min(axes, keepdims=True, initial=_extremes(x)[1])
-
-
-def _extremes(x: Array) -> tuple[float, float]:
-    return {"f": (-math.inf, math.inf), "b": (False, True)}.get(x.dtype.kind) or type_range(x.dtype)
+    return x.min(axes, keepdims=True, initial=extremes(x.dtype)[1])
 
 
 @_reduction("ReduceL1")

@@ -18,6 +18,7 @@ def _normalization(op_type: str) -> Callable[[Callable[..., Array]], Callable[..
         def flattened(x: Array, *, axis: int) -> Array:
             return function(flatten(x, axis=axis), axis=1).reshape(x.shape)
 
+        flattened.__name__ = f"{function.__name__}_flattened"
         arithmetic(op_type, until=12)(flattened)
         return arithmetic(op_type, since=13)(function)
 

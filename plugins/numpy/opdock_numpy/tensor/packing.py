@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opdock.plugin import Array, DType, dtype_from_onnx
+from opdock.toolkit.recording import ceil_div
 from opdock_numpy.arguments import scalar
 from opdock_numpy.registry import kernel
 
@@ -70,8 +71,8 @@ def unpack(
 ) -> Array:
     code, length = _Code.from_attributes(bits, radix, group_size), int(scalar(count, "count"))
     words, word_bits = np.moveaxis(x, axis, -1), 8 * x.itemsize
-    used_bits = -(-length // code.group_size) * code.width
-    if length < 0 or words.shape[-1] != -(-used_bits // word_bits):
+    used_bits = ceil_div(length, code.group_size) * code.width
+    if length < 0 or words.shape[-1] != ceil_div(used_bits, word_bits):
         raise ValueError(f"{words.shape[-1]} words are not the packed form of {length} codes")
     stream = _merged(_to_bits(words, word_bits))[..., :used_bits]
     numbers = _from_bits(_grouped(stream, code.width), code.place_values.dtype)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from opdock.plugin import Array
-from opdock.toolkit import integers
-from opdock_numpy.arguments import Integers, distinct_axes, scalar
+from opdock.toolkit import distinct_axes, integers
+from opdock_numpy.arguments import Integers, scalar
 from opdock_numpy.registry import kernel
 from opdock_numpy.tensor.creation import zeros
 
@@ -17,7 +17,7 @@ def pad(
     x: Array, pads: Integers, value: Array | None = None, axes: Integers | None = None, *, mode: str = "constant"
 ) -> Array:
     """A negative pad removes elements, before the other end is extended."""
-    amounts, padded = integers(pads), distinct_axes(range(x.ndim) if axes is None else axes, x.ndim)
+    amounts, padded = integers(pads), distinct_axes(integers(axes, range(x.ndim)), x.ndim)
     if len(amounts) != 2 * len(padded):
         raise ValueError(f"pads has {len(amounts)} values; expected {2 * len(padded)}")
     by_axis = dict(zip(padded, zip(amounts, amounts[len(padded) :])))
@@ -52,7 +52,7 @@ def pad_by_paddings(x: Array, *, paddings: Sequence[int], value: float, mode: st
 
 @kernel("CenterCropPad")
 def center_crop_pad(x: Array, shape: Array, *, axes: Sequence[int] | None = None) -> Array:
-    sizes, changed = integers(shape), distinct_axes(range(x.ndim) if axes is None else axes, x.ndim)
+    sizes, changed = integers(shape), distinct_axes(integers(axes, range(x.ndim)), x.ndim)
     if len(sizes) != len(changed):
         raise ValueError(f"shape has {len(sizes)} values; expected {len(changed)}")
     growths = [size - x.shape[axis] for axis, size in zip(changed, sizes)]

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from opdock.plugin import Array
-from opdock.toolkit import integers, normalize_axis, reshape_target
-from opdock_numpy.arguments import Integers, distinct_axes, resized, scalar
+from opdock.toolkit import distinct_axes, integers, normalize_axis, reshape_target
+from opdock_numpy.arguments import Integers, resized, scalar
 from opdock_numpy.registry import kernel
 
 

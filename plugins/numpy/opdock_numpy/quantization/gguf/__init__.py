@@ -7,7 +7,7 @@ import numpy as np
 
 from opdock.plugin import Array
 from opdock_numpy.arguments import choose
-from opdock_numpy.nn.windows import blocks
+from opdock_numpy.blocking import blocks
 from opdock_numpy.quantization.gguf import grids, scalars
 from opdock_numpy.registry import kernel
 
