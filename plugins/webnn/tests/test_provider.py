@@ -196,3 +196,17 @@ def test_a_file_of_limits_stands_for_any_browser(tmp_path):
 def test_a_wrong_option_is_an_error(options, message):
     with pytest.raises(InvalidArgument, match=message):
         session(DENSE, **options)
+
+
+def test_a_squeeze_of_no_axes_drops_none():
+    proto = model("g (float[1,2] x) => (float[1,2] y) { y = Squeeze(x, axes) }", constants={"axes": np.zeros(0, int)})
+    unsimplified = opdock.SessionOptions()
+    unsimplified.graph_optimization_level = opdock.GraphOptimizationLevel.ORT_DISABLE_ALL
+    squeeze = opdock.InferenceSession(proto, unsimplified, ["webnn"], fallback=False)
+    assert_same(squeeze.run(None, {"x": numbers(1, 2)})[0], numbers(1, 2))
+
+
+def test_a_split_that_runs_out_before_its_last_part_is_an_error():
+    split = session(model("g (float[n] x) => (float[k] d) { a, b, c, d = Split<num_outputs = 4>(x) }"))
+    with pytest.raises(InvalidArgument, match="an axis of 5 does not split"):
+        split.run(None, {"x": numbers(5)})

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from opdock_webnn.api.operands import MLOperand, Operation
-from opdock_webnn.api.operators.windows import image_size
+from opdock_webnn.api.operators.windows import image_size, window_reach
 from opdock_webnn.errors import LimitError, NotSupportedError
 
 
@@ -29,8 +29,8 @@ def check(operation: Operation, is_constant: Callable[[MLOperand], bool]) -> Non
 def _reaches_outside(pool: Operation) -> bool:
     given = pool.arguments
     size, output = (image_size(operand, given["layout"]) for operand in (given["input"], pool.results[0]))
-    windows = zip(size, output, given["strides"], given["window_dimensions"] or size)
-    return any(given["padding"]) or any((count - 1) * stride + span > length for length, count, stride, span in windows)
+    reaches = window_reach(output, given["strides"], given["window_dimensions"] or size, given["dilations"])
+    return any(given["padding"]) or any(reach > length for reach, length in zip(reaches, size))
 
 
 def _has_implicit_padding(convolution: Operation) -> bool:

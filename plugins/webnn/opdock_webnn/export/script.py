@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from opdock.plugin import Array
+from opdock.toolkit.recording import round_up
 from opdock_webnn import MLGraphBuilder, MLOperand
 from opdock_webnn.api.operands import Operation
 from opdock_webnn.api.support import standard_name
@@ -29,7 +30,7 @@ class Blob:
 
     def add(self, array: Array) -> int:
         """Returns its offset."""
-        offset = -(-self._end // 8) * 8
+        offset = round_up(self._end, 8)
         self._arrays[offset], self._end = array, offset + array.nbytes
         return offset
 

@@ -6,25 +6,13 @@ import numpy as np
 
 from opdock.plugin import Value
 from opdock_webnn.api.operands import FLOATS, MLOperand, Number
+from opdock_webnn.counterparts import ARITHMETIC, COMPARISONS, LOGIC, UNARY
 from opdock_webnn.lowering.emitter import Emitter, lowers
 
-_SAME_NAME = "abs add ceil cos div erf exp floor gelu identity log max min mul neg reciprocal relu sigmoid sign sin"
-_DIRECT = {
-    **{name: name.title() for name in f"{_SAME_NAME} softplus softsign sqrt sub tan tanh".split()},
-    "hard_swish": "HardSwish",
-    "round_even": "Round",
-}
+_DIRECT = {**UNARY, **ARITHMETIC, "gelu": "Gelu", "identity": "Identity", "max": "Max", "min": "Min"}
 _WITH_OPTIONS = {"elu": "Elu", "leaky_relu": "LeakyRelu", "hard_sigmoid": "HardSigmoid"}
-_PREDICATES = {
-    "equal": "Equal",
-    "greater": "Greater",
-    "greater_or_equal": "GreaterOrEqual",
-    "lesser": "Less",
-    "lesser_or_equal": "LessOrEqual",
-    "is_nan": "IsNaN",
-    "is_infinite": "IsInf",
-}
-_LOGIC = {"logical_and": "And", "logical_or": "Or", "logical_xor": "Xor", "logical_not": "Not"}
+_PREDICATES = {**COMPARISONS, "is_nan": "IsNaN", "is_infinite": "IsInf"}
+_LOGIC = {**LOGIC, "logical_not": "Not"}
 
 
 @lowers(*_DIRECT)

@@ -6,23 +6,16 @@ import numpy as np
 
 from opdock.plugin import Value
 from opdock_webnn.api.operands import MLOperand, Sizes
+from opdock_webnn.counterparts import REDUCTIONS
 from opdock_webnn.lowering.emitter import Emitter, lowers
 
-_REDUCTIONS = {
-    **{f"reduce_{name}": f"Reduce{name.title()}" for name in ("l1", "l2", "max", "mean", "min", "sum")},
-    "reduce_log_sum": "ReduceLogSum",
-    "reduce_log_sum_exp": "ReduceLogSumExp",
-    "reduce_product": "ReduceProd",
-    "reduce_sum_square": "ReduceSumSquare",
-}
 
-
-@lowers(*_REDUCTIONS)
+@lowers(*REDUCTIONS)
 def reduce(g: Emitter, input: MLOperand, axes: Sizes | None, keep_dimensions: bool) -> Value:
     axes = tuple(range(input.rank)) if axes is None else axes
     if not axes:
-        return g(_REDUCTIONS[g.name], g("Unsqueeze", input, [-1]), [-1], keepdims=0)
-    return g(_REDUCTIONS[g.name], input, axes, keepdims=int(bool(keep_dimensions)))
+        return g(REDUCTIONS[g.name], g("Unsqueeze", input, [-1]), [-1], keepdims=0)
+    return g(REDUCTIONS[g.name], input, axes, keepdims=int(bool(keep_dimensions)))
 
 
 @lowers("arg_min", "arg_max")

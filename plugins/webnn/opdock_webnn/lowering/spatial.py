@@ -4,7 +4,7 @@ from typing import Any
 
 from opdock.plugin import Value
 from opdock_webnn.api.operands import MLOperand, Sizes
-from opdock_webnn.api.operators.windows import image_size, window_spans
+from opdock_webnn.api.operators.windows import image_size, window_reach
 from opdock_webnn.lowering.emitter import Emitter, lowers
 
 _POOLS = {"average_pool2d": "AveragePool", "l2_pool2d": "LpPool", "max_pool2d": "MaxPool"}
@@ -29,7 +29,7 @@ def convolution(
     if g.name == "conv2d":
         y = g("Conv", x, g.permuted(filter, filter_layout, "oihw"), bias, **attributes)
     else:
-        full = _reach(image_size(input, input_layout), strides, image_size(filter, filter_layout), dilations)
+        full = window_reach(image_size(input, input_layout), strides, image_size(filter, filter_layout), dilations)
         sides = zip(image_size(g.result, input_layout), begins, ends, full)
         extra = tuple(length + begin + end - reach for length, begin, end, reach in sides)
         y = g("ConvTranspose", x, g.permuted(filter, filter_layout, "iohw"), bias, output_padding=extra, **attributes)
@@ -50,7 +50,7 @@ def pool(
     """Rounding up becomes more padding, because ONNX's own drops a window that starts in the padding."""
     size, begins = image_size(input, layout), padding[0::2]
     taps = window_dimensions or size
-    reaches = _reach(image_size(g.result, layout), strides, taps, dilations)
+    reaches = window_reach(image_size(g.result, layout), strides, taps, dilations)
     ends = (max(reach - begin - length, 0) for reach, begin, length in zip(reaches, begins, size))
     x = g.permuted(input, layout, "nchw")
     y = g(_POOLS[g.name], x, kernel_shape=taps, pads=(*begins, *ends), strides=strides, dilations=dilations)
@@ -60,8 +60,3 @@ def pool(
 @lowers("resample2d")
 def resample(g: Emitter, input: MLOperand, mode: str, **sized_by_result: Any) -> Value:
     return g("Resize", input, None, None, g.result.shape, mode="linear" if mode == "linear" else "nearest")
-
-
-def _reach(counts: Sizes, strides: Sizes, taps: Sizes, dilations: Sizes) -> list[int]:
-    """How far that many windows extend."""
-    return [(count - 1) * stride + span for count, stride, span in zip(counts, strides, window_spans(taps, dilations))]

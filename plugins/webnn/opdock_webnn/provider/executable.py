@@ -19,10 +19,8 @@ class _Built:
 
     def __init__(self, translation: Translation, inputs: Sequence[Array]) -> None:
         builder = Translator(translation.context)
-        self._context, self._dtypes = (
-            translation.context,
-            [np.dtype(value.dtype) for value in translation.partition.outputs],
-        )
+        self._context = translation.context
+        self._dtypes = [np.dtype(value.dtype) for value in translation.partition.outputs]
         self._positions, self._results = translation.translate(builder, inputs)
         outputs = {
             str(index): builder.as_output(result)

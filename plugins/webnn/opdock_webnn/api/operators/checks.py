@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from opdock.toolkit.recording import broadcast_shapes
 from opdock_webnn.api.operands import MLOperand, Sizes, unsigned, unsigned_list
 
 
@@ -52,11 +53,10 @@ def check_axes(axes: Any, operand: MLOperand, what: str = "axes", count: int | N
 
 
 def broadcast(*shapes: Sizes) -> Sizes:
-    rank = max(map(len, shapes))
-    columns = [set(sizes) - {1} for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes))]
-    if any(len(sizes) > 1 for sizes in columns):
-        raise TypeError(f"the shapes {' and '.join(str(list(shape)) for shape in shapes)} do not broadcast")
-    return tuple(max(sizes, default=1) for sizes in columns)
+    try:
+        return broadcast_shapes(*shapes)
+    except ValueError as error:
+        raise TypeError(f"the {error}") from None
 
 
 def stretches_to(source: Sizes, target: Sizes) -> None:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from opdock.toolkit.recording import ceil_div
 from opdock_webnn.api.operands import MLOperand, Number, cast_number, unsigned, unsigned_list
 from opdock_webnn.api.operators.checks import (
     check_axes,
@@ -79,7 +80,7 @@ class Movement(Recorder):
             all(start + size <= length for start, size, length in zip(starts, sizes, input.shape)),
             f"{list(sizes)} elements from {list(starts)} reach beyond {input}",
         )
-        return like(input, [-(-size // step) for size, step in zip(sizes, steps)])
+        return like(input, [ceil_div(size, step) for size, step in zip(sizes, steps)])
 
     def tile(self, input: MLOperand, repetitions: Sequence[int], *, label: str = "") -> MLOperand:
         counts = unsigned_list(repetitions, "repetitions", input.rank, least=1)

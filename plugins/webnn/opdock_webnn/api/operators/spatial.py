@@ -6,7 +6,7 @@ import numpy as np
 
 from opdock_webnn.api.operands import MLOperand, unsigned, unsigned_list
 from opdock_webnn.api.operators.checks import check_axes, finite, like, one_of, require, same_type, shaped
-from opdock_webnn.api.operators.windows import check_steps, image_size, window_counts, window_spans
+from opdock_webnn.api.operators.windows import check_steps, image_size, window_counts, window_reach
 from opdock_webnn.api.recording import Recorder, operators
 
 _LAYOUTS = ("nchw", "nhwc")
@@ -66,9 +66,8 @@ class Spatial(Recorder):
         )
         shaped([given * groups], bias=bias)
         pads = check_steps(padding, strides, dilations)
-        spans = window_spans(image_size(filter, filter_layout), dilations)
-        steps = zip(image_size(input, input_layout), strides, spans, pads)
-        least = [(length - 1) * stride + span - pad for length, stride, span, pad in steps]
+        full = window_reach(image_size(input, input_layout), strides, image_size(filter, filter_layout), dilations)
+        least = [length - pad for length, pad in zip(full, pads)]
         size = [length + extra for length, extra in zip(least, unsigned_list(output_padding, "output_padding", 2))]
         if output_sizes is not None:
             size = list(unsigned_list(output_sizes, "output_sizes", 2))

@@ -12,6 +12,7 @@ from opdock_webnn.provider.kernels import (  # noqa: F401 - they fill KERNELS
     quantization,
     recurrent,
     reductions,
+    resize,
     spatial,
 )
 from opdock_webnn.provider.kernels.registry import KERNELS

@@ -9,18 +9,9 @@ import numpy as np
 from opdock.plugin import Node
 from opdock_webnn import MLOperand
 from opdock_webnn.api.operands import FLOATS
+from opdock_webnn.counterparts import ARITHMETIC, COMPARISONS, LOGIC, UNARY
 from opdock_webnn.provider.kernels.registry import kernel, lacks
 from opdock_webnn.provider.translator import Translator, data_type_of
-
-_UNARY = "Abs Ceil Cos Erf Exp Floor Log Neg Reciprocal Relu Sigmoid Sign Sin Softplus Softsign Sqrt Tan Tanh"
-_BINARY = {
-    **{name: name.lower() for name in ("Add", "Sub", "Mul", "Div", "Equal", "Greater")},
-    **{name: f"logical_{name.lower()}" for name in ("And", "Or", "Xor")},
-    "GreaterOrEqual": "greater_or_equal",
-    "Less": "lesser",
-    "LessOrEqual": "lesser_or_equal",
-    "PRelu": "prelu",
-}
 
 
 def _calling(method: str) -> Callable[..., MLOperand]:
@@ -31,14 +22,12 @@ def _calling(method: str) -> Callable[..., MLOperand]:
     return call
 
 
-for _name in _UNARY.split():
-    kernel(_name)(_calling(_name.lower()))
-for _name, _method in _BINARY.items():
-    kernel(_name, since=7)(_calling(_method))  # earlier versions broadcast by rules of their own
-kernel("HardSwish")(_calling("hard_swish"))
+for _method, _op_type in UNARY.items():
+    kernel(_op_type)(_calling(_method))
+for _method, _op_type in {**ARITHMETIC, **COMPARISONS, **LOGIC, "prelu": "PRelu"}.items():
+    kernel(_op_type, since=7)(_calling(_method))  # earlier versions broadcast by rules of their own
 kernel("IsNaN", "T1")(_calling("is_nan"))
 kernel("Not")(_calling("logical_not"))
-kernel("Round")(_calling("round_even"))
 kernel("Where")(_calling("where"))
 
 

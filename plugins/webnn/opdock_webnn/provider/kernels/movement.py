@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from opdock.plugin import Array, Node
-from opdock.toolkit import distinct_axes, normalize_axis, reshape_target, slice_range
+from opdock.toolkit import distinct_axes, integers, normalize_axis, reshape_target, slice_ranges, split_ranges
 from opdock_webnn import MLOperand
-from opdock_webnn.provider.kernels.registry import integers, kernel, lacks
+from opdock_webnn.provider.kernels.registry import kernel, lacks
 from opdock_webnn.provider.translator import Translator, as_data
 
 
@@ -42,9 +42,10 @@ def flatten(b: Translator, x: MLOperand, *, axis: int) -> MLOperand:
 
 
 @kernel("Squeeze")
-def squeeze(b: Translator, x: MLOperand, given: Array | None = None, *, axes: Sequence[int] = ()) -> MLOperand:
-    dropped = distinct_axes(integers(given, axes), x.rank)
-    return b.shaped(x, [size for axis, size in enumerate(x.shape) if (axis not in dropped if dropped else size > 1)])
+def squeeze(b: Translator, x: MLOperand, given: Array | None = None, *, axes: Sequence[int] | None = None) -> MLOperand:
+    ones = [axis for axis, size in enumerate(x.shape) if size == 1]
+    dropped = distinct_axes(integers(given, ones if axes is None else axes), x.rank)
+    return b.shaped(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])
 
 
 @kernel("Unsqueeze")
@@ -88,30 +89,26 @@ def concat(b: Translator, *parts: MLOperand | Array, axis: int) -> MLOperand:
 def split_along(
     b: Translator, x: MLOperand, given: Array | None = None, *, axis: int, split: Sequence[int] = (), node: Node
 ) -> list[MLOperand | Array]:
-    axis, count, sizes = normalize_axis(axis, x.rank), len(node.outputs), integers(given, split)
-    if not sizes:
-        each = -(-x.shape[axis] // count)
-        is_uneven = "num_outputs" in node.attributes
-        sizes = [min(each, max(x.shape[axis] - at * each, 0)) if is_uneven else each for at in range(count)]
-    if len(sizes) != count:
-        raise ValueError(f"there are {len(sizes)} sizes for {count} parts")
+    axis = normalize_axis(axis, x.rank)
+    spans = split_ranges(x.shape[axis], len(node.outputs), integers(given, split), node.attributes.get("num_outputs"))
+    sizes = list(map(len, spans))
     parts = iter(b.split(x, [size for size in sizes if size], axis=axis))
     nothing = np.empty((*x.shape[:axis], 0, *x.shape[axis + 1 :]), node.operands[0].dtype)
     return [next(parts) if size else nothing for size in sizes]
 
 
-@kernel("Slice")
-def slice_(
-    b: Translator,
-    x: MLOperand,
-    *given: Array | None,
-    starts: Sequence[int] = (),
-    ends: Sequence[int] = (),
-    axes: Sequence[int] = (),
+@kernel("Slice", since=10)
+def slice_by_inputs(
+    b: Translator, x: MLOperand, starts: Array, ends: Array, *axes_and_steps: Array | None
 ) -> MLOperand:
-    starts, ends, axes, steps = map(integers, (*given, None, None, None, None), (starts, ends, axes, ()))
-    bounds = zip(distinct_axes(axes or range(len(starts)), x.rank), starts, ends, steps or [1] * len(ends), strict=True)
-    return b.cut(x, {axis: slice_range(x.shape[axis], *rest) for axis, *rest in bounds})
+    return b.cut(x, slice_ranges(x.shape, starts, ends, *axes_and_steps))
+
+
+@kernel("Slice", until=9)
+def slice_by_attributes(
+    b: Translator, x: MLOperand, *, starts: Sequence[int], ends: Sequence[int], axes: Sequence[int] | None = None
+) -> MLOperand:
+    return b.cut(x, slice_ranges(x.shape, starts, ends, axes))
 
 
 @kernel("Pad", since=2, host_inputs=[2])

@@ -6,6 +6,7 @@ import numpy as np
 
 from opdock.plugin import Node
 from opdock.toolkit import normalize_axis
+from opdock.toolkit.recording import ceil_div
 from opdock_webnn import MLOperand
 from opdock_webnn.provider.kernels.registry import kernel
 from opdock_webnn.provider.translator import Translator
@@ -43,7 +44,7 @@ def _blockwise(
     length, block = x.shape[axis], node.attributes.get("block_size", 0)
     if block <= 0:
         return [b.shaped(each, [length if at == axis else 1 for at in range(x.rank)]) for each in parameters]
-    shape = (*x.shape[:axis], -(-length // block), *x.shape[axis + 1 :])
+    shape = (*x.shape[:axis], ceil_div(length, block), *x.shape[axis + 1 :])
     blocks = [b.shaped(each, shape) for each in parameters]
     # WebNN's blocks are all of one size, so a short last one means a block for each element.
     return [

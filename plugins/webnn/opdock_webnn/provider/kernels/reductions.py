@@ -4,18 +4,11 @@ import math
 from collections.abc import Callable, Sequence
 
 from opdock.plugin import Array, Node
-from opdock.toolkit import distinct_axes, normalize_axis
+from opdock.toolkit import distinct_axes, integers, normalize_axis
 from opdock_webnn import MLOperand
-from opdock_webnn.provider.kernels.registry import integers, kernel
+from opdock_webnn.counterparts import REDUCTIONS
+from opdock_webnn.provider.kernels.registry import kernel
 from opdock_webnn.provider.translator import Translator
-
-_METHODS = {
-    **{name: name.lower() for name in ("L1", "L2", "Max", "Mean", "Min", "Sum")},
-    "LogSum": "log_sum",
-    "LogSumExp": "log_sum_exp",
-    "Prod": "product",
-    "SumSquare": "sum_square",
-}
 
 
 def _reducing(method: str) -> Callable[..., MLOperand]:
@@ -35,8 +28,8 @@ def _reducing(method: str) -> Callable[..., MLOperand]:
     return reduce
 
 
-for _name, _method in _METHODS.items():
-    kernel(f"Reduce{_name}")(_reducing(f"reduce_{_method}"))
+for _method, _op_type in REDUCTIONS.items():
+    kernel(_op_type)(_reducing(_method))
 
 
 @kernel("GlobalAveragePool")

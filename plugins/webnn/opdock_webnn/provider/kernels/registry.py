@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from opdock.plugin import Array, KernelSet
+from opdock.plugin import KernelSet
 from opdock_webnn import NotSupportedError
 from opdock_webnn.api.operands import DATA_TYPES
 
@@ -18,11 +18,6 @@ def kernel(
 ) -> Callable[[_Function], _Function]:
     """`types` holds for each of the constraints. The context's limits narrow it further."""
     return KERNELS.kernel(op_type, types=dict.fromkeys(constraints.split(), types), **options)
-
-
-def integers(given: Array | None, otherwise: Sequence[int] = ()) -> list[int]:
-    """A list that is an input in newer versions of an operator, and an attribute in older ones."""
-    return list(otherwise) if given is None else given.ravel().tolist()
 
 
 def lacks(what: str) -> NotSupportedError:
