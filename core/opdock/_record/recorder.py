@@ -4,6 +4,7 @@ A new set of shapes often changes little, as when a decoder's cache grows by a t
 inputs differ from the previous recording's are recorded again.
 """
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from itertools import zip_longest
@@ -156,7 +157,8 @@ def _receive(feed: Value, value: Value, index: int, trace: Trace, values: Values
     if type(fed) is not TensorType or fed.dtype.kind in "OUS":  # the host reads it, or its shape
         return [fed]
     shape: Any = fed.shape
-    tensor = Tensor(Buffer(0, Buffer.FIRST_INPUT + index), dtype_name(fed.dtype), shape, dense_strides(shape))
+    buffer = Buffer(math.prod(shape) * fed.dtype.itemsize, Buffer.FIRST_INPUT + index)
+    tensor = Tensor(buffer, dtype_name(fed.dtype), shape, dense_strides(shape))
     trace.source = Source((), [tensor], [tensor])
     return [trace.copy(tensor, trace.empty(shape), "widen") if tensor.dtype == "float16" else tensor]
 

@@ -180,7 +180,8 @@ class _Fused:
                 shapes.append(
                     trace.empty(broadcast_shapes(*(each.shape for each in operands)), _working_dtype(node.results[0]))
                 )
-        return trace.evaluate(tail) if result is None else trace.apply_tail(tail, result)
+        with _blaming(self.nodes[-1], tail.operands):
+            return trace.evaluate(tail) if result is None else trace.apply_tail(tail, result)
 
 
 @contextmanager

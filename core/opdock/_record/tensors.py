@@ -34,7 +34,7 @@ def ceil_div(dividend: int, divisor: int) -> int:
 
 
 def round_up(number: int, multiple: int) -> int:
-    return -(-number // multiple) * multiple
+    return ceil_div(number, multiple) * multiple
 
 
 def widened(array: Array) -> Array:

@@ -17,9 +17,6 @@ class Tile(NamedTuple):
     speed: float = 1.0
     """Measured on large products, against the schedule's best."""
 
-    def __str__(self) -> str:
-        return f"{self.rows}x{self.columns}/{self.item_rows}x{self.item_columns}"
-
     @property
     def items(self) -> int:
         return self.rows // self.item_rows * (self.columns // self.item_columns)

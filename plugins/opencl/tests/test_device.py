@@ -12,7 +12,7 @@ import opdock
 from on_device import PROVIDER, assert_like_numpy, count_calls, noise, open_session
 from opdock.errors import EPFail, Fail, InvalidArgument
 from opdock_opencl.codegen.routine import Routine
-from opdock_opencl.runtime import discovery, programs
+from opdock_opencl.runtime import discovery, programs, trace
 from opdock_opencl.runtime.device import OpenCLDevice
 from opdock_opencl.tuning import Tuner
 from support import model, node_model
@@ -101,9 +101,16 @@ def test_a_tensor_beyond_the_allocation_limit_is_a_clear_error(device, monkeypat
     monkeypatch.setattr(device.memory, "_largest", 1 << 20)
     with pytest.raises(Fail, match=r"'outer'.*allows 1,048,576 bytes in a buffer, not 4,000,000"):
         session.run(None, {"x": noise(1000, 1), "z": noise(1000)})
-    with pytest.raises(Fail, match="more than the 2\\^31 elements"):
+    with pytest.raises(Fail, match="has 2,500,000,000 elements, and kernels can count"):
         session.run(None, {"x": noise(50_000, 1), "z": noise(50_000)})
     assert_like_numpy(outer, {"x": noise(400, 1), "z": noise(400)}, session)
+
+
+def test_an_input_with_more_elements_than_kernels_count_is_refused(monkeypatch):
+    monkeypatch.setattr(trace, "_MOST_ELEMENTS", 99)
+    session = open_session(model("g (uint8[N, 10] x, int64[1] i) => (uint8[] y) { y = Gather(x, i) }"))
+    with pytest.raises(Fail, match="has 100 elements"):
+        session.run(None, {"x": np.zeros((10, 10), np.uint8), "i": np.array([9])})
 
 
 def test_running_out_of_memory_is_an_error_that_names_the_node(device, monkeypatch):

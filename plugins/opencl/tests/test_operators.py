@@ -64,3 +64,12 @@ def test_integer_division_by_zero_names_its_node_among_fused_ones():
     assert session.run(None, {"x": x, "d": np.array([2, 2, -1], np.int32)})[0].tolist() == [-3, 3, 9]
     with pytest.raises(InvalidArgument, match=r"'quotient' \(Div\).*division by zero"):
         session.run(None, {"x": x, "d": np.array([2, 2, 0], np.int32)})
+
+
+def test_a_large_odd_exponent_keeps_the_sign():
+    proto, feeds = node_model("Pow", [np.array([-1, -1, -2], np.float32), np.array([2**24 + 1, 2**40, -3])])
+    assert open_session(proto).run(None, feeds)[0].tolist() == [-1, 1, -0.125]
+
+
+def test_padding_nothing_by_its_edge_gives_nothing():
+    assert_like_numpy(*node_model("Pad", [noise(0, 0), np.array([0, 1, 0, 1])], constant=(1,), mode="edge"))

@@ -44,7 +44,7 @@ def test_network(network, options, monkeypatch):
     assert_like_numpy(proto, feeds(6), **options)
 
 
-@pytest.mark.parametrize("tile", [*schedules._GPU_TILES, schedules._SMALLEST_GPU_TILE], ids=str)
+@pytest.mark.parametrize("tile", [*schedules._GPU_TILES, schedules._SMALLEST_GPU_TILE], ids=lambda tile: str(tile[:5]))
 @pytest.mark.parametrize(("extra", "splits", "dtype"), [(4, 1, "float32"), (-3, 2, "float16")])
 def test_tile(tile, extra, splits, dtype, monkeypatch):
     monkeypatch.setattr(product, "best_tiling", lambda *_: Tiling(tile, splits))

@@ -94,6 +94,8 @@ def _pad(trace: Trace, x: Tensor, pads: Sequence[int], axes: Sequence[int], mode
     if not margins:
         return x
     y = inner = trace.empty(shape, x.dtype, x.order)
+    if not y.size:
+        return y
     if mode != "constant":
         for axis, before in margins.items():
             widths = before, shape[axis] - x.shape[axis] - before

@@ -7,6 +7,8 @@ from opdock.toolkit.recording import ELEMENTS, FLOATS, INTEGERS, NUMBERS
 from opdock_opencl.codegen.terms import Snippet, Term
 from opdock_opencl.operators.registry import SELECTABLE, pointwise
 
+_MOST_INPUTS = 20
+
 ADD, SUBTRACT, MULTIPLY, DIVIDE = (
     Snippet(op_type, "x y", f"x {sign} y") for op_type, sign in zip(("Add", "Sub", "Mul", "Div"), "+-*/")
 )
@@ -64,6 +66,8 @@ def shift(x: Term, amount: Term, *, direction: str) -> Term:
 
 
 _POWER = Snippet("Pow", "x y", "ALL(y == 2) ? x * x : ALL(y == 3) ? x * x * x : pow(x, y)")
+_PARITY = Snippet("Pow", "x", "x & (T)1")
+_SIGNED_IF_ODD = Snippet("Pow", "power base odd", "odd != 0 ? copysign(power, base) : power")
 _WHOLE_POWER = Snippet(
     "Pow",
     "x y",
@@ -78,7 +82,11 @@ _WHOLE_POWER = Snippet(
 @pointwise("Pow", FLOATS, since=7, until=11)
 @pointwise("Pow", {"T": FLOATS, "T1": NUMBERS}, since=12)
 def power(x: Term, exponent: Term) -> Term:
-    return _POWER(x, exponent.converted(x.dtype))
+    result = _POWER(x, exponent.converted(x.dtype))
+    if exponent.dtype in FLOATS:
+        return result
+    # As a float, a large exponent is always even.
+    return _SIGNED_IF_ODD(result, x, _PARITY(exponent).converted(x.dtype))
 
 
 @pointwise("Pow", {"T": INTEGERS, "T1": INTEGERS}, since=12)
@@ -86,22 +94,27 @@ def whole_power(x: Term, exponent: Term) -> Term:
     return _WHOLE_POWER(x.converted("int64"), exponent.converted("int64")).converted(x.dtype)
 
 
-@pointwise("Max", NUMBERS)
+def _has_few_inputs(node: Node) -> str | None:
+    """A device need only take 1,024 bytes of arguments."""
+    return None if len(set(node.operands)) <= _MOST_INPUTS else f"its kernel takes up to {_MOST_INPUTS} inputs"
+
+
+@pointwise("Max", NUMBERS, where=_has_few_inputs)
 def maximum(*terms: Term) -> Term:
     return reduce(_GREATEST, terms)
 
 
-@pointwise("Min", NUMBERS)
+@pointwise("Min", NUMBERS, where=_has_few_inputs)
 def minimum(*terms: Term) -> Term:
     return reduce(_LEAST, terms)
 
 
-@pointwise("Sum", FLOATS)
+@pointwise("Sum", FLOATS, where=_has_few_inputs)
 def summed(*terms: Term) -> Term:
     return reduce(ADD, terms)
 
 
-@pointwise("Mean", FLOATS)
+@pointwise("Mean", FLOATS, where=_has_few_inputs)
 def mean(*terms: Term) -> Term:
     return DIVIDE(summed(*terms), y=len(terms))
 

@@ -1,5 +1,6 @@
 """One kernel for matrix products and convolutions. product.cl describes its operands."""
 
+import contextlib
 import math
 from typing import Any, NamedTuple
 
@@ -77,7 +78,8 @@ def launch_product(trace: Trace, name: str, rows: Rows, panels: Tensor, output: 
         others = type(trace)(schedule, trace.choices, False)
         for tile in schedule.tiles:
             for splits in 1, 2:
-                _launch(others, name, rows, panels, output, size, Tiling(tile, splits))
+                with contextlib.suppress(MemoryError):  # the parts of a huge product, which is never split
+                    _launch(others, name, rows, panels, output, size, Tiling(tile, splits))
         trace.anticipated += (call.routine for call in others.calls)
 
 

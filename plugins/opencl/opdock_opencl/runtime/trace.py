@@ -11,8 +11,13 @@ from opdock_opencl.codegen.routine import Parameter, Routine
 from opdock_opencl.codegen.terms import Complaint
 from opdock_opencl.schedules import Schedule
 
-_MOST_ELEMENTS = 2**31 - 1024
+_MOST_ELEMENTS = 2**31 - 2**16
 """Kernels count in 32 bits, which GPUs do much faster than in 64."""
+
+
+def check_count(elements: int) -> None:
+    if elements > _MOST_ELEMENTS:
+        raise MemoryError(f"a tensor has {elements:,} elements, and kernels can count {_MOST_ELEMENTS:,}")
 
 
 class Choices(NamedTuple):
@@ -48,8 +53,7 @@ class Trace(recording.Trace):
         """What other shapes may need. It is built now, so that no later run waits for a build."""
 
     def empty(self, shape: Sequence[int], dtype: str = "float32", order: Sequence[int] | None = None) -> Tensor:
-        if math.prod(shape) > _MOST_ELEMENTS:
-            raise MemoryError(f"a tensor of shape {list(shape)} has more than the 2^31 elements that kernels count")
+        check_count(math.prod(shape))
         return super().empty(shape, dtype, order)
 
     def launch(
@@ -94,6 +98,7 @@ def _packed(arguments: Mapping[str, Any]) -> tuple[tuple[Parameter, ...], bytes,
     for name, value in arguments.items():
         if type(value) is Tensor:
             parameters.append(Parameter(name, "tensor", value.dtype, value.rank))
+            check_count(value.buffer.size // value.item_size)
             buffers.append(value.buffer)
             # The stride of an axis with one position is never used, and can be any number.
             words += (

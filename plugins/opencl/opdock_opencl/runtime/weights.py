@@ -8,6 +8,7 @@ import numpy as np
 
 from opdock.plugin import Array
 from opdock.toolkit.recording import Tensor, WeightStore, round_up
+from opdock_opencl.runtime.trace import check_count
 from opdock_opencl.schedules import PANEL, Schedule
 
 if TYPE_CHECKING:  # kernels can be listed where pyopencl cannot be imported
@@ -23,6 +24,7 @@ class DeviceWeights(WeightStore):
         self._device, self.schedule, self.winograd = device, schedule, winograd
 
     def constant(self, array: Array) -> Tensor:
+        check_count(array.size)
         tensor = super().constant(array)
         tensor.buffer.handle = self._device.written(array, lasting=True)
         if array.nbytes > _MOST_KEPT_BYTES:
