@@ -15,7 +15,7 @@ class Tile(NamedTuple):
     item_rows: int
     item_columns: int
     speed: float = 1.0
-    """Measured on large products, against the schedule's best."""
+    """An estimate for large products, against the schedule's best."""
 
     @property
     def items(self) -> int:

@@ -8,7 +8,7 @@ from opdock_opencl.schedules import PANEL, Schedule, Tile
 
 _SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 _LEAST_PART = 64
-# A GPU's time in multiply-adds of one compute unit at full speed, fitted to an H200.
+# A GPU's time in multiply-adds of one compute unit at full speed. They are estimates: `tune` measures.
 _SLAB_LATENCY = 60_000
 _TILE_OVERHEAD_DEPTH = 24
 _SUMMING_LAUNCH = 500_000
