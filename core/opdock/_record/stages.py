@@ -31,19 +31,12 @@ class Stage(NamedTuple):
     """Records its launches, and gives what it writes."""
 
 
-def lower(
-    graph: Partition, provider: Provider, operators: OperatorSet, store: WeightStore, shared: WeightCache
-) -> list[Stage]:
-    """Fuse the nodes and put their constants into `store`, for a `Recorder`. A provider has one `shared`."""
-    return _Lowering(provider, graph, store, shared).stages(operators)
-
-
 def _working_dtype(value: Value) -> str:
     name = dtype_name(value.dtype) if value.dtype is not None else ""
     return "float32" if name == "float16" else name
 
 
-class _Lowering:
+class Lowering:
     def __init__(self, provider: Provider, graph: Partition, store: WeightStore, shared: WeightCache) -> None:
         self._provider, self._graph, self._store, self._shared = provider, graph, store, shared
         resolved = {node: provider.kernels.resolve(node) for node in graph.nodes if node not in graph.host_nodes}

@@ -4,8 +4,8 @@ from opdock._record.images import per_channel
 from opdock._record.operator_set import ELEMENTS, FLOATS, INTEGERS, NUMBERS, SINGLE, OperatorSet
 from opdock._record.phases import Phases
 from opdock._record.products import Heads, begin_matmul
+from opdock._record.provider import RecordingProvider
 from opdock._record.recorder import Recorder, Recording
-from opdock._record.stages import lower
 from opdock._record.tails import Formula, Output, Tail, apply_formulas
 from opdock._record.tensors import Buffer, Tensor, broadcast_shapes, ceil_div, coalesce, round_up
 from opdock._record.trace import Source, Trace
@@ -26,6 +26,7 @@ __all__ = [
     "Phases",
     "Recorder",
     "Recording",
+    "RecordingProvider",
     "Source",
     "Tail",
     "Tensor",
@@ -36,7 +37,6 @@ __all__ = [
     "broadcast_shapes",
     "ceil_div",
     "coalesce",
-    "lower",
     "per_channel",
     "round_up",
 ]

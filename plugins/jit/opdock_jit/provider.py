@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from opdock.errors import InvalidArgument
-from opdock.plugin import Executable, Node, Partition, Provider, ProviderContext
-from opdock.toolkit import WeightCache
-from opdock.toolkit.recording import Recorder, lower
+from opdock.plugin import Executable, Node, Partition, ProviderContext
+from opdock.toolkit.recording import Recorder, RecordingProvider
 from opdock_jit.codegen.compiler import compiler_for
 from opdock_jit.codegen.target import host_target
 from opdock_jit.executable import JitExecutable
@@ -26,32 +25,24 @@ _CHOICES: Mapping[str, Mapping[str, Any]] = {
 }
 
 
-class JitProvider(Provider):
-    inlines_shape_arithmetic = True
-
+class JitProvider(RecordingProvider):
     def __init__(self, context: ProviderContext) -> None:
         super().__init__(context)
         options = {name: _choice(name, value) for name, value in context.options.items()}
         self._compiler = compiler_for(host_target(options.get("vector_width")))
         self._winograd = options.get("winograd", True)
         self._threads = min(context.threads, MOST_THREADS)
-        self._shared = WeightCache()
         self._arenas: list[Arena] = []
         """The idle ones. Partitions run one after another, so they share them."""
 
     def check(self, node: Node) -> str | None:
-        reason = super().check(node)
-        if reason is None:
-            dtypes = [value.dtype for value in (*node.operands, *node.results)]
-            if any(dtype is None for dtype in dtypes):
-                return "the type of an input or an output is unknown"
-            if not self._compiler.target.converts_float16 and np.float16 in dtypes:
-                return "this processor cannot convert float16"
-        return reason
+        halves = any(value.dtype == np.float16 for value in (*node.operands, *node.results))
+        lacking = halves and not self._compiler.target.converts_float16
+        return super().check(node) or ("this processor cannot convert float16" if lacking else None)
 
     def compile(self, graph: Partition) -> Executable:
         store = WeightStore(self._compiler.target, self._winograd)
-        stages = lower(graph, self, OPERATORS, store, self._shared)
+        stages = self.lower(graph, OPERATORS, store)
         new_trace = partial(JitTrace, self._compiler, self._threads)
         prepare = partial(Playback, inputs=len(graph.inputs), threads=self._threads)
         executable = JitExecutable(Recorder(graph, stages, new_trace, prepare), self._threads, self._arenas)

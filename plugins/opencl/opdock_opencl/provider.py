@@ -4,9 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from opdock.plugin import Executable, Node, Partition, Provider, ProviderContext
-from opdock.toolkit import WeightCache
-from opdock.toolkit.recording import Recorder, lower
+from opdock.plugin import Executable, Node, Partition, ProviderContext
+from opdock.toolkit.recording import Recorder, RecordingProvider
 from opdock_opencl.executable import OpenCLExecutable
 from opdock_opencl.operators.registry import OPERATORS
 from opdock_opencl.options import Options
@@ -23,8 +22,7 @@ _LAYOUTS = {"auto": (True, False), "nhwc": (True,), "nchw": (False,)}
 """Whether channels come last, with the choice for an untuned partition first."""
 
 
-class OpenCLProvider(Provider):
-    inlines_shape_arithmetic = True
+class OpenCLProvider(RecordingProvider):
     device: OpenCLDevice
 
     def __init__(self, context: ProviderContext) -> None:
@@ -33,21 +31,18 @@ class OpenCLProvider(Provider):
         self.device = open_device(options.device)
         on_gpu = not self.device.is_cpu if options.schedule == "auto" else options.schedule == "gpu"
         self._schedule = (gpu_schedule if on_gpu else cpu_schedule)(self.device.limits)
-        self._shared = WeightCache()
 
     def check(self, node: Node) -> str | None:
-        reason = super().check(node)
-        if reason is None:
-            dtypes = [value.dtype for value in (*node.operands, *node.results)]
-            if any(dtype is None for dtype in dtypes):
-                return "the type of an input or an output is unknown"
-            if np.float64 in dtypes and not self.device.has_float64 and self._computes(node):
-                return "this device has no float64"
-        return reason
+        if reason := super().check(node):
+            return reason
+        doubles = any(value.dtype == np.float64 for value in (*node.operands, *node.results))
+        return (
+            "this device has no float64" if doubles and not self.device.has_float64 and self._computes(node) else None
+        )
 
     def compile(self, graph: Partition) -> Executable:
         weights = DeviceWeights(self.device, self._schedule, self._options.winograd)
-        stages = lower(graph, self, OPERATORS, weights, self._shared)
+        stages = self.lower(graph, OPERATORS, weights)
         shapes_vary = any(value in graph.host_values or not _is_fixed(value.shape) for value in graph.inputs)
 
         def recorder(choices: Choices) -> Recorder[Script]:

@@ -1,0 +1,26 @@
+"""What recording providers have in common."""
+
+from opdock._contract.provider import Partition, Provider, ProviderContext
+from opdock._contract.weights import WeightCache
+from opdock._ir.graph import Node
+from opdock._record.operator_set import OperatorSet
+from opdock._record.stages import Lowering, Stage
+from opdock._record.weights import WeightStore
+
+
+class RecordingProvider(Provider):
+    """A provider whose kernels are an `OperatorSet`. Its `compile` hands `lower`'s stages to a `Recorder`."""
+
+    inlines_shape_arithmetic = True
+
+    def __init__(self, context: ProviderContext) -> None:
+        super().__init__(context)
+        self._packed = WeightCache()
+
+    def check(self, node: Node) -> str | None:
+        untyped = any(value.dtype is None for value in (*node.operands, *node.results))
+        return super().check(node) or ("the type of an input or an output is unknown" if untyped else None)
+
+    def lower(self, graph: Partition, operators: OperatorSet, store: WeightStore) -> list[Stage]:
+        """Fuse the nodes, and put into `store` those constants that no earlier partition has packed."""
+        return Lowering(self, graph, store, self._packed).stages(operators)
