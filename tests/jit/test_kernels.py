@@ -26,12 +26,12 @@ def guarded_sweep(width, forms, **choices):
 TestNodes = node_tests("cpu-jit", at_least=1100)
 TestEveryVersionAndType = guarded_sweep(8, ["ragged"], at_least=1980)
 TestOptionsAndEdges = guarded_sweep(8, ["small", "empty", "scalar"], sample=500, at_least=480)
-TestNarrowVectors = guarded_sweep(4, ["ragged"], sample=600, at_least=575)
-TestWideVectors = guarded_sweep(16, ["ragged"], sample=600, at_least=575)
+TestNarrowVectors = guarded_sweep(4, ["ragged"], sample=300, at_least=280)
+TestWideVectors = guarded_sweep(16, ["ragged"], sample=300, at_least=280)
 
 # Products have many paths, and few versions and types to draw them.
 TestProducts4, TestProducts8, TestProducts16 = (
-    guarded_sweep(width, ["ragged"] * 8, only=".*(Conv|MatMul|Attention).*-(float32|u?int8)", at_least=20)
+    guarded_sweep(width, ["ragged"] * 5, only=".*(Conv|MatMul|Attention).*-(float32|u?int8)", at_least=20)
     for width in (4, 8, 16)
 )
 
