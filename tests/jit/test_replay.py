@@ -11,7 +11,7 @@ from opdock_jit import executable
 from opdock_jit.codegen.compiler import Compiler
 from opdock_jit.operators import matmul
 from opdock_jit.runtime import recording
-from support import assert_same, model, run
+from support import assert_same, count_calls, model, run
 
 RNG = np.random.default_rng(0)
 ENCODER = model(
@@ -42,12 +42,6 @@ ENCODER = model(
 
 def ids(batch, length):
     return {"ids": RNG.integers(0, 50, (batch, length))}
-
-
-def count_calls(monkeypatch, owner, name):
-    calls, original = [], getattr(owner, name)
-    monkeypatch.setattr(owner, name, lambda *arguments: calls.append(arguments) or original(*arguments))
-    return calls
 
 
 @pytest.fixture

@@ -33,9 +33,3 @@ def assert_like_numpy(model, feeds, session=None, tolerance=1e-4, **options):
 
 def kernels_of(session, feeds):
     return [launch.kernel for launch in session.steps(feeds)]
-
-
-def count_calls(monkeypatch, owner, name):
-    calls, original = [], getattr(owner, name)
-    monkeypatch.setattr(owner, name, lambda *given, **named: calls.append(given) or original(*given, **named))
-    return calls

@@ -9,13 +9,13 @@ import pyopencl as cl
 import pytest
 
 import opdock
-from on_device import PROVIDER, assert_like_numpy, count_calls, noise, open_session
+from on_device import PROVIDER, assert_like_numpy, noise, open_session
 from opdock.errors import EPFail, Fail, InvalidArgument
 from opdock_opencl.codegen.routine import Routine
 from opdock_opencl.runtime import discovery, programs, trace
 from opdock_opencl.runtime.device import OpenCLDevice
 from opdock_opencl.tuning import Tuner
-from support import model, node_model
+from support import count_calls, model, node_model
 
 SCALED = model("g (float[N, 8] x) => (float[N, 8] y) { p = MatMul(x, w) y = Relu(p) }", constants={"w": noise(8, 8)})
 LOOKUP = model(

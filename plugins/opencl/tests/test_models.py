@@ -4,11 +4,11 @@ import workloads
 
 import networks
 import opdock
-from on_device import PROVIDER, assert_like_numpy, count_calls, in_every_setting, kernels_of, noise, open_session
+from on_device import PROVIDER, assert_like_numpy, in_every_setting, kernels_of, noise, open_session
 from opdock_opencl import schedules
 from opdock_opencl.runtime import device
 from opdock_opencl.runtime.programs import Programs
-from support import node_model
+from support import count_calls, node_model
 
 
 @pytest.fixture(autouse=True)
