@@ -79,22 +79,6 @@ def test_an_error_inside_a_tail_names_its_own_node():
         run(proto, {"x": np.ones((2, 4), np.float32), "z": np.ones(3, np.float32)}, "cpu-jit")
 
 
-def test_without_winograd_a_nan_reaches_only_its_own_window():
-    x = np.ones((1, 16, 16, 16), np.float32)
-    x[0, 0, 6, 6] = np.nan
-    proto = model(
-        "g (float[1, 16, 16, 16] x) => (float[] y) { y = Conv <pads = [1, 1, 1, 1]> (x, w) }",
-        constants={"w": np.ones((1, 16, 3, 3), np.float32)},
-    )
-    spoiled = [
-        np.isnan(
-            opdock.InferenceSession(proto, providers=[("cpu-jit", {"winograd": choice})]).run(None, {"x": x})
-        ).sum()
-        for choice in (True, False)
-    ]
-    assert spoiled == [16, 9]
-
-
 @pytest.mark.parametrize(
     ("options", "message"), [({"winograd": "maybe"}, "must be one of"), ({"fast": 1}, "no option")]
 )

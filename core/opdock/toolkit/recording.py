@@ -10,6 +10,7 @@ from opdock._record.tails import Formula, Output, Tail, apply_formulas
 from opdock._record.tensors import Buffer, Tensor, broadcast_shapes, ceil_div, coalesce, round_up
 from opdock._record.trace import Source, Trace
 from opdock._record.weights import Packing, WeightStore
+from opdock._record.winograd import winograd_scales
 
 __all__ = [
     "ELEMENTS",
@@ -39,4 +40,5 @@ __all__ = [
     "coalesce",
     "per_channel",
     "round_up",
+    "winograd_scales",
 ]

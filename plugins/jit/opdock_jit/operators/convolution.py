@@ -9,7 +9,7 @@ import numpy as np
 
 from opdock.plugin import Array, Node
 from opdock.toolkit import sliding_window
-from opdock.toolkit.recording import Packing, Phases, Tail, Tensor, ceil_div, per_channel
+from opdock.toolkit.recording import Packing, Phases, Tail, Tensor, ceil_div, per_channel, winograd_scales
 from opdock_jit.operators.images import channels_last, new_image, planar
 from opdock_jit.operators.registry import producer
 from opdock_jit.routines import channelwise, gemm, winograd
@@ -58,11 +58,12 @@ class Conv(Packing):
 
     def pack_weights(self, node: Node, weights: Any, store: WeightStore) -> None:
         self._shape = weights.shape
+        self._weights: Any
         floats = weights.dtype.kind == "f"
         if floats and self.is_depthwise(weights.shape):
             self._method, self._weights = "depthwise", channelwise.pack(store, weights)
-        elif floats and store.winograd and self._suits_winograd(node):
-            self._method, self._weights = "winograd", winograd.pack(store, weights)
+        elif floats and self._suits_winograd(node, store) and (scales := winograd_scales(weights)) is not None:
+            self._method, self._weights = "winograd", winograd.pack(store, weights, scales)
         else:
             matrices = _as_matrices(weights, self._groups)
             self._method, self._weights = "direct", pack_filters(store, matrices, weights.shape[1])
@@ -73,13 +74,15 @@ class Conv(Packing):
         tiles = math.prod(ceil_div(size, 4) if isinstance(size, int) else _WINOGRAD_FEWEST_TILES for size in sizes)
         return tiles >= _WINOGRAD_FEWEST_TILES
 
-    def _suits_winograd(self, node: Node) -> bool:
+    def _suits_winograd(self, node: Node, store: WeightStore) -> bool:
         """It depends on no size that a run decides, so that equal inputs always give equal results."""
         columns, channels, *kernel = self._shape
         steps = (*self._attributes.get("strides", ()), *self._attributes.get("dilations", ()), self._groups)
         return (
-            kernel == [3, 3]
+            store.winograd
+            and kernel == [3, 3]
             and set(steps) == {1}
+            and max(self._attributes.get("pads", ()), default=0) <= 2
             and channels >= _WINOGRAD_FEWEST_CHANNELS
             and channels * columns <= _WINOGRAD_MOST_WEIGHTS
             and self.variant(node)

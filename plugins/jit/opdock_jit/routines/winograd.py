@@ -1,12 +1,14 @@
 """3x3 convolution by Winograd's F(4x4, 3x3): 36 multiplications for a tile of 16 pixels, instead of 144.
 
 An item transforms a block of tiles, multiplies them at each of the 36 positions, and transforms them back,
-all within the cache.
+all within the cache. The transforms mix a tile's pixels, so a tile whose values differ too much in size is
+multiplied directly: a NaN or a fill value then reaches only the windows that hold it, and zeros give zero.
 """
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +16,7 @@ import numpy as np
 from opdock.plugin import Array
 from opdock.toolkit import Window
 from opdock.toolkit.recording import Output, Tensor, ceil_div, round_up
-from opdock_jit.codegen.builder import Builder, dot, unravel
+from opdock_jit.codegen.builder import Builder, across_lanes, dot, unravel
 from opdock_jit.codegen.memory import Pointer
 from opdock_jit.codegen.routine import Callee, Floats, Int, Launchable, Pair, Quad, Rest, Triple
 from opdock_jit.codegen.target import Target
@@ -30,14 +32,33 @@ _A, _B = 0.625, 1.5
 _MOST_TILES = 24
 _STAGGER = 16
 """Added to the distance between positions, which would otherwise all fall into the same cache sets."""
+_WIDEST_RANGE = 64
+"""How many times a tile's largest value may exceed that of one of its windows."""
+_LARGEST_VALUE = 1e30
+"""The transforms of larger ones could overflow."""
+
+
+class Weights(NamedTuple):
+    transformed: Tensor
+    """[span, position, panel, channel, column]."""
+    direct: Tensor
+    """[panel, tap and channel, column]."""
+    scales: Tensor
+    """`winograd_scales`, with zeros up to a whole vector."""
 
 
 def _span(target: Target, columns: int) -> int:
     return min(max(32, target.panel), round_up(columns, target.panel))
 
 
-def pack(store: WeightStore, weights: Array) -> Tensor:
-    """[column, channel, 3, 3] as [span, position, panel, channel, column]."""
+def pack(store: WeightStore, weights: Array, scales: Array) -> Weights:
+    """The weights are [column, channel, 3, 3]."""
+    direct = store.panels(weights.transpose(2, 3, 1, 0).reshape(-1, len(weights)))
+    padded = np.pad(scales, (0, -len(scales) % store.target.lanes))
+    return Weights(_transformed(store, weights), direct, store.constant(padded))
+
+
+def _transformed(store: WeightStore, weights: Array) -> Tensor:
     points = [(0.0, (_A * _B) ** 2)]
     points += [(sign * p, 2 * p * p * (p * p - q * q)) for p, q in ((_A, _B), (_B, _A)) for sign in (1, -1)]
     sample = np.array([[1 / norm, point / norm, point * point / norm] for point, norm in points] + [[0, 0, 1]])
@@ -99,6 +120,8 @@ class _Arguments(NamedTuple):
     zeros: Floats
     """A pixel of them, which stands in for any outside the image."""
     weights: Floats
+    direct_weights: Floats
+    scales: Floats
     size: Triple
     grid: Pair
     tiles: Int
@@ -109,8 +132,48 @@ class _Arguments(NamedTuple):
     depth: Int
     """The channels, rounded up to whole vectors."""
     multiply: Callee
+    multiply_directly: Callee
     finish: Callee
     output: Rest
+
+
+def _is_even(b: Builder, a: _Arguments, sources: Pointer, corner: Sequence[Expr]) -> Expr:
+    """Whether each window of a tile holds a value that is not far below the tile's largest.
+
+    Every window holds one of the four middle pixels, or at the image's edge the nearest one inside.
+    Magnitudes are compared as integers, among which NaN is the greatest.
+    """
+    lanes = b.target.lanes
+    rows, columns = (
+        [b.integer(middle).at_least(-start).at_most(size - 1 - start) for middle in (2, 3)]
+        for start, size in zip(corner, a.x_size)
+    )
+    groups = [[b.integer(at) for at in range(36)], *([row * 6 + column] for row in rows for column in columns)]
+    peaks = [b.zeros(lanes, "int32") for _ in groups]
+    for channel in b.range(0, a.x_size[2], lanes):
+        scales = (a.scales + channel).load(lanes)
+        for peak, positions in zip(peaks, groups):
+            found = [(Pointer.at(sources[at], "int32") + channel).load(lanes) & 0x7FFFFFFF for at in positions]
+            weighed = (scales > 0).select(reduce(Expr.at_least, found).reinterpret("float32") * scales, 0.0)
+            peak.value = peak.value.at_least(weighed.reinterpret("int32"))
+    largest, *middles = (across_lanes(peak.value, Expr.at_least).reinterpret("float32") for peak in peaks)
+    return largest <= (reduce(Expr.at_most, middles) * _WIDEST_RANGE).at_most(_LARGEST_VALUE)
+
+
+def _multiply_directly(
+    b: Builder, a: _Arguments, patch: Pointer, stride: Expr, column: Expr, span: Expr, to: Pointer
+) -> None:
+    """The 16 results of a tile, from its 36 pixels as they are, `stride` apart."""
+    pixels, taps = b.array("int64", 16), b.array("int64", 9)
+    for table, side in (pixels, 4), (taps, 3):
+        for index in b.range(side * side):
+            table[index] = (index // side * 6 + index % side) * stride
+    weights = a.direct_weights + column * a.x_size[2] * 9
+    product = Product(
+        *(patch, pixels, b.integer(16), taps, b.integer(9), a.x_size[2]),
+        *(weights, span, to, a.span, weights, b.integer(0)),
+    )
+    b.call(a.multiply_directly, *product)
 
 
 @dataclass(frozen=True)
@@ -126,7 +189,7 @@ class Winograd(Launchable[_Arguments]):
         products = pixels + a.span * 16
         inputs = products + product_stride * 36
         offsets, corners = b.array("int64", _MOST_TILES + 1), b.array("int64", 3 * _MOST_TILES)
-        sources = b.array("int64", 36)
+        sources, is_even = b.array("int64", 36), b.array("bool", _MOST_TILES)
         offsets[_MOST_TILES] = 0
 
         for tile in b.range(tiles):
@@ -142,8 +205,15 @@ class Winograd(Launchable[_Arguments]):
                     sources[line * 6 + place] = (
                         (a.x + dot((image, row, column), a.x_strides)).only_if(inside, a.zeros).address
                     )
-            for channel in b.range(0, channels, lanes):
-                self._transform_input(b, sources, channel, inputs + tile * a.depth + channel, input_stride, between)
+            is_even[tile] = _is_even(b, a, sources, (down * 4 - a.pads[0], across * 4 - a.pads[1]))
+            patch = inputs + tile * a.depth
+            with b.cases() as case:
+                with case(is_even[tile]):
+                    for channel in b.range(0, channels, lanes):
+                        self._transform_input(b, sources, channel, patch + channel, input_stride, between)
+                with case():
+                    for position in b.range(36):
+                        (patch + position * input_stride).copy_from(Pointer.at(sources[position], "float32"), channels)
 
         step, plane = prefetch_step(b.target, tiles), a.span * channels
         for column in b.range(first, last, a.span):
@@ -157,10 +227,13 @@ class Winograd(Launchable[_Arguments]):
                 b.call(a.multiply, *product)
             for tile in b.range(tiles):
                 image, top, left = (corners[tile * 3 + axis] for axis in range(3))
-                for lane in b.range(0, span, lanes):
-                    self._transform_output(
-                        b, products + tile * a.span + lane, product_stride, pixels + lane, a.span, between
-                    )
+                with b.cases() as case:
+                    with case(is_even[tile]):
+                        for lane in b.range(0, span, lanes):
+                            sums = products + tile * a.span + lane
+                            self._transform_output(b, sums, product_stride, pixels + lane, a.span, between)
+                    with case():
+                        _multiply_directly(b, a, inputs + tile * a.depth, input_stride, column, span, pixels)
                 for line in b.range((a.size[0] - top).at_most(4)):
                     where, count = (image, top + line, left, column), (a.size[1] - left).at_most(4)
                     finish(a.finish, a.output, pixels + line * a.span * 4, a.span, where, count, span)
@@ -186,8 +259,8 @@ class Winograd(Launchable[_Arguments]):
 
 
 @templated
-def convolve(trace: Trace, x: Tensor, weights: Tensor, window: Window, output: Output) -> None:
-    """An NHWC image by weights from `pack`."""
+def convolve(trace: Trace, x: Tensor, weights: Weights, window: Window, output: Output) -> None:
+    """An NHWC image, padded by at most 2 so that no window lies outside it."""
     if 0 in output.shape:
         return
     target = trace.target
@@ -202,9 +275,9 @@ def convolve(trace: Trace, x: Tensor, weights: Tensor, window: Window, output: O
     splits = 1 if tile_blocks >= 4 * trace.threads else trace.threads // math.gcd(tile_blocks, trace.threads)
     across = round_up(ceil_div(columns, splits), span)
     arguments = _Arguments(
-        *(x, x.strides, x.shape[1:], window.pads_begin, Tensor.constant(np.zeros(depth, np.float32)), weights),
+        *(x, x.strides, x.shape[1:], window.pads_begin, Tensor.constant(np.zeros(depth, np.float32)), *weights),
         *(output.shape[1:], grid, tiles, (per_item, across), ceil_div(columns, across), span, depth),
-        *(Multiply(plain=is_plain(channels)), Finish(output.formulas), output_words(output)),
+        *(Multiply(plain=is_plain(channels)), Multiply(), Finish(output.formulas), output_words(output)),
     )
     cycles = 36 * cycles_of(target, tiles, channels, columns) + tiles * 20 * (channels + columns)
     scratch = 36 * target.lanes + 16 * span + 36 * (per_item * (span + depth) + 2 * _STAGGER)
