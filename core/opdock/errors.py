@@ -1,12 +1,21 @@
 """Every error that opdock raises. The names are onnxruntime's, under one base class."""
 
+from opdock import _escaping
+
 
 class OpdockError(Exception):
-    """The base of all of opdock's errors."""
+    """The base of all of opdock's errors.
+
+    Each argument is one line of the message. A line may hold a model's names, so whatever in it would act on a terminal
+    is shown as an escape, and that includes a line break.
+    """
+
+    def __str__(self) -> str:
+        return "\n".join(map(_escaping.printable, self.args))
 
 
 class Fail(OpdockError):
-    """A run could not finish: it was cancelled, or memory ran out."""
+    """Work could not finish: it was cancelled, memory ran out, or a file could not be written."""
 
 
 class StaleModel(Fail):

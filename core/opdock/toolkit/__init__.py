@@ -1,6 +1,7 @@
 """What several providers need, written once."""
 
 from opdock._contract.weights import WeightCache
+from opdock._escaping import printable
 from opdock._ir.geometry import (
     Window,
     average_divisors,
@@ -18,6 +19,7 @@ from opdock._ir.resampling import Resampling, filter_taps, resize_plan, to_index
 from opdock._ir.types import is_narrow_float
 from opdock._record.disk_cache import DiskCache
 from opdock._session.compiler import GraphCompiler
+from opdock._writing import write_files
 
 __all__ = [
     "DiskCache",
@@ -31,6 +33,7 @@ __all__ = [
     "integers",
     "is_narrow_float",
     "normalize_axis",
+    "printable",
     "reshape_target",
     "resize_plan",
     "slice_range",
@@ -39,4 +42,5 @@ __all__ = [
     "split_ranges",
     "to_index",
     "transposed_window",
+    "write_files",
 ]
