@@ -32,7 +32,8 @@ class _Mark:
 
 
 class OpenCLDevice(Device):
-    def __init__(self, device: cl.Device, name: str) -> None:
+    def __init__(self, context: cl.Context, name: str) -> None:
+        (device,) = context.devices
         self.name, self.description = name, device.name.strip()
         self.identity = device.platform.version, device.name, device.version, device.driver_version
         self.is_cpu = bool(device.type & cl.device_type.CPU)
@@ -44,7 +45,7 @@ class OpenCLDevice(Device):
             device.native_vector_width_float,
             device.max_mem_alloc_size,
         )
-        self._context = cl.Context([device])
+        self._context = context
         self._queue = cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE)
         self.memory = Memory(self._queue)
         self.programs = Programs(self._context, device, self.identity)

@@ -8,11 +8,15 @@ import pyopencl as cl
 
 from opdock.errors import InvalidArgument, ProviderUnavailable
 from opdock_opencl.runtime.device import FORKED, OpenCLDevice
+from opdock_opencl.runtime.programs import build
 
 _ADVICE = (
     "Install your GPU's OpenCL driver (NVIDIA's is part of its display driver, and on Debian AMD's is "
-    'mesa-opencl-icd and Intel\'s is intel-opencl-icd), or get a CPU device with: pip install "pyopencl[pocl]"'
+    'mesa-opencl-icd and Intel\'s is intel-opencl-icd), or get a CPU device with: pip install "pyopencl[pocl]". '
+    "On a CPU that is too new for that, such as AMD's Zen 5, install conda-forge's pocl-cpu and set OCL_ICD_VENDORS "
+    "to its etc/OpenCL/vendors"
 )
+_TRIAL = "kernel void run(global float *y) { y[get_global_id(0)] = 1.0f; }"
 _OPENING = threading.Lock()
 
 
@@ -21,15 +25,21 @@ def open_device(wanted: str) -> OpenCLDevice:
     if _first_user() != os.getpid():
         raise ProviderUnavailable(FORKED)
     with _OPENING:
-        devices = _usable_devices()
-        if not devices:
-            raise ProviderUnavailable(f"no OpenCL 1.2 device was found. {_ADVICE}")
-        names = [f"{device.name.strip()} ({device.platform.name})" for device in devices]
-        for index, name in enumerate(names):
-            if index == int(wanted) if wanted.isdecimal() and int(wanted) < len(names) else _is_in(wanted, name):
-                return _opened(index)
-    listing = "; ".join(f"{index}: {name}" for index, name in enumerate(names))
+        usable: list[cl.Device] = []
+        for device in filter(lambda each: not _build_failure(each), _devices()):  # later ones need not be started
+            if wanted == str(len(usable)) or _is_in(wanted, _name(device)):
+                return _opened(device, len(usable))
+            usable.append(device)
+        broken = [each for each in _devices() if each not in usable and (not usable or _is_in(wanted, _name(each)))]
+        reasons = "; ".join(f"{_name(each)} cannot build a program: {_build_failure(each)}" for each in broken)
+    if broken or not usable:
+        raise ProviderUnavailable(f"{reasons or 'no OpenCL 1.2 device was found'}. {_ADVICE}")
+    listing = "; ".join(f"{index}: {_name(device)}" for index, device in enumerate(usable))
     raise InvalidArgument(f"opencl-gpu has no device {wanted!r}. The devices are {listing}.")
+
+
+def _name(device: cl.Device) -> str:
+    return f"{device.name.strip()} ({device.platform.name})"
 
 
 def _is_in(wanted: str, name: str) -> bool:
@@ -43,12 +53,28 @@ def _first_user() -> int:
 
 
 @cache
-def _opened(index: int) -> OpenCLDevice:
-    return OpenCLDevice(_usable_devices()[index], f"opencl:{index}" if index else "opencl")
+def _opened(device: cl.Device, index: int) -> OpenCLDevice:
+    return OpenCLDevice(_context(device), f"opencl:{index}" if index else "opencl")
 
 
 @cache
-def _usable_devices() -> list[cl.Device]:
+def _context(device: cl.Device) -> cl.Context:
+    return cl.Context([device])
+
+
+@cache
+def _build_failure(device: cl.Device) -> str:
+    """Why the device cannot build the simplest program, or nothing. A driver may list hardware that it does not know."""
+    try:
+        build(_context(device), _TRIAL, [])
+    except cl.Error as error:
+        lines = str(error).splitlines() or [type(error).__name__]
+        return next((line for line in lines if "error:" in line), lines[0]).strip()
+    return ""
+
+
+@cache
+def _devices() -> list[cl.Device]:
     """Discrete GPUs, then other GPUs, then the rest."""
     try:
         platforms = cl.get_platforms()

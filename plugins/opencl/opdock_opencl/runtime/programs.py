@@ -14,6 +14,11 @@ from opdock_opencl.codegen.routine import Routine
 BINARIES = DiskCache("opencl-1")
 
 
+def build(context: cl.Context, source: str, options: list[str]) -> cl.Program:
+    # False turns off pyopencl's own cache, which it leaves unused on many drivers.
+    return cl.Program(context, source).build(options, cache_dir=False)  # type: ignore[arg-type]
+
+
 class Programs:
     def __init__(self, context: cl.Context, device: cl.Device, identity: Hashable) -> None:
         self._context, self._device, self._identity = context, device, identity
@@ -39,8 +44,8 @@ class Programs:
         if binary := BINARIES.load(key):
             with contextlib.suppress(cl.Error):  # a driver may refuse what it made under other settings
                 return cl.Program(self._context, [self._device], [binary]).build(self._options)
-        try:  # False turns off pyopencl's own cache, which it leaves unused on many drivers
-            program = cl.Program(self._context, source).build(self._options, cache_dir=False)  # type: ignore[arg-type]
+        try:
+            program = build(self._context, source, self._options)
         except cl.Error as error:
             raise EPFail(f"{self._device.name} cannot build the kernel {routine.file}: {error}") from error
         if self._saves_binaries:
