@@ -5,12 +5,13 @@ All of it raises ValueError for arguments that make no sense, which a run report
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
+from opdock._ir.graph import Node
 from opdock._ir.types import Array
 
 _INT32_MAX, _INT64_MAX = 2**31 - 1, 2**63 - 1
@@ -100,7 +101,7 @@ def reshape_target(shape: Sequence[int], target: Sequence[int], allowzero: bool 
 class Window:
     """A sliding window over the spatial axes, with `auto_pad` resolved and defaults filled in.
 
-    With `ceil_mode`, the last window may reach beyond `pads_end`. A transposed convolution's pads are
+    A pool's last window may reach beyond `pads_end`. A transposed convolution's pads are
     what is cut from its full result, and a negative one extends it.
     """
 
@@ -113,7 +114,38 @@ class Window:
 
 
 def sliding_window(size: Sequence[int], kernel: Sequence[int], attributes: Mapping[str, Any]) -> Window:
-    """The window of a convolution or a pool over spatial axes of `size`."""
+    """The window of a convolution over spatial axes of `size`."""
+    return _slide(size, kernel, attributes, may_overhang=False)
+
+
+def pool_window(size: Sequence[int], node: Node) -> Window:
+    """The window of a MaxPool, AveragePool or LpPool node over spatial axes of `size`.
+
+    A window that overhangs its padded input by less than a stride gives one output, as in onnxruntime and in
+    onnx's inference. The standard's formula gives none, but published models rely on it for small images.
+    """
+    attributes = node.attributes
+    window = _slide(size, attributes.get("kernel_shape", ()), attributes, may_overhang=True)
+    if not (attributes.get("count_include_pad") and _overhang_is_padding(node, window)):
+        return window
+    axes = zip(size, window.pads_begin, window.output, window.strides, window.kernel, window.dilations)
+    needed = [
+        (count - 1) * stride + (taps - 1) * step + 1 - begin - length
+        for length, begin, count, stride, taps, step in axes
+    ]
+    return replace(window, pads_end=tuple(map(max, window.pads_end, needed)))
+
+
+def _overhang_is_padding(node: Node, window: Window) -> bool:
+    """Whether an average that counts the padding also counts the taps beyond it.
+
+    With `ceil_mode`, onnx's tests count them. PyTorch and onnxruntime do not, and exported models rely on that, so
+    they are followed for PyTorch's windows: undilated ones. Otherwise only onnxruntime has a rule, which changed.
+    """
+    return max(window.dilations) > 1 if node.attributes.get("ceil_mode") else node.version < 19
+
+
+def _slide(size: Sequence[int], kernel: Sequence[int], attributes: Mapping[str, Any], *, may_overhang: bool) -> Window:
     strides, dilations, begins, ends, spans = _window_attributes(size, kernel, attributes)
     auto_pad, output = _auto_pad(attributes), []
     for axis, (length, stride, span) in enumerate(zip(size, strides, spans)):
@@ -122,7 +154,8 @@ def sliding_window(size: Sequence[int], kernel: Sequence[int], attributes: Mappi
             begins[axis], ends[axis] = _split_padding(total, auto_pad)
         room = length + begins[axis] + ends[axis] - span
         count = room // stride + 1
-        if attributes.get("ceil_mode") and room % stride and count * stride < length + begins[axis]:
+        rounds_up = attributes.get("ceil_mode") or (may_overhang and room < 0)
+        if rounds_up and room % stride and count * stride < length + begins[axis]:
             count += 1
         if count < 0:
             raise ValueError(f"a window of {list(spans)} does not fit in {list(size)} with its padding")
