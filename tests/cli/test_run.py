@@ -64,9 +64,9 @@ def test_json_is_read_as_windows_saves_it(encoding, command):
     assert "1.5 3.5" in command("--input", "in.JSON")[1]
 
 
-def test_a_missing_input_is_generated_from_the_seed_to_suit_the_others(command):
+def test_on_request_a_missing_input_is_generated_from_the_seed_to_suit_the_others(command):
     np.save("k.npy", np.zeros((3, 2), np.int32))
-    first, again, other = (command("--input", "k=k.npy", "--seed", seed) for seed in "112")
+    first, again, other = (command("--input", "k=k.npy", "--generate-missing", "--seed", seed) for seed in "112")
     assert first == again
     assert first[1] != other[1]
     assert first[1].startswith("y: float32[3,2]")
@@ -110,7 +110,7 @@ def test_outputs_of_any_name_and_type_are_saved_without_pickle(command):
 def test_a_bad_input_gets_one_message_that_names_the_cause(argument, contents, message, command):
     if contents is not None:
         Path(argument.rpartition("=")[2]).write_text(contents)
-    status, shown, complaint = command("--input", argument)
+    status, shown, complaint = command("--input", argument, "--generate-missing")
     assert (status, shown) == (1, "")
     assert message in complaint
 

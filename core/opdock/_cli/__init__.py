@@ -12,6 +12,7 @@ import os
 import sys
 from collections.abc import Sequence
 
+from opdock._escaping import printable
 from opdock.errors import OpdockError
 
 _COMMANDS = {
@@ -33,15 +34,33 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         status: int = arguments.main(arguments)
         sys.stdout.flush()
-    except BrokenPipeError:  # as with `| head`. Python would complain again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # as with `| head`
+        _discard_output()
         return 1
-    except (OpdockError, OSError) as error:
-        print(f"opdock: {error}", file=sys.stderr)
-        return 1
+    except OpdockError as error:
+        return _fail(str(error))
+    except MemoryError as error:
+        return _fail(f"There is not enough memory. {error}".strip())
+    except OSError as error:
+        try:
+            sys.stdout.flush()
+        except OSError:
+            _discard_output()
+            return _fail(f"Cannot write to standard output: {error.strerror}.")
+        return _fail(printable(error))
     except KeyboardInterrupt:
         return 130
     return status
+
+
+def _fail(message: str) -> int:
+    print(f"opdock: {message}", file=sys.stderr)
+    return 1
+
+
+def _discard_output() -> None:
+    """Python would complain again when it flushes at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _parser() -> argparse.ArgumentParser:

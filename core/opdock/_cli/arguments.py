@@ -1,15 +1,33 @@
 """The arguments that name a model, its inputs and its providers."""
 
 import re
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import Action, ArgumentError, ArgumentParser, ArgumentTypeError, Namespace
+from typing import Any
+
+
+class Once(Action):
+    """For an option that names a file. argparse would silently drop all but the last."""
+
+    def __call__(self, parser: ArgumentParser, namespace: Namespace, value: Any, option: str | None = None) -> None:
+        if getattr(namespace, self.dest) not in (None, value):
+            raise ArgumentError(self, "it can be given only once")
+        setattr(namespace, self.dest, value)
+
+
+class _Sizes(Action):
+    def __call__(self, parser: ArgumentParser, namespace: Namespace, value: Any, option: str | None = None) -> None:
+        name, size = value
+        if namespace.size.get(name, size) != size:
+            raise ArgumentError(self, f"{name!r} is given two sizes")
+        namespace.size = {**namespace.size, name: size}
 
 
 def add_model_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="an ONNX file, or hf://OWNER/REPO/PATH")
     parser.add_argument(
         "--size",
-        action="append",
-        default=[],
+        action=_Sizes,
+        default={},
         type=_size,
         metavar="NAME=N",
         help="the size of a free dimension, as in height=400, or the shape of an input, as in x=1x3x400x450",
@@ -22,8 +40,9 @@ def add_input_arguments(parser: ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="NAME=FILE",
-        help="an input from a .npy, .npz, .pb or .json file; one that is left out is generated",
+        help="an input from a .npy, .npz, .pb or .json file; with no --input at all, the inputs are generated",
     )
+    parser.add_argument("--generate-missing", action="store_true", help="generate the inputs that --input leaves out")
     parser.add_argument("--seed", type=whole_number, default=0, help="the seed of generated inputs (default: 0)")
 
 

@@ -14,7 +14,7 @@ from opdock._cli.arguments import (
 )
 from opdock._cli.hub import model_path
 from opdock._cli.reports import add_report_arguments, print_report, progress_line
-from opdock._cli.text import byte_size, counted, duration, printable, table
+from opdock._cli.text import byte_size, counted, duration, table
 
 if TYPE_CHECKING:
     from opdock.diagnostics import Benchmark, BenchSide
@@ -46,11 +46,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from opdock._cli.feeds import gather_feeds
+    from opdock._cli.feeds import FeedArguments
     from opdock.diagnostics import bench
 
     path = model_path(arguments.model)
-    feeds = gather_feeds(path, arguments)
+    feeds = FeedArguments(path, arguments).gather()
     settings = {name: getattr(arguments, name) for name in ("threads", "seconds", "onnxruntime")}
     with progress_line() as progress:
         result = bench(path, feeds, arguments.providers, progress=progress, **settings)
@@ -69,7 +69,7 @@ def _paragraphs(result: Benchmark) -> Iterator[str]:
         yield table(rows, range(1, len(sides) + 1))
     for side in result.sides:
         if side.error:
-            yield f"{_label(side)} failed: " + "\n".join(map(printable, side.error.split("\n")))
+            yield f"{_label(side)} failed: {side.error}"
 
 
 def _label(side: BenchSide) -> str:

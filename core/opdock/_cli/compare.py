@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 from opdock._cli.arguments import add_input_arguments, add_model_arguments, add_providers_argument
 from opdock._cli.hub import model_path
 from opdock._cli.reports import add_report_arguments, print_report, progress_line
-from opdock._cli.text import counted, listed, printable, ran_on, shortened, table
+from opdock._cli.text import counted, listed, ran_on, shortened, table
+from opdock._escaping import printable
 
 if TYPE_CHECKING:
     from opdock.diagnostics import Comparison, Departure
@@ -35,11 +36,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from opdock._cli.feeds import gather_feeds
+    from opdock._cli.feeds import FeedArguments
     from opdock.diagnostics import compare
 
     path = model_path(arguments.model)
-    feeds = gather_feeds(path, arguments)
+    feeds = FeedArguments(path, arguments).gather()
     with progress_line() as progress:
         result = compare(path, feeds, arguments.providers, tolerance=arguments.tolerance, progress=progress)
     print_report(result, _paragraphs(result), arguments)

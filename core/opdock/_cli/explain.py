@@ -29,7 +29,7 @@ def main(arguments: Namespace) -> int:
 
     path = model_path(arguments.model)
     with progress_line() as progress:
-        result = explain(path, arguments.providers, sizes=dict(arguments.size), progress=progress)
+        result = explain(path, arguments.providers, sizes=arguments.size, progress=progress)
     print_report(result, _paragraphs(result, None if arguments.all else _MOST_ROWS), arguments)
     return 0
 

@@ -33,7 +33,7 @@ def _download(repository: str, file: str) -> Path:
 
 
 def _external_files(path: Path) -> set[str]:
+    from opdock._diagnostics.model_files import data_locations
     from opdock._load.source import Source
 
-    weights = Source(path).read().graph.initializer
-    return {entry.value for tensor in weights for entry in tensor.external_data if entry.key == "location"}
+    return data_locations(Source(path).read())

@@ -1,104 +1,104 @@
 """Reading inputs from .npy, .npz, .pb and .json files."""
 
-import json
+import io
+import math
 import zipfile
-from collections.abc import Mapping
+import zlib
 from pathlib import Path
-from typing import Any
+from tokenize import TokenError
+from typing import IO, Any
 
-import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from numpy.lib import format as npy
 
-from opdock._ir.types import TensorType
+from opdock._cli.json_inputs import from_json, parse_json
+from opdock._diagnostics.inputs import ModelInputs
+from opdock._ir.types import Array
 from opdock._load.external import ExternalData
 from opdock._load.tensors import read_tensor
-from opdock._session.feeds import convert
-from opdock.errors import InvalidArgument, InvalidGraph, NoSuchFile
-
-Inputs = Mapping[str, TensorType | None]
-"""A model's inputs. The type is None for a sequence or a map."""
+from opdock.errors import Fail, InvalidArgument, NoSuchFile
 
 
-def read_inputs(path: Path, name: str | None, required: Inputs, optional: Inputs) -> dict[str, Any]:
+def read_inputs(path: Path, name: str | None, inputs: ModelInputs) -> dict[str, Any]:
     """The input `name`, or with None, those that the file itself names."""
-    inputs = {**required, **optional}
+    subject = f"Cannot read {str(path)!r}"
     try:
-        contents = _read(path)
-        if name is None and isinstance(contents, dict) and not contents.keys().isdisjoint(inputs):
-            entries = contents
-        elif name is None and len(required) != 1:
-            raise ValueError(f"it names none of the model's inputs. Write NAME={path}, with one of {list(inputs)}")
-        else:
-            name = name or next(iter(required))
-            entries = {name: _entry(contents, name, inputs[name])}
-        if unknown := [key for key in entries if key not in inputs]:
-            raise ValueError(f"it holds {unknown}, but the model's inputs are {list(inputs)}")
-        typed = path.suffix.lower() != ".json"
-        return {key: value if typed else _from_json(value, inputs[key]) for key, value in entries.items()}
-    except FileNotFoundError:
-        raise NoSuchFile(f"There is no file {str(path)!r}.") from None
-    except (
-        ValueError,
-        OverflowError,
-        EOFError,
-        RecursionError,
-        DecodeError,
-        zipfile.BadZipFile,
-        InvalidGraph,
-    ) as error:
-        raise InvalidArgument(f"Cannot read {str(path)!r}: {str(error).rstrip('.')}.") from error
+        entries = _assigned(_read(path), path, name, inputs)
+        if path.suffix.lower() == ".json":
+            return {key: from_json(value, inputs.declared[key]) for key, value in entries.items()}
+        return entries
+    except FileNotFoundError as error:
+        raise NoSuchFile(f"There is no file {str(path)!r}." if error.errno else f"{subject}: {error}") from None
+    except MemoryError:
+        raise Fail(f"{subject}: there is not enough memory for it.") from None
+    except Exception as error:  # a damaged file raises errors of many kinds
+        reason = getattr(error, "strerror", None) or str(error).rstrip(".")
+        raise InvalidArgument(f"{subject}: {reason}.") from None
+
+
+def _assigned(contents: Any, path: Path, name: str | None, inputs: ModelInputs) -> dict[str, Any]:
+    known = list(inputs.declared)
+    if name is None and isinstance(contents, dict) and not contents.keys().isdisjoint(known):
+        if unknown := [key for key in contents if key not in inputs.declared]:
+            raise ValueError(f"it holds {unknown}, but the model's inputs are {known}")
+        return contents
+    if name is None and len(inputs.required) != 1:
+        hint = f"Write NAME={path}, with one of {known}" if known else "The model has none"
+        raise ValueError(f"it names none of the model's inputs. {hint}")
+    name = next(iter(inputs.required)) if name is None else name
+    is_tensor = {**inputs.required, **inputs.overridable}[name] is not None
+    if not isinstance(contents, dict) or (not is_tensor and name not in contents):
+        return {name: contents}
+    if name not in contents and len(contents) != 1:
+        raise ValueError(f"it holds {list(contents)}, and none of them is {name!r}")
+    return {name: contents[name] if name in contents else next(iter(contents.values()))}
 
 
 def _read(path: Path) -> Any:
     """One value, or a dict of them by name."""
     match path.suffix.lower():
         case ".npy":
-            with path.open("rb") as file:
-                return np.lib.format.read_array(file)
+            data = path.read_bytes()
+            return _array(io.BytesIO(data), len(data))
         case ".npz":
-            with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-                return dict(archive)
+            return _arrays(io.BytesIO(path.read_bytes()))
         case ".pb":
             tensor = onnx.TensorProto.FromString(path.read_bytes())
+            if not tensor.data_type:
+                raise ValueError("it is not a TensorProto")
             return {tensor.name: read_tensor(tensor, ExternalData([path.parent]))}
         case ".json":
-            return _parse_json(path.read_bytes())
+            return parse_json(path.read_bytes())
     raise ValueError("its name must end in .npy, .npz, .pb or .json")
 
 
-def _parse_json(data: bytes) -> Any:
+def _arrays(file: IO[bytes]) -> dict[str, Array]:
+    arrays = {}
+    with zipfile.ZipFile(file) as archive:
+        for member in archive.infolist():
+            if (key := member.filename.removesuffix(".npy")) in arrays:
+                raise ValueError(f"it holds {key!r} twice")
+            try:
+                with archive.open(member) as contents:
+                    arrays[key] = _array(contents, member.file_size)
+            except (zlib.error, zipfile.BadZipFile, EOFError) as error:
+                raise ValueError(f"its entry {key!r} is damaged: {str(error) or 'it is cut short'}") from None
+            except ValueError as error:
+                raise ValueError(f"in its entry {key!r}, {error}") from None
+    return arrays
+
+
+def _array(file: IO[bytes], size: int) -> Array:
+    """The header is checked first, since NumPy would allocate whatever it claims, and ignore a second array."""
     try:
-        return json.loads(data, object_pairs_hook=_without_repeats)
-    except json.JSONDecodeError as error:
-        found = error.doc[error.pos :][:20].partition("\n")[0]
-        if not found:
-            raise ValueError("it is empty or cut short") from error
-        where = f"{found!r} at line {error.lineno}, column {error.colno}"
-        raise ValueError(f"{where} is not JSON, which allows no comments and no trailing commas") from error
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(entries := dict(pairs)) < len(pairs):
-        raise ValueError("an object has the same key twice")
-    return entries
-
-
-def _entry(contents: Any, name: str, kind: TensorType | None) -> Any:
-    if not isinstance(contents, dict) or (kind is None and name not in contents):
-        return contents
-    if name not in contents and len(contents) != 1:
-        raise ValueError(f"it holds {list(contents)}, and none of them is {name!r}")
-    return contents[name] if name in contents else next(iter(contents.values()))
-
-
-def _from_json(value: Any, kind: TensorType | None) -> Any:
-    """JSON has no element types, so the model's is used, provided that every element has a value in it."""
-    if kind is None:
-        return value
-    for item in np.array(value, object).flat:
-        if isinstance(item, list):
-            raise ValueError("its lists differ in length, so they are not a tensor")
-        if not isinstance(item, str if kind.dtype.hasobject else int | float):
-            raise ValueError(f"{json.dumps(item)[:40]} is not a value of {kind.name}")
-    return convert(value, TensorType(kind.dtype), "it")
+        is_short = npy.read_magic(file) == (1, 0)
+        shape, _, dtype = (npy.read_array_header_1_0 if is_short else npy.read_array_header_2_0)(file)
+    except (ValueError, SyntaxError, TypeError, TokenError):
+        raise ValueError("the header is not that of an .npy file") from None
+    if dtype.hasobject:
+        raise ValueError("the array holds pickled objects, which are unsafe to read. Save strings with .astype(str)")
+    claimed, found = math.prod(shape) * max(dtype.itemsize, 1), size - file.tell()
+    if claimed != found:
+        raise ValueError(f"the header says {dtype}{list(shape)}, which is {claimed:,} bytes, but {found:,} follow it")
+    file.seek(0)
+    return npy.read_array(file)

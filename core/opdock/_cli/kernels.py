@@ -8,8 +8,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from opdock._cli.text import printable, table
-from opdock.errors import InvalidArgument
+from opdock._cli.arguments import Once
+from opdock._cli.text import show, table
+from opdock.errors import InvalidArgument, NoSuchFile
 
 if TYPE_CHECKING:
     from opdock._cli.definitions import Definition, Types
@@ -23,7 +24,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--json", action="store_true", help="print JSON, which --check can read later")
     mode.add_argument(
-        "--check", metavar="SAVED.json", type=Path, help="name what a saved list covers and this does not"
+        "--check", action=Once, metavar="SAVED.json", type=Path, help="name what a saved list covers and this does not"
     )
 
 
@@ -74,6 +75,8 @@ def _read(path: Path) -> list[Definition]:
         definitions = [Definition(**record) for record in saved["kernels"] + saved["bodies"]]
         for item in definitions:  # a field of the wrong type fails here, and not later
             [_described(types) for _, types in losses(item, ())]
+    except OSError as error:
+        raise NoSuchFile(f"Cannot read {str(path)!r}: {error.strerror}.") from None
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise InvalidArgument(f"{path} is not a list from `opdock kernels --json`: {error!r}.") from error
     return definitions
@@ -87,7 +90,7 @@ def _check(saved: list[Definition], installed: list[Definition]) -> int:
         for item in saved
         for version, types in losses(item, installed)
     ]
-    print("\n".join(printable(line.rstrip()) for line in lines) or f"All {len(saved)} saved definitions are covered.")
+    show([line.rstrip() for line in lines] or [f"All {len(saved)} saved definitions are covered."])
     return 1 if lines else 0
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from argparse import ArgumentParser, Namespace
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from opdock._cli.arguments import (
+    Once,
     add_input_arguments,
     add_model_arguments,
     add_providers_argument,
@@ -17,7 +18,9 @@ from opdock._cli.arguments import (
 )
 from opdock._cli.hub import model_path
 from opdock._cli.reports import add_report_arguments, print_report, progress_line
-from opdock._cli.text import counted, duration, listed, number, printable, shortened, table
+from opdock._cli.text import counted, duration, listed, number, shortened, table, text_stream
+from opdock._escaping import printable
+from opdock.errors import InvalidArgument
 
 if TYPE_CHECKING:
     from opdock.diagnostics import Profile, ProfileStep
@@ -32,21 +35,25 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_providers_argument(parser)
     add_threads_argument(parser)
     parser.add_argument("--runs", type=whole_number, default=10, metavar="N", help="the runs to time (default: 10)")
-    parser.add_argument("--html", type=Path, metavar="FILE", help="write a page with the graph and a timeline")
-    parser.add_argument("--trace", type=Path, metavar="FILE", help="write a trace in onnxruntime's format")
+    parser.add_argument("--html", action=Once, metavar="FILE", help="write a page with the graph and a timeline")
+    parser.add_argument("--trace", action=Once, metavar="FILE", help="write a trace in onnxruntime's format")
     add_report_arguments(parser, abridged=True)
 
 
 def main(arguments: Namespace) -> int:
-    from opdock._cli.feeds import gather_feeds
-    from opdock.diagnostics import profile
+    from opdock._cli.feeds import FeedArguments
+    from opdock._diagnostics.profile import profile, profile_destinations
 
+    profile_destinations(arguments.html, arguments.trace)
+    stream = text_stream(arguments.html, arguments.trace)
+    if arguments.json and stream is not sys.stdout:
+        raise InvalidArgument("Standard output cannot hold both the JSON and a page or a trace.")
     path = model_path(arguments.model)
-    feeds = gather_feeds(path, arguments)
+    feeds = FeedArguments(path, arguments).gather()
     settings = {name: getattr(arguments, name) for name in ("threads", "runs", "html", "trace")}
     with progress_line() as progress:
         result = profile(path, feeds, arguments.providers, progress=progress, **settings)
-    print_report(result, filter(None, _paragraphs(result, arguments.all)), arguments)
+    print_report(result, filter(None, _paragraphs(result, arguments.all)), arguments, stream)
     return 0
 
 

@@ -8,7 +8,10 @@ import sys
 import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, TextIO
+
+from opdock._cli.text import show
+from opdock._escaping import printable
 
 _LEAST_SECONDS_BETWEEN_COUNTS = 0.05
 _LEAST_WIDTH = 120
@@ -27,23 +30,24 @@ def progress_line() -> Iterator[Callable[[str], None]]:
     """One line on standard error that is rewritten and then erased. Only a terminal gets it."""
     shown, shown_at = "", 0.0
 
-    def show(stage: str) -> None:
+    def rewrite(stage: str) -> None:
         nonlocal shown, shown_at
+        stage = printable(stage)
         is_count = stage.partition(" ")[0] == shown.partition(" ")[0]
         if sys.stderr.isatty() and not (is_count and time.monotonic() < shown_at + _LEAST_SECONDS_BETWEEN_COUNTS):
             print(f"\r{stage.ljust(len(shown))}\r", end="", file=sys.stderr, flush=True)
             shown, shown_at = stage, time.monotonic()
 
     try:
-        yield show
+        yield rewrite
     finally:
-        show("")
+        rewrite("")
 
 
-def print_report(result: Any, paragraphs: Iterable[str], arguments: Namespace) -> None:
+def print_report(result: Any, paragraphs: Iterable[str], arguments: Namespace, stream: TextIO | None = None) -> None:
     if arguments.json:
         print(json.dumps(dataclasses.asdict(result), indent=2))
         return
     width = sys.maxsize if arguments.all else max(_LEAST_WIDTH, shutil.get_terminal_size().columns)
-    for line in "\n\n".join(paragraphs).split("\n"):
-        print(line if len(line) <= width else f"{line[: width - 3]}...")
+    lines = "\n\n".join(paragraphs).split("\n")
+    show((line if len(line) <= width else f"{line[: width - 3]}..." for line in lines), stream)

@@ -1,6 +1,30 @@
 """Laying out what the commands print."""
 
+import contextlib
+import os
+import stat
+import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TextIO
+
+from opdock._escaping import printable
+
+
+def show(lines: Iterable[str], stream: TextIO | None = None) -> None:
+    """Print lines that may hold a model's text."""
+    for line in lines:
+        print(printable(line), file=stream)
+
+
+def text_stream(*files: str | None) -> TextIO:
+    """Standard output, unless one of the command's files goes there and the text would spoil it."""
+    for file in filter(None, files):
+        with contextlib.suppress(OSError, ValueError):
+            status = os.fstat(sys.stdout.fileno())
+            if os.path.samestat(Path(file).stat(), status) and not stat.S_ISCHR(status.st_mode):
+                return sys.stderr
+    return sys.stdout
 
 
 def table(rows: Sequence[Sequence[object]], right: Collection[int] = ()) -> str:
@@ -10,12 +34,6 @@ def table(rows: Sequence[Sequence[object]], right: Collection[int] = ()) -> str:
     aligners = [str.rjust if column in right else str.ljust for column in range(len(widths))]
     padded = ([align(cell, width) for align, cell, width in zip(aligners, row, widths)] for row in cells)
     return "\n".join("  ".join(row).rstrip() for row in padded)
-
-
-def printable(item: object) -> str:
-    """Text from a model, with escapes for what would act on a terminal."""
-    text = str(item)
-    return text if text.isprintable() else repr(text)[1:-1]
 
 
 def shortened(item: object, width: int) -> str:

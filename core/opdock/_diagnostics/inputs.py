@@ -10,17 +10,19 @@ import numpy as np
 import onnx
 
 from opdock._diagnostics.sizes import fits
+from opdock._diagnostics.subject import check_count
 from opdock._ir.types import OptionalType, TensorType, is_float, type_from_proto
 from opdock._load.source import Source
 from opdock._load.tensors import stored_tensors
 from opdock._session.feeds import convert
+from opdock._session.request import check_names
 from opdock.errors import InvalidArgument, InvalidGraph
 
 Sizes = Mapping[str, int | Sequence[int]]
 """A size for each dimension that is named, or a whole shape for each input that is."""
 
 _FREE_LENGTH, _FREE_IMAGE_SIDE, _IMAGE_CHANNELS, _SAMPLE_RATE = 16, 224, 3, 16_000
-_MOST_GENERATED = 1 << 28
+_MOST_GENERATED, _MOST_AXES = 1 << 28, 32
 _KEEPING_ELEMENTS = {"Cast", "Expand", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
 
 
@@ -30,7 +32,7 @@ class ModelInputs:
     def __init__(self, source: Source) -> None:
         graph = source.read().graph
         stored = stored_tensors(graph)
-        declared = {info.name: type_from_proto(info.type) for info in graph.input}
+        self.declared = declared = {info.name: type_from_proto(info.type) for info in graph.input}
         if undecoded := [name for name in declared if not isinstance(name, str)]:
             raise InvalidGraph(f"The name of the input {undecoded[0]!r} is not UTF-8.")
         self._optional = {name for name, kind in declared.items() if isinstance(kind, OptionalType)}
@@ -39,6 +41,10 @@ class ModelInputs:
         self.required = {name: kind for name, kind in types.items() if name not in stored}
         self.overridable = {name: kind for name, kind in types.items() if name in stored}
         self._table_rows = _table_rows(graph, list(self.required))
+
+    def missing(self, feeds: Mapping[str, Any]) -> list[str]:
+        """The inputs that a run needs, and that the feeds lack."""
+        return [name for name in self.required if name not in feeds and name not in self._optional]
 
     def shapes(self, feeds: Mapping[str, Any], sizes: Sizes) -> dict[str, tuple[int, ...]]:
         """The shape of each tensor input: as it is fed, as `sizes` has it, or else a likely one."""
@@ -49,7 +55,14 @@ class ModelInputs:
             for name in dims
             if feeds.get(name) is not None
         }
-        shapes.update({name: tuple(tensor.shape) for name, tensor in fed.items()})
+        for name, tensor in fed.items():
+            fed_shape = tuple(tensor.shape)
+            if shapes.get(name, fed_shape) != fed_shape or any(
+                named.get(dim, size) != size for dim, size in zip(dims[name], fed_shape) if isinstance(dim, str)
+            ):
+                given = TensorType(tensor.dtype, fed_shape)
+                raise InvalidArgument(f"The input {name!r} is given as {given}, which contradicts the sizes {sizes}.")
+            shapes[name] = fed_shape
         for name, shape in shapes.items():
             named = {**{dim: size for dim, size in zip(dims[name], shape) if isinstance(dim, str)}, **named}
         for name in sorted((name for name in dims if name not in shapes), key=_is_mask):
@@ -66,15 +79,15 @@ class ModelInputs:
         if not isinstance(given, Mapping | None):
             raise InvalidArgument(f"The feeds must be a dict from input names to values, not {type(given).__name__}.")
         feeds = dict(given or {})
+        check_names(feeds, self.declared, "input", self.required)
+        check_count("seed", seed, 0)
         shapes, random = self.shapes(feeds, sizes or {}), np.random.default_rng(seed)
-        for name, kind in self.required.items():
-            if name in feeds or name in self._optional:
-                continue
-            if kind is None:
+        for name in self.missing(feeds):
+            if (kind := self.required[name]) is None:
                 raise InvalidArgument(
                     f"The input {name!r} is not a tensor and cannot be generated, so it must be given."
                 )
-            if math.prod(shapes[name]) > _MOST_GENERATED:
+            if math.prod(filter(None, shapes[name])) > _MOST_GENERATED or len(shapes[name]) > _MOST_AXES:
                 raise InvalidArgument(
                     f"The input {name!r} is too large to generate: {TensorType(kind.dtype, shapes[name])}."
                 )
@@ -84,6 +97,8 @@ class ModelInputs:
 
     def _sorted(self, sizes: Sizes) -> tuple[dict[str, int], dict[str, tuple[int, ...]]]:
         """The sizes of dimensions, and the shapes of inputs."""
+        if not isinstance(sizes, Mapping):
+            raise InvalidArgument(f"sizes must be a dict from names to sizes, not {type(sizes).__name__}.")
         tensors = {name: kind for name, kind in self.required.items() if kind}
         named, shapes = {}, {}
         for name, size in sizes.items():

@@ -3,9 +3,11 @@
 import base64
 import hashlib
 import json
+import os
 from dataclasses import asdict
 from importlib.resources import files
 from string import Template
+from typing import BinaryIO
 
 from opdock._diagnostics.records import Profile
 
@@ -21,4 +23,15 @@ def render_page(profile: Profile, title: str) -> str:
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         data=json.dumps({"title": title, **asdict(profile)}, separators=(",", ":")).replace("<", "\\u003c"),
+    )
+
+
+def is_page(file: BinaryIO) -> bool:
+    """Whether `render_page` wrote the file, in this release or another."""
+    head = file.read(512)
+    file.seek(max(0, file.seek(0, os.SEEK_END) - 64))
+    return (
+        head.startswith(b"<!doctype html>")
+        and all(part in head for part in (b"script-src 'sha256-", b"<title>opdock profile</title>"))
+        and b"".join(file.read().split()).endswith(b"</script></body></html>")
     )

@@ -5,9 +5,11 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from opdock._diagnostics.destinations import Destination, check_destinations, check_not_read, file_path, save
 from opdock._diagnostics.inputs import ModelInputs, Sizes
 from opdock._diagnostics.measuring import Measurements, measure
-from opdock._diagnostics.page import render_page
+from opdock._diagnostics.model_files import model_files
+from opdock._diagnostics.page import is_page, render_page
 from opdock._diagnostics.peak import measure_peaks
 from opdock._diagnostics.records import Profile, ProfileLaunch, SetupCost
 from opdock._diagnostics.rows import profile_rows
@@ -16,12 +18,12 @@ from opdock._diagnostics.steps import TRANSFER, Gathered
 from opdock._diagnostics.subject import (
     Progress,
     check_count,
-    check_writable,
     chosen_providers,
     describe_feeds,
     plan_model,
     silent,
 )
+from opdock._diagnostics.trace import is_trace
 from opdock._load.source import ModelLike, Source
 from opdock._plan.account import Account
 from opdock._session.profiling import Profiler
@@ -44,9 +46,11 @@ def profile(
 ) -> Profile:
     """Time each step of a model. `html` and `trace` name files for a page and for a trace in onnxruntime's format."""
     check_count("runs", runs, 1)
-    check_writable(html, trace)
+    page_file, trace_file = profile_destinations(html, trace)
     progress("Loading")
     source, opened = Source(model), chosen_providers(providers, threads)
+    if (page_file or trace_file) and isinstance(model, str | os.PathLike):
+        check_not_read(filter(None, (page_file, trace_file)), model_files(Path(model), source.read()))
     inputs = ModelInputs(source)
     feeds = inputs.complete(feeds, sizes, seed)
     start, profiler = time.perf_counter(), Profiler()
@@ -75,12 +79,22 @@ def profile(
         cut=tuple(measured.cut),
         shapes_vary=measured.shapes_vary,
     )
-    if trace:
-        profiler.write(Path(trace))
-    if html:
+    files = {trace_file: profiler.serialized()} if trace_file else {}
+    if page_file:
         title = Path(model).name if isinstance(model, str | os.PathLike) else planner.header.graph.name
-        Path(html).write_text(render_page(result, title), encoding="ascii")
+        files[page_file] = render_page(result, title).encode("ascii")
+    save(files)
     return result
+
+
+def profile_destinations(
+    html: str | os.PathLike[str] | None, trace: str | os.PathLike[str] | None
+) -> tuple[Destination | None, Destination | None]:
+    """Where the page and the trace go, provided that they may."""
+    page_file = None if html is None else Destination(file_path(html, "the page"), "the page", is_page)
+    trace_file = None if trace is None else Destination(file_path(trace, "the trace"), "the trace", is_trace)
+    check_destinations(filter(None, (page_file, trace_file)))
+    return page_file, trace_file
 
 
 def _timeline(steps: Sequence[Gathered]) -> tuple[ProfileLaunch, ...]:

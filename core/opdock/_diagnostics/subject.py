@@ -1,9 +1,7 @@
 """What the tools share: checking their arguments, opening a model, and saying how far they are."""
 
-import os
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +13,7 @@ from opdock._session.options import SessionOptions
 from opdock._session.planner import Planner
 from opdock._session.providers import ProviderList, open_exactly, open_providers
 from opdock._session.request import Feeds
-from opdock.errors import InvalidArgument, NoSuchFile
+from opdock.errors import InvalidArgument
 
 FORMAT_VERSION = 1
 Progress = Callable[[str], object]
@@ -41,17 +39,6 @@ def plan_model(source: Source, providers: Providers) -> Planner:
 def check_count(name: str, count: int, least: int) -> None:
     if not isinstance(count, int) or count < least:
         raise InvalidArgument(f"{name} must be a whole number from {least} up, not {count!r}.")
-
-
-def check_writable(*paths: str | os.PathLike[str] | None) -> None:
-    """Refuse now, so that no long work is lost at its end."""
-    for path in map(Path, filter(None, paths)):
-        if not path.parent.is_dir():
-            raise NoSuchFile(f"There is no folder {str(path.parent)!r} to write {path.name!r} in.")
-        if path.is_dir():
-            raise NoSuchFile(f"{str(path)!r} is a folder. Name a file to write.")
-        if not os.access(path if path.exists() else path.parent, os.W_OK):
-            raise NoSuchFile(f"There is no permission to write {str(path)!r}.")
 
 
 def describe_feeds(feeds: Feeds) -> dict[str, str]:

@@ -2,7 +2,10 @@
 // Text from the model reaches the page only as text nodes, and never as markup.
 
 const byId = id => document.getElementById(id);
-const profile = JSON.parse(byId("data").textContent);
+// A bidi override in a name would reorder the text around it.
+const escaped = text =>
+  text.replace(/[\p{Cc}\p{Bidi_Control}]/gu, each => `\\u${each.charCodeAt(0).toString(16).padStart(4, "0")}`);
+const profile = JSON.parse(byId("data").textContent, (_, value) => (typeof value === "string" ? escaped(value) : value));
 const steps = profile.steps.map((step, index) => ({ ...step, index }));
 const longest = steps.reduce((most, step) => Math.max(most, step.seconds), 1e-12);
 

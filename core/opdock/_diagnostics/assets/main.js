@@ -4,7 +4,7 @@ const total = (items, key) => items.reduce((sum, item) => sum + item[key], 0);
 function showSummary() {
   document.title = `${profile.title}: opdock profile`;
   byId("title").append(profile.title);
-  byId("inputs").append(Object.entries(profile.inputs).map(pair => pair.join(" ")).join(", "));
+  byId("inputs").append(Object.entries(profile.inputs).map(pair => escaped(pair.join(" "))).join(", "));
   const slow = steps.filter(step => step.slow);
   const figures = [
     ["One run", duration(profile.seconds)],
