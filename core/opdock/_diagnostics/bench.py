@@ -13,20 +13,25 @@ from typing import Any
 
 import numpy as np
 
+from opdock._contract.device import HOST, move
 from opdock._diagnostics.inputs import ModelInputs, Sizes
 from opdock._diagnostics.subject import (
     FORMAT_VERSION,
     Progress,
+    begin,
     check_count,
+    check_list,
+    check_number,
     chosen_providers,
     describe_feeds,
+    naming_lack_of_memory,
     silent,
 )
 from opdock._load.source import ModelLike, Source
 from opdock._session.cores import usable_cores
+from opdock._session.feeds import convert
 from opdock._session.providers import CPU_ALIAS, ProviderList
 from opdock._session.request import Feeds
-from opdock.errors import InvalidArgument
 
 _ROUNDS = 10
 _PAUSE_SECONDS = 0.1
@@ -88,11 +93,13 @@ class _Side:
         if self.error:
             return None
         try:
-            pickle.dump(request, self._process.stdin)
+            self._process.stdin.write(pickle.dumps(request))
             self._process.stdin.flush()
             result, self.error = pickle.load(self._process.stdout)
         except (EOFError, BrokenPipeError):
             result, self.error = None, f"Its process ended with status {self._process.wait()}."
+        except (pickle.PicklingError, TypeError, AttributeError) as error:
+            result, self.error = None, f"Its options cannot be sent to another process: {error}."
         return result
 
     def summary(self, baseline: "_Side") -> BenchSide:
@@ -112,6 +119,7 @@ class _Side:
         )
 
 
+@naming_lack_of_memory()
 def bench(
     model: ModelLike,
     feeds: Feeds | None = None,
@@ -129,22 +137,24 @@ def bench(
     Each side has a process of its own. They take turns in short bursts, so that noise hits all alike.
     """
     check_count("threads", threads, 0)
-    if not 0 <= seconds < float("inf"):
-        raise InvalidArgument(f"seconds must be a number from 0 up, not {seconds!r}.")
-    progress("Loading")
+    check_number("seconds", seconds, float("inf"))
+    check_list("provider_lists", provider_lists)
+    begin(progress)
     source, threads, sides = Source(model), threads or usable_cores(), []
     for providers in provider_lists or [()]:
         names = [provider.name for provider in chosen_providers(providers, threads).listed]
         sides.append(_Side("opdock", providers or names, names))
     if onnxruntime and importlib.util.find_spec("onnxruntime"):
         sides.append(_Side("onnxruntime", [CPU_ALIAS], [CPU_ALIAS]))
-    feeds = ModelInputs(source).complete(feeds, sizes, seed)
+    inputs = ModelInputs(source)
+    feeds = inputs.for_tool(feeds, sizes, seed)
+    on_host = {name: move(convert(feeds[name], inputs.declared[name], f"Input {name!r}"), HOST) for name in feeds}
     shipped = os.fspath(model) if isinstance(model, str | os.PathLike) else source.read().SerializeToString()
     with contextlib.ExitStack() as processes:
         for side in sides:  # one at a time, since starting is timed too
             progress(f"Starting {side.runtime} on {','.join(side.names)}")
             processes.enter_context(side)
-            side.startup = side.call("load", side.runtime, shipped, side.providers, threads, pickle.dumps(feeds))
+            side.startup = side.call("load", side.runtime, shipped, side.providers, threads, pickle.dumps(on_host))
             side.call("burst", 1, 0)
         for index in range(_ROUNDS):
             progress(f"Round {index + 1} of {_ROUNDS}")

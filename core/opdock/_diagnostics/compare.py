@@ -9,8 +9,11 @@ from opdock._diagnostics.search import Departure, Search
 from opdock._diagnostics.subject import (
     FORMAT_VERSION,
     Progress,
+    begin,
+    check_number,
     chosen_providers,
     describe_feeds,
+    naming_lack_of_memory,
     plan_model,
     silent,
 )
@@ -18,7 +21,6 @@ from opdock._load.source import ModelLike, Source
 from opdock._plan.scheduler import SHAPE_ARITHMETIC
 from opdock._session.providers import ProviderList
 from opdock._session.request import Feeds
-from opdock.errors import InvalidArgument
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +40,7 @@ class Comparison:
     """The first for which rounding is not the cause."""
 
 
+@naming_lack_of_memory()
 def compare(
     model: ModelLike,
     feeds: Feeds | None = None,
@@ -49,11 +52,11 @@ def compare(
     progress: Progress = silent,
 ) -> Comparison:
     """Find where results depart from cpu-numpy's. The default tolerance follows the type: 1e-4 for float32."""
-    if tolerance is not None and not 0 <= tolerance < 1:
-        raise InvalidArgument(f"The tolerance must be from 0 to below 1, not {tolerance!r}.")
-    progress("Loading")
+    if tolerance is not None:
+        check_number("tolerance", tolerance, 1)
+    begin(progress)
     source, opened = Source(model), chosen_providers(providers)
-    feeds = ModelInputs(source).complete(feeds, sizes, seed)
+    feeds = ModelInputs(source).for_tool(feeds, sizes, seed)
     planner = plan_model(source, opened)
     progress("Running")
     search = Search(planner, feeds, tolerance, progress)

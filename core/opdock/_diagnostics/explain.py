@@ -11,7 +11,9 @@ from opdock._diagnostics.sizes import concrete_types, is_concrete
 from opdock._diagnostics.subject import (
     FORMAT_VERSION,
     Progress,
+    begin,
     chosen_providers,
+    naming_lack_of_memory,
     plan_model,
     silent,
 )
@@ -82,13 +84,14 @@ class Explanation:
     fallbacks: tuple[Fallback, ...]
 
 
+@naming_lack_of_memory()
 def explain(
     model: ModelLike, providers: ProviderList | None = None, *, sizes: Sizes | None = None, progress: Progress = silent
 ) -> Explanation:
     """Plan a model as a session would, and say what came of it. `sizes` affects only the counts of bytes."""
-    progress("Loading")
+    begin(progress)
     source, opened = Source(model), chosen_providers(providers)
-    shapes = ModelInputs(source).shapes({}, sizes or {})
+    shapes = ModelInputs(source).shapes({}, sizes)
     planner = plan_model(source, opened)
     progress("Working out sizes")
     plan, types = planner.main, concrete_types(planner, shapes)

@@ -1,5 +1,6 @@
 """Generating the inputs that a user leaves out."""
 
+import logging
 import math
 import re
 from collections import defaultdict
@@ -17,6 +18,8 @@ from opdock._load.tensors import stored_tensors
 from opdock._session.feeds import convert
 from opdock._session.request import check_names
 from opdock.errors import InvalidArgument, InvalidGraph
+
+log = logging.getLogger("opdock")
 
 Sizes = Mapping[str, int | Sequence[int]]
 """A size for each dimension that is named, or a whole shape for each input that is."""
@@ -46,10 +49,10 @@ class ModelInputs:
         """The inputs that a run needs, and that the feeds lack."""
         return [name for name in self.required if name not in feeds and name not in self._optional]
 
-    def shapes(self, feeds: Mapping[str, Any], sizes: Sizes) -> dict[str, tuple[int, ...]]:
+    def shapes(self, feeds: Mapping[str, Any], sizes: Sizes | None) -> dict[str, tuple[int, ...]]:
         """The shape of each tensor input: as it is fed, as `sizes` has it, or else a likely one."""
         dims = {name: kind.shape or () for name, kind in self.required.items() if kind}
-        named, shapes = self._sorted(sizes)
+        named, shapes = self._sorted({} if sizes is None else sizes)
         fed = {
             name: convert(feeds[name], self.required[name], f"Input {name!r}")
             for name in dims
@@ -80,8 +83,8 @@ class ModelInputs:
             raise InvalidArgument(f"The feeds must be a dict from input names to values, not {type(given).__name__}.")
         feeds = dict(given or {})
         check_names(feeds, self.declared, "input", self.required)
-        check_count("seed", seed, 0)
-        shapes, random = self.shapes(feeds, sizes or {}), np.random.default_rng(seed)
+        check_count("seed", int(seed) if isinstance(seed, np.integer) else seed, 0)
+        shapes, random = self.shapes(feeds, sizes), np.random.default_rng(seed)
         for name in self.missing(feeds):
             if (kind := self.required[name]) is None:
                 raise InvalidArgument(
@@ -93,6 +96,13 @@ class ModelInputs:
                 )
             elements = self._elements(name, kind, shapes, random)
             feeds[name] = np.array(np.broadcast_to(elements, shapes[name]), kind.dtype, order="C")
+        return feeds
+
+    def for_tool(self, given: Mapping[str, Any] | None, sizes: Sizes | None, seed: int) -> dict[str, Any]:
+        """As `complete`. A caller who gave only some inputs may have forgotten the others, and is told."""
+        feeds = self.complete(given, sizes, seed)
+        if given and (missing := self.missing(given)):
+            log.warning("The feeds lack %s, so generated values are used.", ", ".join(map(repr, missing)))
         return feeds
 
     def _sorted(self, sizes: Sizes) -> tuple[dict[str, int], dict[str, tuple[int, ...]]]:

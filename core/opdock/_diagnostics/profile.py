@@ -1,5 +1,6 @@
 """Where a run's time goes."""
 
+import json
 import os
 import time
 from collections.abc import Sequence
@@ -17,9 +18,11 @@ from opdock._diagnostics.sizes import concrete_types
 from opdock._diagnostics.steps import TRANSFER, Gathered
 from opdock._diagnostics.subject import (
     Progress,
+    begin,
     check_count,
     chosen_providers,
     describe_feeds,
+    naming_lack_of_memory,
     plan_model,
     silent,
 )
@@ -31,6 +34,7 @@ from opdock._session.providers import ProviderList
 from opdock._session.request import Feeds
 
 
+@naming_lack_of_memory()
 def profile(
     model: ModelLike,
     feeds: Feeds | None = None,
@@ -47,12 +51,12 @@ def profile(
     """Time each step of a model. `html` and `trace` name files for a page and for a trace in onnxruntime's format."""
     check_count("runs", runs, 1)
     page_file, trace_file = profile_destinations(html, trace)
-    progress("Loading")
+    begin(progress)
     source, opened = Source(model), chosen_providers(providers, threads)
     if (page_file or trace_file) and isinstance(model, str | os.PathLike):
         check_not_read(filter(None, (page_file, trace_file)), model_files(Path(model), source.read()))
     inputs = ModelInputs(source)
-    feeds = inputs.complete(feeds, sizes, seed)
+    feeds = inputs.for_tool(feeds, sizes, seed)
     start, profiler = time.perf_counter(), Profiler()
     planner = plan_model(source, opened)
     loading = time.perf_counter() - start
@@ -79,7 +83,7 @@ def profile(
         cut=tuple(measured.cut),
         shapes_vary=measured.shapes_vary,
     )
-    files = {trace_file: profiler.serialized()} if trace_file else {}
+    files = {trace_file: json.dumps(profiler._events, indent=0).encode()} if trace_file else {}
     if page_file:
         title = Path(model).name if isinstance(model, str | os.PathLike) else planner.header.graph.name
         files[page_file] = render_page(result, title).encode("ascii")

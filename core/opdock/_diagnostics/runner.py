@@ -51,6 +51,14 @@ class Runner:
     peak_bytes = staticmethod(peak_bytes)
 
 
+def _described(error: Exception) -> str:
+    from opdock._escaping import printable
+    from opdock.errors import OpdockError
+
+    text = str(error).strip() or type(error).__name__
+    return text if isinstance(error, OpdockError) else printable(text)
+
+
 def serve() -> None:
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # whatever a runtime prints must not get among the replies
@@ -60,7 +68,7 @@ def serve() -> None:
         try:
             pickle.dump((getattr(runner, method)(*arguments), None), replies)
         except Exception as error:
-            pickle.dump((None, str(error).strip() or type(error).__name__), replies)
+            pickle.dump((None, _described(error)), replies)
         replies.flush()
 
 

@@ -1,6 +1,8 @@
 """What the tools share: checking their arguments, opening a model, and saying how far they are."""
 
-from collections.abc import Callable
+import contextlib
+import numbers
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +15,7 @@ from opdock._session.options import SessionOptions
 from opdock._session.planner import Planner
 from opdock._session.providers import ProviderList, open_exactly, open_providers
 from opdock._session.request import Feeds
-from opdock.errors import InvalidArgument
+from opdock.errors import Fail, InvalidArgument
 
 FORMAT_VERSION = 1
 Progress = Callable[[str], object]
@@ -24,9 +26,19 @@ def silent(stage: str) -> None:
     """Shows no progress."""
 
 
+@contextlib.contextmanager
+def naming_lack_of_memory() -> Iterator[None]:
+    """A tool holds more than a session does: generated inputs, and the values inside the model."""
+    try:
+        yield
+    except MemoryError as error:
+        raise Fail(f"There is not enough memory. {error}".strip()) from None
+
+
 def chosen_providers(providers: ProviderList | None, threads: int = 0) -> Providers:
     """A session skips a provider that is unusable. Here that is an error, since the answer would be about another."""
     check_count("threads", threads, 0)
+    check_list("providers", providers)
     if not providers:
         return open_providers(None, None, threads, True)[0]
     return replace(open_exactly(providers, threads), fallback=True)
@@ -39,6 +51,23 @@ def plan_model(source: Source, providers: Providers) -> Planner:
 def check_count(name: str, count: int, least: int) -> None:
     if not isinstance(count, int) or count < least:
         raise InvalidArgument(f"{name} must be a whole number from {least} up, not {count!r}.")
+
+
+def check_number(name: str, number: float, below: float) -> None:
+    if not isinstance(number, numbers.Real) or not 0 <= number < below:
+        limit = "up" if below == float("inf") else f"to below {below}"
+        raise InvalidArgument(f"{name} must be a number from 0 {limit}, not {number!r}.")
+
+
+def check_list(name: str, items: object) -> None:
+    if items is not None and (not isinstance(items, Iterable) or isinstance(items, np.ndarray)):
+        raise InvalidArgument(f"{name} must be a list, not {type(items).__name__}.")
+
+
+def begin(progress: Progress) -> None:
+    if not callable(progress):
+        raise InvalidArgument(f"progress must be a function, not {type(progress).__name__}.")
+    progress("Loading")
 
 
 def describe_feeds(feeds: Feeds) -> dict[str, str]:
