@@ -1,7 +1,7 @@
 """Everything that a provider's author builds on."""
 
 from opdock._contract.device import HOST, Device, DeviceTensor
-from opdock._contract.executable import Executable, Launch, Launches, RunContext, node_error
+from opdock._contract.executable import Executable, Launch, Launches, RunContext, compile_error, node_error
 from opdock._contract.hooks import API_VERSION, hookimpl
 from opdock._contract.kernel_provider import KernelProvider
 from opdock._contract.kernels import Kernel, KernelRegistry, KernelSet
@@ -56,6 +56,7 @@ __all__ = [
     "TensorType",
     "Value",
     "ValueType",
+    "compile_error",
     "dtype_from_onnx",
     "dtype_name",
     "dtype_to_onnx",

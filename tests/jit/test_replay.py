@@ -72,7 +72,7 @@ def test_only_recent_recordings_are_kept(session, monkeypatch):
     recorded = count_calls(monkeypatch, Recorder, "_record")
     for length in 1, 2, 3, 4, 4, 2, 1:
         session.run(None, ids(1, length))
-    assert [inputs[0].shape[1] for _, inputs in recorded] == [1, 2, 3, 4, 1]
+    assert [inputs[0].shape[1] for _, inputs, _ in recorded] == [1, 2, 3, 4, 1]
 
 
 DECODER = model(

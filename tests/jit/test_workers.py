@@ -41,7 +41,7 @@ def test_threads_start_as_asked_and_only_for_work_worth_sharing():
 def test_an_idle_worker_goes_to_sleep():
     script = """
         multiply(2)
-        while sys._current_frames()[workers()[0].ident].f_code.co_name != "wait":
+        while sys._current_frames()[workers()[0].ident].f_code.co_name != "_sleep":
             time.sleep(0.01)
         print("asleep")
     """

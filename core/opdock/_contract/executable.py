@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from opdock._ir.graph import Node
 from opdock._ir.types import TensorType
-from opdock.errors import Fail, InvalidArgument, OpdockError, RuntimeException
+from opdock.errors import EPFail, Fail, InvalidArgument, OpdockError, RuntimeException
 
 
 class RunContext:
@@ -94,3 +94,18 @@ def node_error(node: Node, inputs: Sequence[Any], cause: BaseException) -> Opdoc
     shapes = ", ".join(map(str, tensor_types(inputs))) or "no tensors"
     reason = str(cause).strip().rstrip(".") or type(cause).__name__
     return kind(f"Node {node.name!r} ({node.operator}) failed on {shapes}: {reason}.")
+
+
+class CompileFailure(EPFail):
+    """A provider could not build code that it had put off until a run."""
+
+    provider: str
+    reason: str
+
+
+def compile_error(provider: str, cause: BaseException) -> OpdockError:
+    """The error to raise when code cannot be built in a run. A session then goes on with its other providers."""
+    reason = str(cause).strip() or type(cause).__name__
+    error = CompileFailure(f"{provider} failed to compile: {reason}")
+    error.provider, error.reason = provider, reason
+    return error

@@ -1,6 +1,6 @@
 """Resolving each node down the priority list."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from opdock._contract.provider import Provider
@@ -48,7 +48,7 @@ class Placer:
         self._expansions.clear()
         unplaced = [item for item in outcome if isinstance(item, _Unplaced)]
         if unplaced:
-            raise NotImplemented(_explain(unplaced))
+            raise NotImplemented(*_explain(unplaced))
         return [item for item in outcome if isinstance(item, Placed)]
 
     def _place_all(
@@ -128,9 +128,9 @@ def _refused_before(outcome: _Outcome, refusals: Mapping[str, str]) -> _Outcome:
     return outcome
 
 
-def _explain(unplaced: Sequence[_Unplaced]) -> str:
+def _explain(unplaced: Sequence[_Unplaced]) -> Iterator[str]:
     """Every node, grouped by operator, types and reasons."""
-    groups: dict[tuple[str, str], list[str]] = {}
+    groups: dict[tuple[str, tuple[str, ...]], list[str]] = {}
     for item in unplaced:
         node = item.node
         types = {
@@ -139,9 +139,8 @@ def _explain(unplaced: Sequence[_Unplaced]) -> str:
             if value.type is not None and node.schema is not None and parameter.constraint in node.schema.types
         }
         signature = ", ".join([node.operator, f"version {node.version}", *map("=".join, types.items())])
-        reasons = "".join(f"\n  {provider}: {reason}" for provider, reason in item.refusals.items())
+        reasons = tuple(f"  {provider}: {reason}" for provider, reason in item.refusals.items())
         groups.setdefault((signature, reasons), []).append(repr(node.name))
-    return "\n".join(
-        f"No provider can run node{'s' * (len(names) > 1)} {', '.join(names)} ({signature}).{reasons}"
-        for (signature, reasons), names in groups.items()
-    )
+    for (signature, reasons), names in groups.items():
+        yield f"No provider can run node{'s' * (len(names) > 1)} {', '.join(names)} ({signature})."
+        yield from reasons

@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import os
-import tempfile
+import secrets
 from pathlib import Path
 
 import platformdirs
@@ -41,11 +41,19 @@ class DiskCache:
             place = self.folder
             place.mkdir(mode=0o700, parents=True, exist_ok=True)
             if _is_private(place):
-                with tempfile.NamedTemporaryFile(dir=place, delete=False) as file:
-                    file.write(_checksum(key, contents) + contents)
-                Path(file.name).replace(place / key)
+                _write_whole(place / key, _checksum(key, contents) + contents)
                 if key.startswith(_TRIMMING_KEYS):
                     _trim(place)
+
+
+def _write_whole(path: Path, data: bytes) -> None:
+    draft = path.with_suffix(f".{secrets.token_hex(8)}")
+    try:
+        draft.touch(0o600, exist_ok=False)
+        draft.write_bytes(data)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def _checksum(key: str, contents: bytes) -> bytes:

@@ -12,13 +12,15 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from opdock._contract.executable import RunContext, compile_error
 from opdock._contract.provider import Partition
 from opdock._ir.graph import Value
 from opdock._ir.types import Array, DType, TensorType, dtype_name
 from opdock._record.stages import Stage, Values
+from opdock._record.tails import CannotFuse
 from opdock._record.tensors import Buffer, Tensor, dense_strides
 from opdock._record.trace import Source, Trace
-from opdock.errors import InvalidArgument
+from opdock.errors import Fail, InvalidArgument, OpdockError
 
 _MOST_RECORDINGS = 64
 _MOST_RECORDED_BYTES = 64 << 20
@@ -56,6 +58,7 @@ class Recorder(Generic[_Script]):
         new_trace: Callable[[], Trace],
         prepare: Callable[[Recording], _Script],
     ) -> None:
+        self._provider = graph.name
         self._feeds = [Value(value.name) for value in graph.inputs]
         self._on_host = [index for index, value in enumerate(graph.inputs) if value in graph.host_values]
         receiving = [
@@ -71,14 +74,26 @@ class Recorder(Generic[_Script]):
         self._previous: tuple[Values, list[_Piece]] = {}, []
         self._scripts: dict[Hashable, tuple[_Script, int]] = {}
 
-    def script(self, inputs: Sequence[Any]) -> _Script:
-        """The prepared recording for these shapes, and for the contents of the inputs that the host reads."""
+    def script(self, inputs: Sequence[Any], context: RunContext | None = None) -> _Script:
+        """The prepared recording for these shapes, and for the contents of the inputs that the host reads.
+
+        Making a new one may build code, so it ends early if the run's `context` is cancelled.
+        """
         key: list[Any] = []
         for tensor in inputs:
             key += tensor.shape, tensor.dtype
         for index in self._on_host:
             key.append(inputs[index].tobytes())
-        return (self._scripts.get(tuple(key)) or self._remember(tuple(key), *self._record(inputs)))[0]
+        if found := self._scripts.get(tuple(key)):
+            return found[0]
+        try:
+            return self._remember(tuple(key), *self._record(inputs, context or RunContext()))[0]
+        except OpdockError:
+            raise
+        except MemoryError as error:
+            raise Fail(f"There is not enough memory to prepare the run. {error}".strip()) from error
+        except Exception as error:  # a node's refusal of its inputs has become an OpdockError by now
+            raise compile_error(self._provider, error) from error
 
     def _remember(self, key: Hashable, recording: Recording, size: int) -> tuple[_Script, int]:
         kept = {key: (self._prepare(recording), size)}
@@ -90,8 +105,8 @@ class Recorder(Generic[_Script]):
         self._scripts = dict(reversed(kept.items()))
         return kept[key]
 
-    def _record(self, inputs: Sequence[Any]) -> tuple[Recording, int]:
-        values, pieces = self._update(inputs)
+    def _record(self, inputs: Sequence[Any], context: RunContext) -> tuple[Recording, int]:
+        values, pieces = self._update(inputs, context)
         traces = [piece.trace for piece in pieces if piece.trace.calls]
         pinned = {buffer for trace in traces for buffer in trace.pinned}
         homes: dict[Buffer, int] = {}
@@ -106,7 +121,7 @@ class Recorder(Generic[_Script]):
         launches = sum(len(trace.calls) for trace in traces)
         return Recording(traces, homes, results, known), held + _BYTES_PER_LAUNCH * launches
 
-    def _update(self, inputs: Sequence[Any]) -> tuple[Values, list[_Piece]]:
+    def _update(self, inputs: Sequence[Any], context: RunContext) -> tuple[Values, list[_Piece]]:
         old_values, old_pieces = self._previous
         values, pieces, changed = old_values.copy(), [], set[Value | None]()
         for index, (feed, given) in enumerate(zip(self._feeds, inputs)):
@@ -118,8 +133,8 @@ class Recorder(Generic[_Script]):
             if old is not None and changed.isdisjoint(stage.reads):
                 pieces.append(old)
                 continue
-            trace = self._new_trace()
-            results = stage.record(trace, values)
+            context.check()
+            trace, results = self._record_stage(stage, values)
             created = _created(results, stage, values)
             before = old and old.created
             # Writing to the same buffer as before keeps the change from spreading to the readers.
@@ -133,6 +148,14 @@ class Recorder(Generic[_Script]):
                     changed.add(value)
         self._previous = values, pieces
         return values, pieces
+
+    def _record_stage(self, stage: Stage, values: Values) -> tuple[Trace, Sequence[Any]]:
+        try:
+            return (trace := self._new_trace()), stage.record(trace, values)
+        except CannotFuse:
+            if stage.record_apart is None:
+                raise
+        return (trace := self._new_trace()), stage.record_apart(trace, values)  # what the attempt recorded is dropped
 
 
 def _created(results: Sequence[Any], stage: Stage, values: Values) -> Buffer | None:

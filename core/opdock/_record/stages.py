@@ -14,7 +14,7 @@ from opdock._ir.graph import Node, Value
 from opdock._ir.types import Array, dtype_name
 from opdock._record.clusters import Cluster, clusters
 from opdock._record.operator_set import OperatorSet
-from opdock._record.tails import Formula, Leaf, Step, Tail
+from opdock._record.tails import CannotFuse, Formula, Leaf, Step, Tail
 from opdock._record.tensors import Tensor, broadcast_shapes, widened
 from opdock._record.trace import Source, Trace, types_of
 from opdock._record.weights import Packing, WeightStore
@@ -22,6 +22,7 @@ from opdock._record.weights import Packing, WeightStore
 Values = dict[Value, Any]
 """What each value is during a recording: a tensor, or an array if the host has worked it out."""
 _Fetch = Callable[[Values], Any]
+_REFUSALS = (ValueError, LookupError, ArithmeticError, MemoryError)
 
 
 class Stage(NamedTuple):
@@ -29,6 +30,8 @@ class Stage(NamedTuple):
     writes: Sequence[Value | None]
     record: Callable[[Trace, Values], Sequence[Any]]
     """Records its launches, and gives what it writes."""
+    record_apart: Callable[[Trace, Values], Sequence[Any]] | None = None
+    """The same in more launches, for a new trace, if `record` raises `CannotFuse`."""
 
 
 def _working_dtype(value: Value) -> str:
@@ -54,12 +57,13 @@ class Lowering:
             reads = [value for node in nodes for value in node.operands if value.const is None and value not in inside]
             if cluster.head is not None and cluster.head in self._graph.host_nodes:
                 fetches = [self._fetch(value, on_host=True) for value in cluster.head.inputs]
-                record: Any = partial(_on_host, self._graph.host_nodes[cluster.head], fetches)
+                on_host = partial(_on_host, self._graph.host_nodes[cluster.head], fetches)
+                stages.append(Stage(reads, nodes[-1].outputs, on_host))
             else:
                 head = None if cluster.head is None else self._head(cluster.head)
                 chain = self._chain(cluster) if cluster.chain else None
-                record = _Fused(tuple(nodes), head, cluster.head in producers, chain)
-            stages.append(Stage(reads, nodes[-1].outputs, record))
+                fused = _Fused(tuple(nodes), head, cluster.head in producers, chain)
+                stages.append(Stage(reads, nodes[-1].outputs, fused.record, chain and fused.record_apart))
         return stages
 
     def _head(self, node: Node) -> tuple[Callable[..., Any], list[_Fetch]]:
@@ -142,44 +146,46 @@ class _Fused:
     takes_tail: bool
     chain: tuple[Formula, list[_Fetch]] | None
 
-    def __call__(self, trace: Trace, values: Values) -> Sequence[Tensor]:
-        tail = Tail((self.chain[0],), tuple(fetch(values) for fetch in self.chain[1])) if self.chain else Tail()
-        inputs = [fetch(values) for fetch in self.head[1]] if self.head else tail.operands
-        trace.source = Source(self.nodes, inputs, [])
+    def record(self, trace: Trace, values: Values) -> Sequence[Tensor]:
+        tail, inputs = self._begin(trace, values)
         try:
-            results = self._record(trace, tail, inputs)
-        except Exception:
-            # The tail may be larger than the head's result. If instead a node is at fault, this finds which.
-            results = self._record_apart(trace, tail, inputs)
+            results = trace.evaluate(tail) if self.head is None else self._record_head(trace, tail, inputs)
+        except _REFUSALS as error:
+            if self.chain and isinstance(error, CannotFuse):
+                raise
+            raise trace.source.error(error) from error
         trace.source.outputs.extend(results[: len(self.nodes[-1].outputs)] if isinstance(results, tuple) else [results])
         return trace.source.outputs
 
-    def _record(self, trace: Trace, tail: Tail, inputs: Sequence[Any]) -> Any:
-        if self.head is None:
-            return trace.evaluate(tail)
-        return self.head[0](trace, tail, *inputs) if self.takes_tail else self.head[0](trace, *inputs)
-
-    def _record_apart(self, trace: Trace, tail: Tail, inputs: Sequence[Any]) -> Any:
-        result = None
-        if self.head is not None:
-            with _blaming(self.nodes[0], inputs):
-                result = self._record(trace, Tail(), inputs)
-        if self.chain is None:
-            return result
+    def record_apart(self, trace: Trace, values: Values) -> Sequence[Tensor]:
+        """The tail may be larger than the head's result. If instead a node is at fault, this finds which."""
+        tail, inputs = self._begin(trace, values)
+        with _blaming(self.nodes[0], inputs):
+            result = self.head and self._record_head(trace, Tail(), inputs)
         shapes: list[Any] = [result, *tail.operands]
-        for node, step in zip(self.nodes[self.head is not None :], self.chain[0].steps):
+        for node, step in zip(self.nodes[self.head is not None :], tail.formulas[0].steps):
             operands = [shapes[position] for position in step.arguments if position is not None]
             with _blaming(node, operands):
-                shapes.append(
-                    trace.empty(broadcast_shapes(*(each.shape for each in operands)), _working_dtype(node.results[0]))
-                )
+                shape = broadcast_shapes(*(each.shape for each in operands))
+                shapes.append(trace.empty(shape, _working_dtype(node.results[0])))
         with _blaming(self.nodes[-1], tail.operands):
-            return trace.evaluate(tail) if result is None else trace.apply_tail(tail, result)
+            trace.source.outputs.append(trace.evaluate(tail) if result is None else trace.apply_tail(tail, result))
+        return trace.source.outputs
+
+    def _begin(self, trace: Trace, values: Values) -> tuple[Tail, Sequence[Any]]:
+        tail = Tail((self.chain[0],), tuple(fetch(values) for fetch in self.chain[1])) if self.chain else Tail()
+        inputs = [fetch(values) for fetch in self.head[1]] if self.head else tail.operands
+        trace.source = Source(self.nodes, inputs, [])
+        return tail, inputs
+
+    def _record_head(self, trace: Trace, tail: Tail, inputs: Sequence[Any]) -> Any:
+        assert self.head is not None
+        return self.head[0](trace, tail, *inputs) if self.takes_tail else self.head[0](trace, *inputs)
 
 
 @contextmanager
 def _blaming(node: Node, inputs: Sequence[Any]) -> Iterator[None]:
     try:
         yield
-    except (ValueError, LookupError, ArithmeticError, MemoryError) as error:
+    except _REFUSALS as error:
         raise node_error(node, types_of(inputs), error) from error

@@ -9,6 +9,10 @@ from typing import Any, NamedTuple
 from opdock._record.tensors import Tensor, coalesce
 
 
+class CannotFuse(ValueError):
+    """A tail's operands do not fit the result that it follows. They may only be larger, so it is tried apart."""
+
+
 class Leaf(NamedTuple):
     dtype: str
     uniform: bool
@@ -66,7 +70,10 @@ class Tail(NamedTuple):
         """Raises ValueError if an operand does not broadcast to the result."""
         views, uniforms = [result], []
         for leaf, operand in zip((leaf for formula in self.formulas for leaf in formula.leaves), self.operands):
-            view = operand.broadcast_to(result.shape)
+            try:
+                view = operand.broadcast_to(result.shape)
+            except ValueError as error:
+                raise CannotFuse(*error.args) from None
             if leaf.uniform:
                 uniforms.append(operand)
             else:

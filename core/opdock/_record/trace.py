@@ -10,7 +10,7 @@ import numpy as np
 from opdock._contract.executable import Launch, node_error
 from opdock._ir.graph import Node
 from opdock._ir.types import Array, TensorType
-from opdock._record.tails import Tail
+from opdock._record.tails import CannotFuse, Tail
 from opdock._record.tensors import Buffer, Tensor, broadcast_shapes, dense_strides, item_size
 from opdock.errors import OpdockError
 
@@ -81,7 +81,10 @@ class Trace(ABC):
 
     def evaluate(self, tail: Tail) -> Tensor:
         """Run a tail that needs no incoming value. The result is laid out like its first full-sized operand."""
-        shape = broadcast_shapes(*(operand.shape for operand in tail.operands))
+        try:
+            shape = broadcast_shapes(*(operand.shape for operand in tail.operands))
+        except ValueError as error:
+            raise CannotFuse(*error.args) from None
         model = next((each for each in tail.operands if each.shape == shape and 0 not in each.strides), None)
         result = self.empty(shape, tail.dtype(), model.order if model else None)
         self.evaluate_into(tail, result)

@@ -2,6 +2,7 @@
 
 from opdock._contract.weights import WeightCache
 from opdock._escaping import printable
+from opdock._interrupts import uninterrupted
 from opdock._ir.geometry import (
     Window,
     average_divisors,
@@ -44,5 +45,6 @@ __all__ = [
     "split_ranges",
     "to_index",
     "transposed_window",
+    "uninterrupted",
     "write_files",
 ]

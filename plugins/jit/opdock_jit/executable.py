@@ -20,7 +20,7 @@ class JitExecutable(Executable):
         self._replay = callable_routine(native.Replay())
 
     def run(self, inputs: Sequence[Any], context: RunContext) -> Sequence[Any]:
-        playback, arrays, outputs, arena = self._begin(inputs)
+        playback, arrays, outputs, arena = self._begin(inputs, context)
         try:
             for part in playback.parts:
                 self._play(playback, part, arena, arrays, context)
@@ -29,7 +29,7 @@ class JitExecutable(Executable):
         return outputs
 
     def launches(self, inputs: Sequence[Any], context: RunContext) -> Launches:
-        playback, arrays, outputs, arena = self._begin(inputs)
+        playback, arrays, outputs, arena = self._begin(inputs, context)
         try:
             for index, call in enumerate(playback.calls):
                 context.check()
@@ -40,8 +40,10 @@ class JitExecutable(Executable):
             self._arenas.append(arena)
         return outputs
 
-    def _begin(self, inputs: Sequence[Any]) -> tuple[Playback, tuple[Array, ...], list[Array], Arena]:
-        playback = self._recorder.script(inputs)
+    def _begin(
+        self, inputs: Sequence[Any], context: RunContext
+    ) -> tuple[Playback, tuple[Array, ...], list[Array], Arena]:
+        playback = self._recorder.script(inputs, context)
         arrays = [array if array.flags.c_contiguous else np.ascontiguousarray(array) for array in inputs]
         try:
             outputs = [np.empty(shape, dtype) for shape, dtype in playback.results]
@@ -68,12 +70,8 @@ class JitExecutable(Executable):
     def _play(
         self, playback: Playback, part: Part, arena: Arena, arrays: tuple[Array, ...], context: RunContext
     ) -> None:
-        if part.shared:
-            status = WORKERS.replay(
-                self._replay, self._threads, part.address, arena.address, id(arrays), context.cancel_address
-            )
-        else:
-            status = self._replay(part.address, arena.address, id(arrays), context.cancel_address, 0)
+        board = WORKERS.wake(self._threads) if part.shared else 0
+        status = self._replay(part.address, arena.address, id(arrays), context.cancel_address, board)
         if status == native.CANCELLED:
             context.check()
             raise Fail("The run was cancelled.")  # by a flag that has been cleared again

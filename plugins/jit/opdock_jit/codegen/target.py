@@ -5,6 +5,8 @@ from functools import cache
 
 import llvmlite.binding as llvm
 
+from opdock.toolkit import uninterrupted
+
 
 @dataclass(frozen=True)
 class Target:
@@ -41,6 +43,7 @@ class Target:
 
 
 @cache
+@uninterrupted()
 def host_target(lanes: int | None = None) -> Target:
     """This machine. Given `lanes`, code is shaped as for vectors of that width, and LLVM makes it run here."""
     triple = llvm.get_process_triple()

@@ -41,7 +41,7 @@ CANCELLED = -1
 
 # The board's words. Those that different threads write are on cache lines of their own.
 _LINE = 16
-POSTED, ENTRY, SCRIPT, ARENA, CANCEL, RUNNING, SERIAL, YIELD = range(8)
+POSTED, ENTRY, SCRIPT, ARENA, CANCEL, RUNNING, SERIAL, YIELD, TAKEN = range(9)
 BUSY, FAULT, CURSORS = _LINE, 2 * _LINE, 3 * _LINE
 MOST_THREADS = 512
 BOARD_WORDS = CURSORS + MOST_THREADS * _LINE
@@ -59,7 +59,11 @@ def _read(kind: Any, words: Pointer) -> Any:
 
 @dataclass(frozen=True)
 class Replay(Routine):
-    """Runs a script over a tuple of NumPy arrays. With no board it runs on the caller's thread alone."""
+    """Runs a script over a tuple of NumPy arrays.
+
+    With no board, or while another run has it, it runs on the caller's thread alone. The board is taken and given
+    back in here, where Ctrl-C cannot come between the two.
+    """
 
     parameter_count = 5
 
@@ -71,7 +75,10 @@ class Replay(Routine):
         for index in b.range(script.arrays):
             array = Pointer.at(arrays + _TUPLE_ITEMS, "int64")[index]
             bases[index + Buffer.FIRST_INPUT] = Pointer.at(array + _ARRAY_DATA, "int64")[0]
-        shared = board_address.differs(0)
+        taken = b.variable(1)
+        with b.when(board_address.differs(0)):
+            taken.value = (board + TAKEN).atomic("xchg", 1)
+        shared = taken.value.equals(0)
         with b.when(shared):
             board[SCRIPT], board[ARENA], board[CANCEL] = script_address, arena, cancel
             (board + RUNNING).atomic("xchg", script.threads)
@@ -85,10 +92,12 @@ class Replay(Routine):
                 with case():
                     scratch = arena + script.scratch_offset
                     fault.value = b.call(entry.function, entry.arguments, arena, entry.begin, entry.end, scratch)
-            status.value = _is_cancelled(cancel).select(CANCELLED, fault.value.differs(0).select(entry.label, 0))
+            cancelled = _is_cancelled(cancel) | fault.value.equals(CANCELLED)
+            status.value = cancelled.select(CANCELLED, fault.value.differs(0).select(entry.label, 0))
             played.value += 1
         with b.when(shared):
             (board + RUNNING).atomic("xchg", 0)
+            (board + TAKEN).atomic("xchg", 0)
         b.leave(status.value)
 
 
@@ -146,6 +155,8 @@ def _work(b: Builder, board: Pointer, thread: Expr) -> None:
             with b.when(b.call(entry.function, entry.arguments, arena, begin.value, stop, scratch).differs(0)):
                 (board + FAULT).atomic("xchg", 1)
             begin.value = cursor.atomic("add", entry.grain)
+        with b.when(begin.value < end):  # items were skipped, and the flag may be cleared before the run looks at it
+            (board + FAULT).atomic("xchg", CANCELLED)
 
 
 def _is_cancelled(flag: Expr) -> Expr:

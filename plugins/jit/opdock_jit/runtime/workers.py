@@ -1,5 +1,6 @@
 """The process's worker threads. They spin in native code during a run, and sleep in Python between runs."""
 
+import contextlib
 import ctypes
 import os
 import sys
@@ -8,6 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from opdock.toolkit import uninterrupted
 from opdock_jit.codegen.compiler import compiler_for, keep_forever
 from opdock_jit.codegen.routine import Routine
 from opdock_jit.codegen.target import host_target
@@ -29,8 +31,8 @@ class Workers:
             os.register_at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
-        self._holder: dict[int, object] = {}  # unlike a lock, a claim cannot be lost to Ctrl-C as it is taken
-        self._alarms: list[threading.Event] = []
+        self._alarms: list[threading.Lock] = []
+        """Releasing one wakes its thread. Unlike setting an Event, that is one step, which Ctrl-C cannot split."""
         words = keep_forever(np.zeros(native.BOARD_WORDS + 16, np.int64))
         board = words[-words.ctypes.data % 128 // 8 :]
         if sys.platform == "win32":
@@ -40,27 +42,21 @@ class Workers:
         board[native.YIELD] = ctypes.cast(give_way, ctypes.c_void_p).value
         self._board = board.ctypes.data
 
-    def replay(self, replay: Callable[..., int], threads: int, *arguments: int) -> int:
-        """Call a `Replay` with the board, or without it if another run has the workers."""
-        claim = object()
-        try:
-            if self._holder.setdefault(0, claim) is not claim:
-                return replay(*arguments, 0)
-            self._wake(threads)
-            return replay(*arguments, self._board)
-        finally:
-            if self._holder.get(0) is claim:
-                self._holder.clear()
-
-    def _wake(self, threads: int) -> None:
-        while len(self._alarms) < threads - 1 and self._start():
+    def wake(self, threads: int) -> int:
+        """Rouse the helpers of a run with this many threads, and give the address of their board."""
+        while len(self._alarms) < threads - 1 and self._start(threads):
             pass
         for alarm in self._alarms[: threads - 1]:
-            if not alarm.is_set():
-                alarm.set()
+            if alarm.locked():
+                with contextlib.suppress(RuntimeError):  # another run was first
+                    alarm.release()
+        return self._board
 
-    def _start(self) -> bool:
-        alarm, number = threading.Event(), len(self._alarms) + 1
+    @uninterrupted()
+    def _start(self, threads: int) -> bool:
+        alarm, number = threading.Lock(), len(self._alarms) + 1
+        if number >= threads:  # another run has started it meanwhile
+            return False
         arguments = callable_routine(native.Serve()), self._board, number, alarm
         try:
             threading.Thread(target=_serve, args=arguments, name=f"opdock-jit-{number}", daemon=True).start()
@@ -70,11 +66,14 @@ class Workers:
         return True
 
 
-def _serve(serve: Callable[..., int], board: int, number: int, alarm: threading.Event) -> None:
+def _serve(serve: Callable[..., int], board: int, number: int, alarm: threading.Lock) -> None:
     while True:
-        alarm.wait()
-        alarm.clear()  # a run that starts from here on sets it again, so none is missed
+        _sleep(alarm)  # a run that starts from here on releases it again, so none is missed
         serve(board, number)
+
+
+def _sleep(alarm: threading.Lock) -> None:
+    alarm.acquire()
 
 
 WORKERS = Workers()

@@ -1,0 +1,68 @@
+"""The names under which machine code is kept. Each covers all that the code came from."""
+
+import dataclasses
+import hashlib
+import inspect
+import operator
+import sys
+from importlib.machinery import EXTENSION_SUFFIXES
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+import numpy as np
+
+from opdock.toolkit.recording import apply_formulas
+from opdock_jit.codegen.routine import Routine
+from opdock_jit.codegen.target import Target
+
+_TOOLS = f"{llvmlite.__version__} {llvm.llvm_version_info} {np.__version__} {sys.version} {EXTENSION_SUFFIXES}"
+_HASHED_PACKAGES = ("opdock_jit.", f"{apply_formulas.__module__.rpartition('.')[0]}.", f"{operator.add.__module__}.")
+"""Their code is covered by `_SOURCES`, or by Python's version."""
+
+
+class _Unnameable(Exception):
+    """A part of a routine has no name that says what it does."""
+
+
+def _source_digest() -> str | None:
+    """That of this package and of the toolkit's formulas, or None if a frozen program has left their source out."""
+    digest = hashlib.sha256()
+    for folder in Path(__file__).parents[1], Path(inspect.getfile(apply_formulas)).parent:
+        paths = sorted(folder.rglob("*.py"))
+        if not paths:
+            return None
+        for path in paths:
+            digest.update(hashlib.sha256(path.read_bytes()).digest())
+    return digest.hexdigest()
+
+
+_SOURCES = _source_digest()  # on import, since an upgrade may replace the files while the process lives
+
+
+def key_of_routine(routine: Routine, target: Target) -> str | None:
+    """A key that takes no generating. There is none if the routine calls a function from elsewhere."""
+    try:
+        return _SOURCES and key_of_text(_describe(routine), target)
+    except _Unnameable:
+        return None
+
+
+def key_of_text(text: str, target: Target) -> str:
+    return hashlib.sha256(f"{_TOOLS} {_SOURCES} {target} {text}".encode()).hexdigest()
+
+
+def _describe(thing: Any) -> str:
+    """Like repr, but the same in every process."""
+    if isinstance(thing, tuple):
+        return f"({','.join(map(_describe, thing))})"
+    if thing is None or isinstance(thing, str | int | float):
+        return repr(thing)
+    if dataclasses.is_dataclass(thing) and not isinstance(thing, type):
+        return _describe((type(thing), *(getattr(thing, item.name) for item in dataclasses.fields(thing))))
+    module, name = getattr(thing, "__module__", None) or "", getattr(thing, "__qualname__", "<>")
+    # A wrapper, a closure or a lambda does not live under its name.
+    if not f"{module}.".startswith(_HASHED_PACKAGES) or "<" in name or hasattr(thing, "__wrapped__"):
+        raise _Unnameable
+    return f"{module}.{name}"
