@@ -246,17 +246,15 @@ def test_attention_takes_a_mask_that_is_computed_from_finite_values():
     )
 
 
-@pytest.mark.parametrize(
-    "mask", [np.full((3, 3), HIDDEN), floats(3, 1), floats(1, 1, 1, 3, 3)], ids=["all hidden", "one key", "rank 5"]
-)
+@pytest.mark.parametrize("mask", [floats(3, 1), floats(1, 1, 1, 3, 3)], ids=["one key", "rank 5"])
 def test_a_mask_that_attention_would_read_otherwise_stops_it(mask):
     assert "Attention" not in attention(MASKED, mask=mask)
 
 
-def test_a_mask_that_may_hide_a_whole_row_needs_pytorchs_guard_against_nan():
-    scores, options = f"mask = Where(keep, zero, low) {MASKED}", {"inputs": ", bool[n, 2, 3, 3] keep", "low": HIDDEN}
-    assert "Attention" not in attention(scores, **options)
-    assert "Attention" in attention(scores, "r = Softmax(s) bad = IsNaN(r) w = Where(bad, zero, r)", **options)
+@pytest.mark.parametrize("weights", ["w = Softmax(s)", "r = Softmax(s) bad = IsNaN(r) w = Where(bad, zero, r)"])
+def test_attention_takes_a_mask_that_may_hide_a_whole_row(weights):
+    scores = f"mask = Where(keep, zero, low) {MASKED}"
+    assert "Attention" in attention(scores, weights, inputs=", bool[n, 2, 3, 3] keep", low=HIDDEN)
 
 
 def test_keys_that_broadcast_over_the_batch_are_not_attention():

@@ -1,5 +1,7 @@
 """A Pad with zeros becomes the padding of the Conv that reads it."""
 
+import numpy as np
+
 from opdock._infer.elements import Elements
 from opdock._ir.graph import Node
 from opdock._simplify.editor import Editor, names_of
@@ -8,9 +10,12 @@ from opdock._simplify.editor import Editor, names_of
 def fold_padding(editor: Editor) -> None:
     for conv in editor.nodes("Conv"):
         pad = editor.private_producer(conv.input(0), "Pad")
-        rank, auto_pad = conv.operands[1].rank, conv.attributes["auto_pad"]
-        if pad is None or rank is None or auto_pad not in ("NOTSET", "VALID"):
+        weights, auto_pad = conv.constant(1), conv.attributes["auto_pad"]
+        if pad is None or weights is None or auto_pad not in ("NOTSET", "VALID"):
             continue
+        if not np.isfinite(weights).all():  # they make NaN of the Pad's zeros, but a Conv may skip its own
+            continue
+        rank = weights.ndim
         added = _spatial_zeros(pad, rank, editor.context.inference.elements)
         own = (auto_pad == "NOTSET" and conv.attributes.get("pads")) or (0,) * (2 * rank - 4)
         if added is not None and len(own) == len(added) > 0 and min(own) >= 0:

@@ -9,13 +9,16 @@ from opdock._simplify.editor import Editor, names_of
 _Affine = tuple[Array | float, Array | float]
 """For each channel, a factor and then an offset."""
 
+_LARGEST_FACTOR = 2**16
+"""A larger one could make products overflow that cancel in the model."""
+
 
 def fold_channel_scaling(editor: Editor) -> None:
     with np.errstate(all="ignore"):
         for conv in editor.nodes("Conv", "ConvTranspose"):
-            weights = conv.constant(1)
+            weights, dtype = conv.constant(1), conv.operands[1].dtype
             # Narrower weights would lose digits in being rounded again.
-            if weights is not None and weights.ndim > 2 and weights.size and weights.dtype in (np.float32, np.float64):
+            if weights is not None and weights.ndim > 2 and weights.size and dtype in (np.float32, np.float64):
                 _fold_readers(conv, weights, editor)
 
 
@@ -33,7 +36,7 @@ def _fold_readers(conv: Node, weights: Array, editor: Editor) -> None:
         if step is None:
             break
         after = factor * step[0], offset * step[0] + step[1]
-        if not np.isfinite(np.array(after, weights.dtype)).all():
+        if not (np.abs(after[0]) <= _LARGEST_FACTOR).all() or not np.isfinite(after[1].astype(weights.dtype)).all():
             break
         (factor, offset), result = after, reader.results[0]
         folded.append(reader)
@@ -41,7 +44,12 @@ def _fold_readers(conv: Node, weights: Array, editor: Editor) -> None:
         return
     original = conv.operands[1]
     if (factor != 1).any():
-        conv.inputs[1] = Value.constant(f"{result.name}/weights", _scaled(conv, weights, factor.astype(weights.dtype)))
+        try:
+            with np.errstate(over="raise", under="raise"):
+                scaled = _scaled(conv, weights, factor.astype(weights.dtype))
+        except FloatingPointError:
+            return
+        conv.inputs[1] = Value.constant(f"{result.name}/weights", scaled)
         if editor.uses(original) == 1 and original not in editor.inputs:
             original.const = None  # or the model would hold all of its weights twice
     conv.inputs[2:] = [Value.constant(f"{result.name}/bias", offset.astype(weights.dtype))]

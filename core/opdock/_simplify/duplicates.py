@@ -36,7 +36,7 @@ def merge_duplicates(editor: Editor) -> None:
 def _merge_constants(editor: Editor) -> None:
     originals: dict[Hashable, Value] = {}
     for value in editor.graph.constants():
-        key = _frozen(value.const)
+        key = value.dtype, _frozen(value.const)  # a folded float16 may hold float32 contents
         if key in originals:
             editor.alias(value, originals[key])
         else:

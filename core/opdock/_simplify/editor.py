@@ -4,9 +4,12 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from opdock._ir.editing import live_nodes
 from opdock._ir.graph import Graph, Node, Value, substitute
 from opdock._simplify.context import Context
+from opdock._simplify.folding import infer_and_fold
 
 
 class Editor:
@@ -15,6 +18,7 @@ class Editor:
     def __init__(self, graph: Graph, context: Context) -> None:
         self.graph, self.context = graph, context
         self.inputs, self.outputs = set(graph.inputs), set(graph.outputs)
+        self._opset = context.opsets.get("", 1)
         self._aliases: dict[Value, Value] = {}
         self._replaced: dict[Node, Sequence[Node]] = {}
 
@@ -56,10 +60,25 @@ class Editor:
             value not in self.outputs and all(reader in nodes for reader in self._readers[value]) for value in inner
         )
 
-    def make_node(self, op_type: str, source: Value, result: Value, name: str, **attributes: Any) -> Node:
-        """A node with one input and one output, at the model's opset."""
-        opset = self.context.opsets.get("", 1)
-        return self.context.catalog.make_node(op_type, [source], [result], attributes, name=name, opset=opset)
+    def make_node(self, op_type: str, inputs: Sequence[Value], result: Value, **attributes: Any) -> Node:
+        """A node with one output, at the model's opset."""
+        name = f"{result.name}/{op_type}"
+        return self.context.catalog.make_node(op_type, inputs, [result], attributes, name=name, opset=self._opset)
+
+    def append(
+        self, nodes: list[Node], op_type: str, inputs: Sequence[Value], result: Value, **attributes: Any
+    ) -> Value:
+        """Add an inferred node to `nodes`, unless it folds, and return its result."""
+        nodes += infer_and_fold([self.make_node(op_type, inputs, result, **attributes)], self.context, lambda _: None)
+        return result
+
+    def append_reduction(self, nodes: list[Node], op_type: str, source: Value, axis: int, result: Value) -> Value:
+        """The same for a reduction that keeps its axis, which older opsets give as an attribute."""
+        schema = self.context.catalog.find("", op_type, self._opset)
+        if schema is not None and "axes" in schema.attributes:
+            return self.append(nodes, op_type, [source], result, axes=(axis,))
+        axes = Value.constant(f"{result.name}/axes", np.array([axis], np.int64))
+        return self.append(nodes, op_type, [source, axes], result)
 
     def alias(self, value: Value, other: Value) -> None:
         """Make the readers of `value` read `other`. The graph's outputs stay what they are."""

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 
 from opdock._ir.graph import Node, Value
 from opdock._simplify.editor import Editor
-from opdock._simplify.raising import is_raisable, raised, scalar
+from opdock._simplify.raising import is_moderate, is_raisable, raised, scalar
 
 _Polynomial = Mapping[tuple[int, int], float]
 """The coefficients, by the powers of x and of the gate's result."""
@@ -35,11 +35,11 @@ def _raise(gate: Node, x: Value, editor: Editor) -> bool:
     inner = _Expansion(x, gate, editor)
     argument = inner.of(gate.operands[0])
     sign = math.copysign(1, (argument or {}).get(_X, 0))  # both gates are odd, and erfc is written with -x
-    if not _is_close(argument, _product(_ARGUMENTS[gate.op_type], {_CONSTANT: sign}), x):
+    if not _is_close(argument, _product(_ARGUMENTS[gate.op_type], {_CONSTANT: sign})):
         return False
     for result in _results(gate.results[0], editor):
         outer = _Expansion(x, gate, editor)
-        if _is_close(outer.of(result), {_X: 0.5, (1, 1): 0.5 * sign}, x):
+        if outer.of(result) == {_X: 0.5, (1, 1): 0.5 * sign}:  # exactly, since the two cancel for a negative x
             parts = {**inner.parts, gate: None, **outer.parts}
             if editor.encloses(parts, result):
                 raised(editor, "Gelu", 20, [x], parts, approximate="tanh" if gate.op_type == "Tanh" else "none")
@@ -83,7 +83,8 @@ class _Expansion:
             return None
         operands = [found for operand in node.operands if (found := self.of(operand, depth - 1)) is not None]
         self.parts[node] = None
-        return _apply(node.op_type, operands[0], operands[-1]) if len(operands) == len(node.operands) else None
+        result = _apply(node.op_type, operands[0], operands[-1]) if len(operands) == len(node.operands) else None
+        return result if result and all(map(is_moderate, result.values())) else None
 
 
 def _apply(op_type: str, left: _Polynomial, right: _Polynomial) -> _Polynomial | None:
@@ -111,9 +112,8 @@ def _product(left: _Polynomial, right: _Polynomial) -> _Polynomial:
     return dict(product)
 
 
-def _is_close(found: _Polynomial | None, wanted: _Polynomial, x: Value) -> bool:
-    """Equal but for the rounding of the constants."""
+def _is_close(found: _Polynomial | None, wanted: _Polynomial) -> bool:
+    """Equal to five digits. A constant that was rounded to float16 is not, and gives other results than Gelu."""
     if found is None or found.keys() != wanted.keys():
         return False
-    tolerance = {"float16": 1e-3, "bfloat16": 8e-3}.get(str(x.dtype), 1e-5)
-    return all(math.isclose(found[powers], wanted[powers], rel_tol=tolerance) for powers in wanted)
+    return all(math.isclose(found[powers], wanted[powers], rel_tol=1e-5) for powers in wanted)

@@ -127,7 +127,9 @@ def _take_distributed(match: _Match, mean: Node, editor: Editor) -> bool:
     if not (of_x and of_mean and sub and add) or other_operand(add, sub.results[0]) is not of_x.outputs[0]:
         return False
     scale, bias = other_operand(scaling, match.result), sub.operands[0]
-    if not (sub.inputs[1] is of_mean.outputs[0] and _is_parameter(scale, match) and _is_parameter(bias, match)):
+    if sub.inputs[1] is not of_mean.outputs[0] or {scale, bias} & {mean.results[0], match.source}:
+        return False
+    if not (_is_parameter(scale, match) and _is_parameter(bias, match)):
         return False
     match.scale, match.bias = scale, bias
     match.parts += [scaling, of_x, of_mean, sub, add]
@@ -135,11 +137,8 @@ def _take_distributed(match: _Match, mean: Node, editor: Editor) -> bool:
 
 
 def _is_parameter(value: Value, match: _Match) -> bool:
-    """Whether a value has one element for each of those that are normalised together."""
-    shape, source = value.shape, match.source.shape or (None,) * match.axes
-    if shape is None or not match.axes <= len(shape) <= len(source) or set(shape[: -match.axes]) - {1}:
+    """Whether a value is sure to have one element for each of those that are normalised together."""
+    shape, source = value.shape, match.source.shape
+    if shape is None or source is None or not match.axes <= len(shape) <= len(source):
         return False
-    return all(
-        size == own if isinstance(own, int) else isinstance(size, int) and size > 1
-        for size, own in zip(shape[-match.axes :], source[-match.axes :])
-    )
+    return shape[-match.axes :] == source[-match.axes :] and set(shape[: -match.axes]) <= {1}

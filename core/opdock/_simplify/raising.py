@@ -15,6 +15,11 @@ def is_raisable(value: Value) -> bool:
     return value.dtype is not None and dtype_name(value.dtype) in ("float32", "float16", "bfloat16")
 
 
+def is_moderate(factor: float) -> bool:
+    """Whether a factor may move. A larger or smaller one would change which values overflow or underflow."""
+    return 2**-10 <= abs(factor) <= 2**10
+
+
 def scalar(value: Value | None, beside: Value) -> float | None:
     """A finite constant of one element, which adds no axes when it is broadcast with `beside`."""
     if value is None or value.const is None or value.const.size != 1 or value.const.ndim > (beside.rank or 0):

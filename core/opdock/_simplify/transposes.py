@@ -17,7 +17,7 @@ def merge_transposes(editor: Editor) -> None:
             merged[node] = merged.pop(before, [])
             merged[node].append(before)
             editor.replace(before)
-        if order == tuple(range(len(order))):
+        if order == tuple(range(len(order))) and node.operands[0].rank == len(order):
             editor.alias(node.results[0], node.operands[0])
     for node, nodes in merged.items():
         node.origins += names_of(*nodes)
@@ -28,4 +28,4 @@ def _permutation(node: Node) -> tuple[int, ...] | None:
     order = node.attributes.get("perm")
     if order is None:
         return None if rank is None else tuple(reversed(range(rank)))
-    return tuple(order) if sorted(order) == list(range(len(order) if rank is None else rank)) else None
+    return tuple(order) if order and sorted(order) == list(range(len(order) if rank is None else rank)) else None
