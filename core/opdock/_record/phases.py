@@ -1,23 +1,55 @@
 """ConvTranspose as an ordinary convolution."""
 
+import itertools
 import math
 import operator
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from opdock._ir.geometry import Window, transposed_window
 from opdock._ir.types import Array
 from opdock._record.images import merged_image, per_channel
+from opdock._record.tails import Tail
 from opdock._record.tensors import Tensor, ceil_div, round_up
 from opdock._record.trace import Trace
+
+
+class _Block(NamedTuple):
+    """Along one axis, some phases and some taps at which all of those have a weight."""
+
+    phases: range
+    taps: range
+
+
+def _blocks(kernel: int, stride: int, dilation: int) -> list[_Block]:
+    """Blocks that hold each weight once. They have as many phases as can be, which keeps the products wide."""
+    last = (kernel - 1) * dilation // stride
+    phases_by_tap: dict[int, list[int]] = {}
+    for position in range(0, kernel * dilation, dilation):
+        phases_by_tap.setdefault(last - position // stride, []).append(position % stride)
+    taps_by_phases: dict[range, list[int]] = {}
+    for tap, phases in phases_by_tap.items():
+        taps_by_phases.setdefault(_as_range(phases), []).append(tap)
+    return [_Block(phases, _as_range(taps[::-1])) for phases, taps in taps_by_phases.items()]
+
+
+def _as_range(evenly_spaced: Sequence[int]) -> range:
+    first, *others = evenly_spaced
+    return range(first, evenly_spaced[-1] + 1, others[0] - first if others else 1)
+
+
+def _as_slice(positions: range) -> slice:
+    return slice(positions.start, positions.stop, positions.step)
 
 
 class Phases:
     """A ConvTranspose is a convolution with a channel for each phase of the stride, whose phases are then interleaved.
 
-    No zero is multiplied between the input's pixels, and few output channels become many.
+    No zero is multiplied between the input's pixels, and few output channels become many. But where the phases have
+    different taps, that convolution's filters hold zeros, which would carry a NaN to outputs that do not read it.
+    `part_filters` and `sum_of_parts` therefore say it as a sum of smaller convolutions that have none.
     """
 
     def __init__(self, weights_shape: Sequence[int], attributes: Mapping[str, Any]) -> None:
@@ -26,6 +58,45 @@ class Phases:
         window = transposed_window([2**40] * len(self._kernel), self._kernel, attributes)
         self._strides, self._dilations = window.strides, window.dilations
         self._spans = [(taps - 1) * dilation + 1 for taps, dilation in zip(self._kernel, window.dilations)]
+        self._parts = list(itertools.product(*map(_blocks, self._kernel, self._strides, self._dilations)))
+
+    def part_filters(self, weights: Array) -> list[Array]:
+        """The weights of each part. Together they hold each of the given ones once, and nothing else."""
+        filters = self.filters(weights)
+        split = filters.reshape(self._groups, *self._strides, self._columns, *filters.shape[1:])
+        parts = []
+        for part in self._parts:
+            phases, taps = (map(_as_slice, ranges) for ranges in zip(*part))
+            chosen = split[:, *phases, :, :, *taps]
+            parts.append(chosen.reshape(-1, *chosen.shape[-len(part) - 1 :]))
+        return parts
+
+    def sum_of_parts(
+        self,
+        trace: Trace,
+        x: Tensor,
+        bias: Tensor | None,
+        convolve: Callable[[int, Window, Tensor | None], Tensor],
+        add: Callable[..., Any],
+    ) -> Tensor:
+        """ConvTranspose's result. `add` is a pointwise function.
+
+        `convolve` gets the index of a part, its window and its bias, and returns the convolution of `x` in new memory.
+        """
+        whole, bias = self.window(x.shape[2:]), bias and self.bias(trace, bias)
+        parts = list(enumerate(self._parts))
+        if all(len(block.phases) == stride for block, stride in zip(self._parts[0], self._strides)):
+            y = convolve(0, _narrowed(whole, parts.pop(0)[1]), bias)
+        else:
+            y = trace.image((x.shape[0], self._groups * math.prod(self._strides) * self._columns, *whole.output))
+            trace.copy(per_channel(bias, y.shape[1], y.rank) if bias else Tensor.scalar(0), y)
+        for index, part in parts:
+            sums = self._by_phase(trace, y)
+            for axis, block in enumerate(part, 2):
+                sums = sums.sliced(axis, block.phases)
+            terms = trace.reshaped(convolve(index, _narrowed(whole, part), None), sums.shape)
+            trace.evaluate_into(Tail().after(add, sums, terms, incoming=False), sums)
+        return self.interleaved(trace, y, x.shape[2:])
 
     def filters(self, weights: Array) -> Array:
         """The convolution's weights. They hold each of the given ones once, and zeros."""
@@ -55,7 +126,7 @@ class Phases:
     def interleaved(self, trace: Trace, y: Tensor, size: Sequence[int]) -> Tensor:
         """ConvTranspose's result from the convolution's, for an input with spatial axes of `size`."""
         (images, _, *counts), rank = y.shape, len(size)
-        split = trace.reshaped(y, (images, self._groups, *self._strides, self._columns, *counts))
+        split = self._by_phase(trace, y)
         pairs = [axis for index in range(rank) for axis in (3 + rank + index, 2 + index)]
         shape = (images, self._groups * self._columns, *map(operator.mul, counts, self._strides))
         image = merged_image(trace, split.permuted((0, 1, 2 + rank, *pairs)), shape)
@@ -64,6 +135,17 @@ class Phases:
             image = image.sliced(axis, range(begin % stride, begin % stride + length))
         return image
 
+    def _by_phase(self, trace: Trace, y: Tensor) -> Tensor:
+        return trace.reshaped(y, (y.shape[0], self._groups, *self._strides, self._columns, *y.shape[2:]))
+
     @property
     def _taps(self) -> tuple[int, ...]:
         return tuple(map(ceil_div, self._spans, self._strides))
+
+
+def _narrowed(whole: Window, part: Sequence[_Block]) -> Window:
+    """The window with only the taps of one part."""
+    taps = [block.taps for block in part]
+    begins = tuple(pad - kept[0] for pad, kept in zip(whole.pads_begin, taps))
+    ends = tuple(pad - (count - 1 - kept[-1]) for pad, count, kept in zip(whole.pads_end, whole.kernel, taps))
+    return Window(tuple(map(len, taps)), whole.strides, tuple(kept.step for kept in taps), begins, ends, whole.output)

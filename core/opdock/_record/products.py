@@ -45,6 +45,8 @@ class Heads(NamedTuple):
     """How many keys the first query sees. Each later one sees one more."""
     presents: tuple[Tensor, Tensor]
     joined: bool
+    hides: bool = False
+    """Whether the bias stands for a bool mask. A key where it is -inf must then not be read, as it may hold NaN."""
 
     @staticmethod
     def refusal(node: Node) -> str | None:
@@ -79,16 +81,17 @@ class Heads(NamedTuple):
         if k.shape[:3] != v.shape[:3] or (k.shape[0], k.shape[3]) != (batch, depth) or not groups or heads % groups:
             raise ValueError("the shapes of Q, K and V do not agree")
 
-        bias = Tensor.scalar(0) if mask is None else trace.mapped(zero_if_kept, mask) if mask.dtype == "bool" else mask
-        if node.version >= 24 and bias.shape and 1 != bias.shape[-1] < keys:  # the keys beyond a short mask are masked
-            rest = Tensor.scalar(-math.inf).broadcast_to((*bias.shape[:-1], keys - bias.shape[-1]))
-            bias = concat(trace, bias, rest, axis=-1)
+        presents, hides = (k, v), mask is not None and mask.dtype == "bool"
+        bias = Tensor.scalar(0) if mask is None else trace.mapped(zero_if_kept, mask) if hides else mask
+        if node.version >= 24 and bias.shape and 1 != bias.shape[-1] < keys:  # the keys beyond a short mask are hidden
+            keys = bias.shape[-1]
+            k, v = k.sliced(2, range(keys)), v.sliced(2, range(keys))
         shape = broadcast_shapes(bias.shape, (batch, heads, queries, keys))[:3]
         spread_k, spread_v = (x.broadcast_to((shape[0], *x.shape[1:])) for x in (k, v))
         visible = 1 + (0 if past_k is None else past_k.shape[2]) if attributes["is_causal"] else keys
         scale = attributes.get("scale", 1 / math.sqrt(depth or 1))
         spread_q, bias = q.broadcast_to((*shape, depth)), bias.broadcast_to((*shape, keys))
-        return cls(spread_q, spread_k, spread_v, bias, scale, visible, (k, v), joined)
+        return cls(spread_q, spread_k, spread_v, bias, scale, visible, presents, joined, hides)
 
     def outputs(self, trace: Trace, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The operator's first three, from a result of the shape [batch, head, query, depth]."""

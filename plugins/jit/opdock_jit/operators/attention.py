@@ -14,7 +14,7 @@ from opdock_jit.runtime.trace import Trace
 @operator("Attention", {"T1": SINGLE, "T2": SINGLE}, since=23, where=Heads.refusal)
 def attention(trace: Trace, *inputs: Any, node: Node) -> tuple[Tensor, Tensor, Tensor]:
     heads = Heads.of(trace, node, inputs, _zero_if_kept)
-    return heads.outputs(trace, attend(trace, heads.q, heads.k, heads.v, heads.bias, heads.scale, heads.visible))
+    return heads.outputs(trace, attend(trace, heads))
 
 
 def _zero_if_kept(kept: Expr) -> Expr:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opdock.plugin import Array, Node
-from opdock.toolkit import sliding_window
+from opdock.toolkit import Window, sliding_window
 from opdock.toolkit.recording import Packing, Phases, Tail, Tensor, ceil_div, per_channel, winograd_scales
 from opdock_jit.operators.images import channels_last, new_image, planar
 from opdock_jit.operators.registry import producer
@@ -116,16 +116,20 @@ class ConvTranspose(Packing):
     def pack(self, node: Node, store: WeightStore) -> Collection[int]:
         weights: Any = node.constant(1)
         self._phases, self._shape = Phases(weights.shape, self._attributes), weights.shape
-        filters = self._phases.filters(weights.astype(np.float32))
-        self._columns = len(filters)
-        self._weights = pack_filters(store, _as_matrices(filters, self._attributes["group"]), filters.shape[1])
+        self._parts = [
+            (len(filters), pack_filters(store, _as_matrices(filters, self._attributes["group"]), filters.shape[1]))
+            for filters in self._phases.part_filters(weights.astype(np.float32))
+        ]
         return (1,)
 
     def __call__(self, trace: Trace, tail: Tail, x: Tensor, _: None, bias: Tensor | None = None) -> Tensor:
         check_image(x, self._shape[0], len(self._shape))
-        window, first_tail = self._phases.window(x.shape[2:]), Tail()
-        if bias is not None:
-            first_tail = first_tail.after(add, per_channel(self._phases.bias(trace, bias), self._columns, x.rank))
-        y, output = new_image(trace, first_tail, (x.shape[0], self._columns, *window.output))
-        gemm.convolve(trace, channels_last(x), self._weights, planar(window), output)
-        return trace.apply_tail(tail, self._phases.interleaved(trace, y, x.shape[2:]))
+
+        def convolve(part: int, window: Window, bias: Tensor | None) -> Tensor:
+            columns, weights = self._parts[part]
+            own_tail = Tail().after(add, per_channel(bias, columns, x.rank)) if bias else Tail()
+            y, output = new_image(trace, own_tail, (x.shape[0], columns, *window.output))
+            gemm.convolve(trace, channels_last(x), weights, planar(window), output)
+            return y
+
+        return trace.apply_tail(tail, self._phases.sum_of_parts(trace, x, bias, convolve, add))

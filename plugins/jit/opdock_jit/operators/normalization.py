@@ -8,7 +8,7 @@ from opdock.toolkit import normalize_axis
 from opdock.toolkit.recording import SINGLE, Tail, Tensor, per_channel
 from opdock_jit.codegen.values import Expr
 from opdock_jit.operators.registry import one_output, producer
-from opdock_jit.routines.reduce import reduce
+from opdock_jit.routines.reduce import reduce_to_moments
 from opdock_jit.routines.rows import Kind, rescale_rows
 from opdock_jit.runtime.trace import Trace
 
@@ -73,26 +73,19 @@ def _infers(node: Node) -> str | None:
 def batch_norm(trace: Trace, tail: Tail, x: Tensor, *parameters: Tensor, epsilon: float) -> Tensor:
     channels = x.shape[1] if x.rank > 1 else 1
     scale, bias, mean, variance = (per_channel(values, channels, x.rank) for values in parameters)
-    return _standardized(trace, tail, x, scale, bias, mean, variance, epsilon)
-
-
-@producer("InstanceNormalization")
-def instance_norm(trace: Trace, tail: Tail, x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float) -> Tensor:
-    scale, bias = (per_channel(values, x.shape[1], x.rank) for values in (scale, bias))
-    mean = reduce(trace, "mean", x, range(2, x.rank))
-    variance = reduce(trace, "mean", trace.mapped(_squared_distance, x, mean), range(2, x.rank))
-    return _standardized(trace, tail, x, scale, bias, mean, variance, epsilon)
-
-
-def _standardized(
-    trace: Trace, tail: Tail, x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, variance: Tensor, epsilon: float
-) -> Tensor:
     factor = trace.mapped(_factor, variance, scale, Tensor.scalar(epsilon))
     return trace.evaluate(tail.after(_centred_affine, x, mean, factor, bias, incoming=False))
 
 
-def _squared_distance(x: Expr, mean: Expr) -> Expr:
-    return (x - mean).squared()
+@producer("InstanceNormalization")
+def instance_norm(trace: Trace, tail: Tail, x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float) -> Tensor:
+    if x.rank < 2:
+        raise ValueError("the input needs a batch axis and a channel axis")
+    scale, bias = (per_channel(values, x.shape[1], x.rank) for values in (scale, bias))
+    centre, rest, variance = reduce_to_moments(trace, x, range(2, x.rank))
+    factor = trace.mapped(_factor, variance, scale, Tensor.scalar(epsilon))
+    bias = trace.mapped(_centred_affine, Tensor.scalar(0), rest, factor, bias)
+    return trace.evaluate(tail.after(_centred_affine, x, centre, factor, bias, incoming=False))
 
 
 def _factor(variance: Expr, scale: Expr, epsilon: Expr) -> Expr:

@@ -46,9 +46,15 @@ _declare_reduction("ReduceMin", "reduce_min", "min")
 
 @operator("GlobalAveragePool")
 def global_average_pool(trace: Trace, x: Tensor) -> Tensor:
-    return reduce(trace, "mean", x, range(2, x.rank))
+    return reduce(trace, "mean", x, _spatial_axes(x))
 
 
 @operator("GlobalMaxPool")
 def global_max_pool(trace: Trace, x: Tensor) -> Tensor:
-    return reduce(trace, "max", x, range(2, x.rank))
+    return reduce(trace, "max", x, _spatial_axes(x))
+
+
+def _spatial_axes(x: Tensor) -> range:
+    if x.rank < 2:
+        raise ValueError("the input needs a batch axis and a channel axis")
+    return range(2, x.rank)

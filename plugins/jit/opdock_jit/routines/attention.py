@@ -5,13 +5,14 @@ import operator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from opdock.toolkit.recording import Tensor, ceil_div, round_up
+from opdock.toolkit.recording import Heads, Tensor, ceil_div, round_up
 from opdock_jit.codegen.builder import Builder, across_lanes, dot, unravel
 from opdock_jit.codegen.memory import Pointer
 from opdock_jit.codegen.routine import Callee, Floats, Int, Launchable, Quad, Real
 from opdock_jit.codegen.values import Expr
 from opdock_jit.routines.microkernel import Multiply, Product, cycles_of
 from opdock_jit.routines.rows import exponentiate, row_lanes
+from opdock_jit.routines.sums import first_lanes, sum_of_vectors
 from opdock_jit.runtime.trace import Trace
 
 _ROWS = 12
@@ -40,6 +41,8 @@ class _Arguments(NamedTuple):
     value_depth: Int
     visible: Int
     """The keys that the first query sees. Each later one sees one more."""
+    hides: Int
+    """Whether a key is hidden where the mask is -inf, as it is beyond the visible ones."""
     scale: Real
     block: Int
     blocks: Int
@@ -91,26 +94,43 @@ class Attention(Launchable[_Arguments]):
                     a.multiply, *Product(x, offsets, rows, score_offsets, one, depth, by, columns, to, stride, by, zero)
                 )
 
+            def seen(row: Expr, query: Expr = query) -> Expr:
+                return (a.visible + query + row).at_most(a.keys)
+
+            masks = mask + query * a.mask_strides[2]
             with b.cases() as case:
                 with case(packs):
-                    seen = (a.visible + query + rows).at_most(a.keys)
-                    multiply(queries, query_offsets, a.depth, packed_k, seen, scores, a.score_stride)
+                    multiply(queries, query_offsets, a.depth, packed_k, seen(rows), scores, a.score_stride)
                 with case():
                     for row in b.range(rows):
-                        _score_directly(b, a, queries + query_offsets[row], k, scores + score_offsets[row])
+                        _score_directly(b, a, queries + query_offsets[row], k, scores + score_offsets[row], seen(row))
             for row in b.range(rows):
-                seen = (a.visible + query + row).at_most(a.keys)
-                scales[row] = _weigh(b, a, scores + score_offsets[row], mask + (query + row) * a.mask_strides[2], seen)
-            with b.cases() as case:
-                with case(packs):
-                    multiply(scores, score_offsets, a.keys, packed_v, a.value_depth, mixed, a.value_stride)
-                with case():
-                    for row in b.range(rows):
-                        _mix_directly(b, a, scores + score_offsets[row], v, mixed + row * a.value_stride)
+                scales[row] = _weigh(b, a, scores + score_offsets[row], masks + row * a.mask_strides[2], seen(row))
+            with b.when(packs):
+                multiply(scores, score_offsets, a.keys, packed_v, a.value_depth, mixed, a.value_stride)
             for row in b.range(rows):
-                for column in b.range(0, a.value_depth, b.target.lanes):
-                    value = (mixed + row * a.value_stride + column).load(b.target.lanes) * scales[row]
-                    (y + (query + row) * a.y_strides[2] + column).store_up_to(value, a.value_depth - column)
+                own, result = mixed + row * a.value_stride, y + (query + row) * a.y_strides[2]
+                is_done = b.variable(packs)
+                with b.when(packs):  # the product gave the hidden values a weight of 0, which does not stop a NaN
+                    is_done.value = ~_store(b, a, own, scales[row], result)
+                with b.when(~is_done.value):
+                    _mix_directly(b, a, scores + score_offsets[row], v, masks + row * a.mask_strides[2], seen(row), own)
+                    _store(b, a, own, scales[row], result)
+
+
+def _store(b: Builder, a: _Arguments, mixed: Pointer, scale: Expr, y: Pointer) -> Expr:
+    """Returns whether there was a NaN."""
+    lanes = b.target.lanes
+    is_nan = b.zeros(lanes, "bool")
+    for column in b.range(0, a.value_depth, lanes):
+        value = (mixed + column).load(lanes) * scale
+        (y + column).store_up_to(value, a.value_depth - column)
+        is_nan.value |= value.differs(value)
+    return is_nan.value.any()
+
+
+def _is_hidden(a: _Arguments, bias: Expr) -> Expr:
+    return bias.equals(-math.inf) & a.hides.differs(0)
 
 
 def _pack(b: Builder, a: _Arguments, k: Pointer, v: Pointer, packed_k: Pointer, packed_v: Pointer) -> None:
@@ -125,9 +145,9 @@ def _pack(b: Builder, a: _Arguments, k: Pointer, v: Pointer, packed_k: Pointer, 
             (packed_v + column * a.keys + key * panel).store(values)
 
 
-def _score_directly(b: Builder, a: _Arguments, query: Pointer, k: Pointer, scores: Pointer) -> None:
+def _score_directly(b: Builder, a: _Arguments, query: Pointer, k: Pointer, scores: Pointer, seen: Expr) -> None:
     lanes = 2 * b.target.lanes
-    for key in b.range(a.keys):
+    for key in b.range(seen):
         total = b.zeros(lanes)
         for step in b.range(0, a.depth, lanes):
             left, right = ((x + step).load_up_to(lanes, a.depth - step) for x in (query, k + key * a.k_strides[2]))
@@ -135,14 +155,20 @@ def _score_directly(b: Builder, a: _Arguments, query: Pointer, k: Pointer, score
         scores[key] = across_lanes(total.value, operator.add)
 
 
-def _mix_directly(b: Builder, a: _Arguments, weights: Pointer, v: Pointer, mixed: Pointer) -> None:
+def _mix_directly(
+    b: Builder, a: _Arguments, weights: Pointer, v: Pointer, mask: Pointer, seen: Expr, mixed: Pointer
+) -> None:
     lanes = row_lanes(b.target)
     for column in b.range(0, a.value_depth, lanes):
-        total = b.zeros(lanes)
-        for key in b.range(a.keys):
-            values = (v + key * a.v_strides[2] + column).load_up_to(lanes, a.value_depth - column)
-            total.value = values.multiply_add(weights[key], total.value)
-        (mixed + column).store(total.value)
+
+        def add(key: Expr, part: Expr, column: Expr = column) -> Expr:
+            total = b.variable(part)
+            with b.when(~_is_hidden(a, mask[key * a.mask_strides[3]])):
+                values = (v + key * a.v_strides[2] + column).load_up_to(lanes, a.value_depth - column)
+                total.value = values.multiply_add(weights[key], part)
+            return total.value
+
+        (mixed + column).store(sum_of_vectors(b, lanes, seen, 1, add))
 
 
 def _weigh(b: Builder, a: _Arguments, scores: Pointer, mask: Pointer, seen: Expr) -> Expr:
@@ -152,17 +178,19 @@ def _weigh(b: Builder, a: _Arguments, scores: Pointer, mask: Pointer, seen: Expr
     for key in b.range(0, a.keys, lanes):
         bias = (mask + key * a.mask_strides[3]).load_up_to(lanes, a.keys - key, a.mask_strides[3])
         value = b.variable((scores + key).load(lanes).multiply_add(a.scale, bias))
-        with b.when(seen - key < lanes):
-            value.value = (b.lane_numbers(lanes) < (seen - key).at_least(0).to("int32")).select(value.value, -math.inf)
-        (scores + key).store(value.value)
-        peaks.value = peaks.value.at_least(value.value)
+        with b.when(a.hides.differs(0)):
+            value.value = bias.equals(-math.inf).select(bias, value.value)
+        score = first_lanes(value.value, seen - key, -math.inf)
+        (scores + key).store(score)
+        peaks.value = peaks.value.at_least(score)
     peak = across_lanes(peaks.value, Expr.at_least)
     total = exponentiate(b, scores, a.keys, peak.equals(-math.inf).select(0, peak))
     return total.equals(0).select(0, 1 / total)
 
 
-def attend(trace: Trace, q: Tensor, k: Tensor, v: Tensor, mask: Tensor, scale: float, visible: int) -> Tensor:
-    """All are [batch, head, position, depth], but for the mask, which is [batch, head, query, key]."""
+def attend(trace: Trace, operands: Heads) -> Tensor:
+    """The result is [batch, head, query, depth]."""
+    q, k, v, mask = operands.q, operands.k, operands.v, operands.bias
     (batch, heads, queries, depth), (*_, keys, value_depth) = q.shape, v.shape
     y = trace.empty((batch, heads, queries, value_depth), order=(0, 2, 1, 3))  # the heads are joined next
     if not y.size:
@@ -173,7 +201,17 @@ def attend(trace: Trace, q: Tensor, k: Tensor, v: Tensor, mask: Tensor, scale: f
     score_stride, value_stride = round_up(keys, 64), round_up(value_depth, 64)
     arguments = _Arguments(
         *(q, q.strides, k, k.strides, v, v.strides, mask, mask.strides, y, y.strides),
-        *(heads, heads // k.shape[1], queries, keys, depth, value_depth, visible, scale),
+        *(
+            heads,
+            heads // k.shape[1],
+            queries,
+            keys,
+            depth,
+            value_depth,
+            operands.visible,
+            operands.hides,
+            operands.scale,
+        ),
         *(block, ceil_div(queries, block), score_stride, value_stride, Multiply()),
     )
     cycles = batch * heads * (cycles_of(trace.target, queries, depth + value_depth, keys) + queries * (2 * keys + 100))

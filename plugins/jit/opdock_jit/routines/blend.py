@@ -21,12 +21,12 @@ class _Arguments(NamedTuple):
     x: Floats
     """[outer, length, inner]"""
     y: Floats
+    starts: Offsets
+    """Where each position's taps begin among the indices and weights, and then where they end."""
     indices: Offsets
-    """[position, tap], like the weights."""
     weights: Floats
     length: Int
     positions: Int
-    taps: Int
     inner: Int
     block: Int
     blocks: Int
@@ -44,7 +44,7 @@ class Blend(Launchable[_Arguments]):
             for lanes, begin, end in ((b.target.lanes, b.integer(0), whole), (1, whole, a.inner)):
                 for element in b.range(begin, end, lanes):
                     total = b.zeros(lanes)
-                    for tap in b.range(position * a.taps, (position + 1) * a.taps):
+                    for tap in b.range(a.starts[position], a.starts[position + 1]):
                         value = (a.x + (outer * a.length + a.indices[tap]) * a.inner + element).load(lanes)
                         total.value = value.multiply_add(a.weights[tap], total.value)
                     (y + element).store(total.value)
@@ -57,7 +57,11 @@ def blend(trace: Trace, x: Tensor, axis: int, indices: Array, weights: Array) ->
     y = trace.empty((*x.shape[:place], positions, *x.shape[place + 1 :]))
     outer, inner = math.prod(x.shape[:place]), math.prod(x.shape[place + 1 :])
     block = ceil_div(_BLOCK_ELEMENTS, inner)
-    tables = Tensor.constant(indices.T.astype(np.int64)), Tensor.constant(weights.T.astype(np.float32))
-    arguments = _Arguments(x, y, *tables, x.shape[place], positions, taps, inner, block, ceil_div(positions, block))
+    is_read = weights.T != 0  # a tap with no weight must not bring in a NaN
+    starts = np.concatenate([[0], is_read.sum(1).cumsum()]).astype(np.int64)
+    tables = starts, indices.T[is_read].astype(np.int64), weights.T[is_read].astype(np.float32)
+    arguments = _Arguments(
+        *(x, y, *map(Tensor.constant, tables), x.shape[place], positions, inner, block, ceil_div(positions, block))
+    )
     trace.launch(Blend(), arguments, outer * ceil_div(positions, block), y.size * taps / min(inner, 4))
     return y.unpermuted(order)

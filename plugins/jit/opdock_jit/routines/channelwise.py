@@ -26,6 +26,8 @@ _PIXELS = 8
 _CHANNELS, _WIDTH = 256, 32
 """The most of each in an item."""
 _LONGEST_UNROLLED = 7
+_MOST_SINGLE_TAPS = 4096
+"""The sum of a larger window would drift in float32."""
 
 
 class _Arguments(NamedTuple):
@@ -53,6 +55,8 @@ class Channelwise(Launchable[_Arguments]):
     """How many taps of a line are unrolled: all of them, or one."""
     stride: int
     dilation: int
+    dtype: str
+    """That of the totals."""
     name, arguments = "channelwise", _Arguments
 
     def item(self, b: Builder, a: _Arguments, item: Expr, scratch: Pointer) -> None:
@@ -77,13 +81,13 @@ class Channelwise(Launchable[_Arguments]):
                         sources[filled.value + index] = source.only_if(inside, a.outside).address
                     filled.value += len(self.offsets)
             for channel in b.range(0, channels, b.target.lanes):
-                totals = [b.variable(b.constant(self.neutral, "float32", b.target.lanes)) for _ in range(_PIXELS)]
+                totals = [b.variable(b.constant(self.neutral, self.dtype, b.target.lanes)) for _ in range(_PIXELS)]
                 tap = b.variable((first + channel) * a.kernel[0] * a.kernel[1] + begin * a.kernel[1] * b.target.lanes)
                 for entry in b.range(0, filled.value, len(self.offsets)):
                     self._stretch(totals, sources + entry, channel, a.weights + tap.value)
                     tap.value += self.taps * b.target.lanes
                 for index, total in enumerate(totals):
-                    (scratch + index * _CHANNELS + channel).store(total.value)
+                    (scratch + index * _CHANNELS + channel).store(total.value.to("float32"))
             where = image, row, left + pixel, first
             finish(a.finish, a.output, scratch, _CHANNELS, where, (width - pixel).at_most(_PIXELS), channels)
 
@@ -100,9 +104,11 @@ class Channelwise(Launchable[_Arguments]):
 
     def _stretch(self, totals: Sequence[Variable], sources: Pointer, channel: Expr, weights: Pointer) -> None:
         lanes = channel.b.target.lanes
-        factors = [(weights + tap * lanes).load(lanes) for tap in range(self.taps) if self.kind == "convolve"]
+        factors = [
+            (weights + tap * lanes).load(lanes).to(self.dtype) for tap in range(self.taps) if self.kind == "convolve"
+        ]
         for index, offset in enumerate(self.offsets):
-            value = (Pointer.at(sources[index], "float32") + channel).load(lanes)
+            value = (Pointer.at(sources[index], "float32") + channel).load(lanes).to(self.dtype)
             for pixel, total in enumerate(totals):
                 tap, between = divmod(offset - pixel * self.stride, self.dilation)
                 if between or not 0 <= tap < self.taps:
@@ -130,7 +136,8 @@ def slide(trace: Trace, kind: Kind, x: Tensor, window: Window, output: Output, w
     x = trace.with_dense_rows(x, lanes)
     images, height, width, channels = output.shape
     taps = window.kernel[1] if window.kernel[1] <= _LONGEST_UNROLLED else 1
-    kernel = Channelwise(kind, taps, window.strides[1], window.dilations[1])
+    dtype = "float64" if kind != "max" and math.prod(window.kernel) > _MOST_SINGLE_TAPS else "float32"
+    kernel = Channelwise(kind, taps, window.strides[1], window.dilations[1], dtype)
     outside = Tensor.constant(np.full(_CHANNELS, kernel.neutral, np.float32))
     block = even_blocks(width, _WIDTH, _PIXELS), even_blocks(channels, _CHANNELS, 2 * lanes)
     blocks = ceil_div(width, block[0]), ceil_div(channels, block[1])

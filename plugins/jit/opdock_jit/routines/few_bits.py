@@ -19,6 +19,7 @@ from opdock_jit.codegen.target import Target
 from opdock_jit.codegen.values import Expr
 from opdock_jit.routines import gemm
 from opdock_jit.routines.formula import Finish, finish, output_words
+from opdock_jit.routines.sums import long_sum
 from opdock_jit.runtime.trace import Trace
 from opdock_jit.runtime.weights import WeightStore
 
@@ -92,19 +93,16 @@ class MultiplyFields(Launchable[_Arguments]):
     name, arguments = "few_bits", _Arguments
 
     def item(self, b: Builder, a: _Arguments, item: Expr, scratch: Pointer) -> None:
-        (strip, row), lanes = unravel(item, [a.rows]), b.target.lanes
-        scratch.clear(b.integer(_strip(b.target)))
-        for index in b.range(a.blocks):
-            block, x = _block(b, a, strip, index), a.x + row * a.x_stride + index * a.words * (32 // self.bits)
-            sums, inputs = [b.zeros(lanes) for _ in range(_VECTORS)], b.zeros(lanes)
-            for step, fields in _fields(b, a, block, self.bits):
-                factor = x[step].splat(lanes)
-                inputs.value += factor
-                for total, field in zip(sums, fields):
-                    total.value = field.multiply_add(factor, total.value)
-            for vector, total in enumerate(sums):
-                (scale, zero), result = _parameters(block, vector), scratch + vector * lanes
-                result.store((total.value - zero * inputs.value).multiply_add(scale, result.load(lanes)))
+        strip, row = unravel(item, [a.rows])
+        x = a.x + row * a.x_stride
+
+        def stretch(start: Expr, stop: Expr) -> Expr:
+            scratch.clear(b.integer(_strip(b.target)))
+            for index in b.range(start, stop):
+                self._add_block(b, a, _block(b, a, strip, index), x + index * a.words * (32 // self.bits), scratch)
+            return scratch.load(_strip(b.target))
+
+        scratch.store(long_sum(b, a.blocks, 1, stretch))
         column, origin = strip * _strip(b.target), b.integer(0)
         finish(
             a.finish,
@@ -115,6 +113,18 @@ class MultiplyFields(Launchable[_Arguments]):
             1,
             (a.columns - column).at_most(_strip(b.target)),
         )
+
+    def _add_block(self, b: Builder, a: _Arguments, block: Pointer, x: Pointer, results: Pointer) -> None:
+        lanes = b.target.lanes
+        sums, inputs = [b.zeros(lanes) for _ in range(_VECTORS)], b.zeros(lanes)
+        for step, fields in _fields(b, a, block, self.bits):
+            factor = x[step].splat(lanes)
+            inputs.value += factor
+            for total, field in zip(sums, fields):
+                total.value = field.multiply_add(factor, total.value)
+        for vector, total in enumerate(sums):
+            (scale, zero), result = _parameters(block, vector), results + vector * lanes
+            result.store((total.value - zero * inputs.value).multiply_add(scale, result.load(lanes)))
 
 
 @dataclass(frozen=True)

@@ -54,6 +54,8 @@ def gather(trace: Trace, x: Tensor, indices: Tensor, axis: int) -> Tensor:
     x, place = trace.contiguous(x.permuted(order)), order.index(axis)
     y = trace.empty((*x.shape[:place], *indices.shape, *x.shape[place + 1 :]), x.dtype)
     outer, length, inner = math.prod(x.shape[:place]), x.shape[place], math.prod(x.shape[place + 1 :])
+    if not outer:  # nothing is copied, but the indices are still checked
+        outer, inner = 1, 0
     block = ceil_div(_BLOCK_ELEMENTS, max(inner, 1))
     blocks = ceil_div(indices.size, block)
     arguments = _Arguments(x, trace.contiguous(indices), y, length, inner, indices.size, block, blocks)

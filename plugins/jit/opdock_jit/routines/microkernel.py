@@ -18,6 +18,8 @@ from opdock_jit.codegen.values import Expr, llvm_type
 
 _UNROLL = 4
 _STEPS_PER_PREFETCH = 2
+_DEEPEST, _STRETCH = 4096, 1024
+"""A float32 sum drifts as it grows, so a deeper product is made in stretches, which are added in float64."""
 
 
 class Product(NamedTuple):
@@ -82,6 +84,9 @@ class Multiply(Routine):
         kinds = (self.dtype, "int64", None, "int64", None, None, self.weights, None, self.dtype, None, "uint8", None)
         operands: list[Any] = [Pointer.at(word, kind) if kind else word for word, kind in zip(b.parameters, kinds)]
         p, target = Product(*operands), b.target
+        if self.dtype == "float32":
+            with b.when(p.segment_count * p.segment_depth > _DEEPEST):
+                b.leave(self._in_stretches(b, p))
         ahead, row = b.variable(p.ahead.address), b.variable(0)
         widths = (
             [2 * self.folded_width // target.lanes]
@@ -100,6 +105,41 @@ class Multiply(Routine):
                             self._tile(b, p, row.value, column, height, vectors, ahead)
                             row.value += height
         b.leave(ahead.value)
+
+    def _in_stretches(self, b: Builder, p: Product) -> Expr:
+        """The routine calls itself for each stretch of each tile."""
+        target, ahead = b.target, b.variable(p.ahead.address)
+        itself = Pointer(b, b.ir.function, "uint8").address
+        width, totals = self.folded_width or target.panel, b.array("float64", target.tile_rows * target.panel)
+        segments = (b.integer(_STRETCH) // p.segment_depth).at_least(1)
+        for column in b.range(0, p.columns, target.panel):
+            for row in b.range(0, p.row_count, target.tile_rows):
+                tile = p._replace(
+                    row_offsets=p.row_offsets + row,
+                    row_count=(p.row_count - row).at_most(target.tile_rows),
+                    columns=(p.columns - column).at_most(target.panel),
+                    result=p.result + row * p.result_stride + column,
+                )
+                totals.clear(b.integer(target.tile_rows * target.panel))
+                for segment in b.range(0, p.segment_count, segments):
+                    for depth in b.range(0, p.segment_depth, _STRETCH):
+                        stretch = tile._replace(
+                            rows=p.rows + depth,
+                            segment_offsets=p.segment_offsets + segment,
+                            segment_count=(p.segment_count - segment).at_most(segments),
+                            segment_depth=(p.segment_depth - depth).at_most(_STRETCH),
+                            weights=p.weights
+                            + (column * p.segment_count + segment * width) * p.segment_depth
+                            + depth * width,
+                            ahead=Pointer.at(ahead.value, "uint8"),
+                        )
+                        ahead.value = b.call(itself, *stretch)
+                        for index in b.range(tile.row_count):
+                            result, total = tile.result + index * p.result_stride, totals + index * target.panel
+                            so_far = total.load(target.panel) + result.load(target.panel).to("float64")
+                            total.store(so_far)
+                            result.store(so_far.to("float32"))
+        return ahead.value
 
     def _heights(self, target: Target, vectors: int) -> list[int]:
         """Those whose sums leave registers for the weights, a broadcast, and the products of integers."""

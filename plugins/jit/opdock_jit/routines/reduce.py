@@ -1,4 +1,4 @@
-"""Sums, means, maxima and minima over any axes."""
+"""Sums, means, maxima, minima and moments over any axes."""
 
 import math
 import operator
@@ -12,16 +12,12 @@ from opdock_jit.codegen.memory import Pointer
 from opdock_jit.codegen.routine import Floats, Int, Launchable, Real
 from opdock_jit.codegen.values import Expr
 from opdock_jit.routines.rows import row_lanes
+from opdock_jit.routines.sums import first_lanes, moments, sum_of_vectors
 from opdock_jit.runtime.trace import Trace
 
 Kind = Literal["sum", "mean", "max", "min"]
 
-_STRETCH = 128
-"""The vectors that are combined before they join the total, so that rounding errors grow more slowly."""
-
-
-_COMBINE: dict[str, tuple[Callable[[Expr, Expr], Expr], float]] = {
-    "sum": (operator.add, 0.0),
+_EXTREMES: dict[str, tuple[Callable[[Expr, Expr], Expr], float]] = {
     "max": (Expr.maximum, -math.inf),
     "min": (Expr.minimum, math.inf),
 }
@@ -31,6 +27,8 @@ class _Arguments(NamedTuple):
     x: Floats
     """[outer, length, inner]"""
     y: Floats
+    y_stride: Int
+    """From one of the moments to the next."""
     length: Int
     inner: Int
     blocks: Int
@@ -43,27 +41,61 @@ class Reduce(Launchable[_Arguments]):
     name, arguments = "reduce", _Arguments
 
     def item(self, b: Builder, a: _Arguments, item: Expr, scratch: Pointer) -> None:
-        (combine, neutral), lanes = _COMBINE[self.kind], row_lanes(b.target)
-        outer, block = unravel(item, [a.blocks])
-        x, across = a.x + outer * a.length * a.inner + block * lanes, a.inner.equals(1)
+        (outer, block), lanes = unravel(item, [a.blocks]), row_lanes(b.target)
+        x, along = a.x + outer * a.length * a.inner + block * lanes, a.inner.equals(1)
         # The lanes run along the reduced axis if it is the dense one, and otherwise across it.
-        step, end = across.select(lanes, a.inner), a.length * a.inner
-        total = b.variable(b.constant(neutral, "float32", lanes))
-        for start in b.range(0, end, step * _STRETCH):
-            part = b.variable(b.constant(neutral, "float32", lanes))
-            for position in b.range(start, (start + step * _STRETCH).at_most(end), step):
-                count = across.select(end - position, a.inner - block * lanes)
-                part.value = combine(part.value, (x + position).load_up_to(lanes, count, fill=neutral))
-            total.value = combine(total.value, part.value)
-        with b.cases() as case:
-            with case(across):
-                a.y[outer] = across_lanes(total.value, combine) / a.divisor
-            with case():
-                (a.y + outer * a.inner + block * lanes).store_up_to(total.value / a.divisor, a.inner - block * lanes)
+        step, end, columns = along.select(lanes, a.inner), a.length * a.inner, a.inner - block * lanes
+
+        def count(position: Expr) -> Expr:
+            return along.select(end - position, columns)
+
+        def joined(vector: Expr, combine: Callable[[Expr, Expr], Expr]) -> Expr:
+            result = b.variable(vector)
+            with b.when(along):
+                result.value = across_lanes(vector, combine)
+            return result.value
+
+        def load(position: Expr, fill: float = 0) -> Expr:
+            return (x + position).load_up_to(lanes, count(position), fill=fill)
+
+        def mean(term: Callable[[Expr], Expr]) -> Expr:
+            total = sum_of_vectors(b, lanes, end, step, lambda at, part: part + term(at))
+            return joined(total, operator.add) / a.divisor
+
+        if self.kind == "sum":
+            results = [mean(load)]
+        elif self.kind == "moments":
+            first = x.load_up_to(lanes, end.at_most(columns))
+            first = along.select(first.lane(0), first)
+            results = [*moments(lambda change: mean(lambda at: first_lanes(change(load(at)), count(at))), first)]
+        else:
+            combine, neutral = _EXTREMES[self.kind]
+            best = b.variable(b.constant(neutral, "float32", lanes))
+            for position in b.range(0, end, step):
+                best.value = combine(best.value, load(position, neutral))
+            results = [joined(best.value, combine)]
+        for index, result in enumerate(results):
+            y = a.y + a.y_stride * index + outer * a.inner + block * lanes
+            with b.cases() as case:
+                with case(along):
+                    y.store(result.lane(0))
+                with case():
+                    y.store_up_to(result, columns)
 
 
 def reduce(trace: Trace, kind: Kind, x: Tensor, axes: Collection[int]) -> Tensor:
     """The reduced axes stay, with size 1."""
+    return _launch(trace, "sum" if kind == "mean" else kind, x, axes, averages=kind == "mean")[0]
+
+
+def reduce_to_moments(trace: Trace, x: Tensor, axes: Collection[int]) -> list[Tensor]:
+    """The three results of `moments`."""
+    return _launch(trace, "moments", x, axes, averages=True, results=3)
+
+
+def _launch(
+    trace: Trace, kind: str, x: Tensor, axes: Collection[int], averages: bool, results: int = 1
+) -> list[Tensor]:
     order = x.order
     pattern = "".join("r" if axis in axes else "k" for axis in order if x.shape[axis] != 1)
     if "k" in pattern.strip("k") or not x.permuted(order).is_contiguous:
@@ -71,11 +103,11 @@ def reduce(trace: Trace, kind: Kind, x: Tensor, axes: Collection[int]) -> Tensor
     length = math.prod(x.shape[axis] for axis in axes)
     last = max((place for place, axis in enumerate(order) if axis in axes and x.shape[axis] != 1), default=-1)
     inner = math.prod(x.shape[axis] for axis in order[last + 1 :])
-    y = trace.empty([1 if axis in axes else size for axis, size in enumerate(x.shape)], order=order)
+    shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+    y = trace.empty((results, *shape), order=(0, *(axis + 1 for axis in order)))
     if y.size:
-        blocks = ceil_div(inner, row_lanes(trace.target))
-        divisor = float(length) if kind == "mean" else 1.0
-        arguments = _Arguments(trace.contiguous(x.permuted(order)), y, length, inner, blocks, divisor)
-        items = y.size // inner * blocks
-        trace.launch(Reduce("sum" if kind == "mean" else kind), arguments, items, x.size / 4 + 40 * items)
-    return y
+        blocks, divisor = ceil_div(inner, row_lanes(trace.target)), float(length) if averages else 1.0
+        arguments = _Arguments(trace.contiguous(x.permuted(order)), y, y.strides[0], length, inner, blocks, divisor)
+        items = math.prod(shape) // inner * blocks
+        trace.launch(Reduce(kind), arguments, items, results * x.size / 4 + 40 * items)
+    return [y.at(0, index) for index in range(results)]

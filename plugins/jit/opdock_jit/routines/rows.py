@@ -14,13 +14,11 @@ from opdock_jit.codegen.routine import Callee, Floats, Int, Launchable, Pair, Qu
 from opdock_jit.codegen.target import Target
 from opdock_jit.codegen.values import Expr
 from opdock_jit.routines.formula import Finish, finish, output_words, tail_cycles
+from opdock_jit.routines.sums import first_lanes, moments, sum_of_vectors
 from opdock_jit.runtime.templates import templated
 from opdock_jit.runtime.trace import Trace
 
 Kind = Literal["softmax", "log_softmax", "layer_norm", "rms_norm"]
-
-_SUMMED_AT_ONCE = 4096
-"""Longer rows are summed in stretches, so that rounding errors grow more slowly."""
 
 
 def row_lanes(target: Target) -> int:
@@ -30,16 +28,8 @@ def row_lanes(target: Target) -> int:
 def _row_sum(b: Builder, length: Expr, term: Callable[[Expr], Expr]) -> Expr:
     """The sum over a row of `term(position)`, a vector of `row_lanes` whose lanes beyond the row are ignored."""
     lanes = row_lanes(b.target)
-    total = b.zeros(lanes)
-    for start in b.range(0, length, _SUMMED_AT_ONCE):
-        part = b.zeros(lanes)
-        for position in b.range(start, (start + _SUMMED_AT_ONCE).at_most(length), lanes):
-            value = b.variable(term(position))
-            with b.when(length - position < lanes):
-                value.value = (b.lane_numbers(lanes) < (length - position).to("int32")).select(value.value, 0)
-            part.value += value.value
-        total.value += part.value
-    return across_lanes(total.value, operator.add)
+    total = sum_of_vectors(b, lanes, length, lanes, lambda at, part: part + first_lanes(term(at), length - at))
+    return across_lanes(total, operator.add)
 
 
 def exponentiate(b: Builder, row: Pointer, length: Expr, peak: Expr) -> Expr:
@@ -79,12 +69,16 @@ class Rows(Launchable[_Arguments]):
             for position in b.range(0, a.length, lanes):
                 (scratch + position).store(value(position))
 
-        if self.kind.endswith("norm"):
-            count = a.length.to("float32")
-            mean = _row_sum(b, a.length, load) / count if self.kind == "layer_norm" else 0
-            variance = _row_sum(b, a.length, lambda at: (load(at) - mean).squared()) / count
+        def mean_of(function: Callable[[Expr], Expr]) -> Expr:
+            return _row_sum(b, a.length, lambda at: function(load(at))) / a.length.to("float32")
+
+        if self.kind == "layer_norm":
+            centre, rest, variance = moments(mean_of, x.load())
             scale = 1 / (variance + a.epsilon).intrinsic("sqrt")
-            rewrite(lambda at: (load(at) - mean) * scale)
+            rewrite(lambda at: (load(at) - centre - rest) * scale)
+        elif self.kind == "rms_norm":
+            scale = 1 / (mean_of(Expr.squared) + a.epsilon).intrinsic("sqrt")
+            rewrite(lambda at: load(at) * scale)
         else:
             peaks = b.variable(b.constant(-math.inf, "float32", lanes))
             for position in b.range(0, a.length, lanes):

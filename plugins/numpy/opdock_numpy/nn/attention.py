@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from opdock.plugin import Array, Node, dtype_from_onnx
 from opdock_numpy.blocking import blocks
 from opdock_numpy.registry import arithmetic
+from opdock_numpy.sums import product
 
 RAW, CAPPED, MASKED, PROBABILITIES = range(4)
 """The stages at which `attend` can keep the scores."""
@@ -45,7 +47,7 @@ def attention(
         raise ValueError("past_key and past_value must be given together")
     elif key_counts is not None:
         offset = key_counts - q.shape[2]
-    masks = [] if mask is None else [_widen_mask(mask, k.shape[2]) if pads_mask else mask]
+    masks = [] if mask is None else _widened(mask, k.shape[2]) if pads_mask else [mask]
     if key_counts is not None:
         masks.append(np.arange(k.shape[2]) < key_counts.reshape(-1, 1, 1, 1))
     right = 0 if is_causal else right_window_size
@@ -76,8 +78,9 @@ def attend(
 ) -> tuple[Array, Array | None]:
     """Attention over [batch, heads, length, size], where neighbouring query heads may share a head of `k` and `v`.
 
-    Each mask broadcasts to [batch, heads, queries, keys]. A boolean one is True where a key takes part, and any
-    other is added. A query with no key gives zeros. Returns the result, and the scores at the stage `keep`.
+    Each mask broadcasts to [batch, heads, queries, keys]. A boolean one is True where a key takes part, and what a
+    hidden key holds has no effect. Any other mask is added. A query with no key gives zeros. Returns the result, and
+    the scores at the stage `keep`.
     """
     if q.shape[3] != k.shape[3] or k.shape[1:3] != v.shape[1:3] or not k.shape[1] or q.shape[1] % k.shape[1]:
         raise ValueError("the heads, lengths or sizes of the queries, keys and values do not suit each other")
@@ -87,20 +90,29 @@ def attend(
     q = q * (1 / math.sqrt(size or 1) if scale is None else scale)
     q, k, v = (x if len(x) == batch else np.broadcast_to(x, (batch, *x.shape[1:])) for x in (q, k, v))
     biases = [np.broadcast_to(_additive(mask, q), shape) for mask in masks]
+    hiding = [np.broadcast_to(mask, shape) for mask in masks if mask.dtype == bool]
     # Stored by position and then head, so that merging the heads copies nothing.
     y = np.empty((batch, queries, heads, v.shape[3]), q.dtype).transpose(0, 2, 1, 3)
     kept = None if keep is None else np.empty(shape, q.dtype)
+
+    def fill(items: slice, rows: slice, visible: Array | None = None) -> None:
+        part = items, slice(None), rows
+        scores = _per_head(q[part], k[items].mT)
+        for stage in _to_numerators(scores, [bias[part] for bias in biases], softcap, visible):
+            if kept is not None and stage == keep:
+                kept[part] = scores
+        totals = np.maximum(product(scores, np.ones((keys, 1), q.dtype)), 1)  # below 1 only if every key is masked
+        mixed = _per_head(scores, v[items]) if visible is None else _mix_visible(scores, v[items], visible)
+        np.divide(mixed, totals, out=y[part])
+        if kept is not None and keep == PROBABILITIES:
+            np.divide(scores, totals, out=kept[part])
+
     for items in blocks(batch, 2 * heads * queries * keys):
         for rows in blocks(queries, heads * keys, least=128):
-            part = items, slice(None), rows
-            scores = _per_head(q[part], k[items].mT)
-            for stage in _to_numerators(scores, [bias[part] for bias in biases], softcap):
-                if kept is not None and stage == keep:
-                    kept[part] = scores
-            totals = np.maximum(scores @ np.ones((keys, 1), q.dtype), 1)  # below 1 only if every key is masked
-            np.divide(_per_head(scores, v[items]), totals, out=y[part])
-            if kept is not None and keep == PROBABILITIES:
-                np.divide(scores, totals, out=kept[part])
+            fill(items, rows)
+            # Adding -inf and weighing by 0 is the fast way to hide a key, but neither stops a NaN.
+            if hiding and np.isnan(y[items, :, rows]).any():
+                fill(items, rows, reduce(np.logical_and, (mask[items, :, rows] for mask in hiding)))
     return y, kept
 
 
@@ -127,12 +139,11 @@ def window_mask(queries: int, keys: int, offset: int | Array, *, left: int = -1,
     return ((ahead >= -left) | (left < 0)) & ((ahead <= right) | (right < 0))
 
 
-def _widen_mask(mask: Array, keys: int) -> Array:
-    """Keys beyond a short mask are hidden, but a last axis of 1 broadcasts."""
+def _widened(mask: Array, keys: int) -> list[Array]:
+    """Masks for all keys. Those beyond a short mask are hidden, but a last axis of 1 broadcasts."""
     if not mask.ndim or mask.shape[-1] == 1 or mask.shape[-1] >= keys:
-        return mask
-    hidden = np.full((*mask.shape[:-1], keys - mask.shape[-1]), False if mask.dtype == bool else -np.inf)
-    return np.concatenate([mask, hidden], -1)
+        return [mask]
+    return [np.pad(mask, [(0, 0)] * (mask.ndim - 1) + [(0, keys - mask.shape[-1])]), np.arange(keys) < mask.shape[-1]]
 
 
 def _additive(mask: Array, like: Array) -> Array:
@@ -144,10 +155,26 @@ def _additive(mask: Array, like: Array) -> Array:
 def _per_head(a: Array, b: Array) -> Array:
     """The product of each head of `a` with the head of `b` that serves it."""
     (batch, heads, rows, depth), shared = a.shape, b.shape[1]
-    return (a.reshape(batch, shared, heads // shared * rows, depth) @ b).reshape(batch, heads, rows, b.shape[3])
+    grouped = a.reshape(batch, shared, heads // shared * rows, depth)
+    return product(grouped, b).reshape(batch, heads, rows, b.shape[3])
 
 
-def _to_numerators(scores: Array, biases: Sequence[Array], softcap: float) -> Iterator[int]:
+def _mix_visible(weights: Array, v: Array, visible: Array) -> Array:
+    """`_per_head`, with each NaN or infinity in `v` reaching only the queries that see it."""
+
+    def meets(chosen: Array, values: Array) -> Array:
+        return _per_head(chosen.astype(v.dtype), values.astype(v.dtype)) > 0
+
+    is_finite = np.isfinite(v)
+    y = _per_head(weights, np.where(is_finite, v, 0))
+    if meets(visible, ~is_finite.all(-1, keepdims=True)).any():
+        y[meets(visible, v == np.inf)] += np.inf
+        y[meets(visible, v == -np.inf)] -= np.inf
+        y[meets(visible, np.isnan(v))] = np.nan
+    return y
+
+
+def _to_numerators(scores: Array, biases: Sequence[Array], softcap: float, visible: Array | None) -> Iterator[int]:
     """Turn scores into the numerators of their softmax, in place, pausing at each stage on the way."""
     yield RAW
     if softcap:
@@ -155,6 +182,8 @@ def _to_numerators(scores: Array, biases: Sequence[Array], softcap: float) -> It
     yield CAPPED
     for bias in biases:
         scores += bias
+    if visible is not None:
+        np.copyto(scores, -np.inf, where=~visible)
     yield MASKED
     scores -= scores.max(-1, keepdims=True, initial=np.finfo(scores.dtype).min)
     np.exp(scores, out=scores)

@@ -12,6 +12,7 @@ from opdock.toolkit.recording import ceil_div
 from opdock_numpy.blocking import blocks
 from opdock_numpy.nn.windows import on_axes, output_rows, patches
 from opdock_numpy.registry import arithmetic
+from opdock_numpy.sums import product, sum_type
 
 _LEAST_PIXELS = 1024  # BLAS packs the weights anew for each product, which needs this many columns to pay
 _LEAST_DEPTH = 16  # a product of fewer terms spends its time on storing results
@@ -62,7 +63,8 @@ def _depthwise(x: Array, w: Array, bias: Array | None, window: Window) -> Array:
     batch, channel = 0, x.ndim - 1
     seen = patches(np.moveaxis(x, 1, -1), window, trailing=1)
     weights = np.ascontiguousarray(np.moveaxis(w[:, 0], 0, -1))
-    y = np.einsum(seen, [batch, *taps, *pixels, channel], weights, [*taps, channel], [batch, *pixels, channel])
+    operands = seen, [batch, *taps, *pixels, channel], weights, [*taps, channel]
+    y = np.einsum(*operands, [batch, *pixels, channel], dtype=sum_type(x.dtype, w[0].size)).astype(x.dtype, copy=False)
     if bias is not None:
         y += bias
     return np.moveaxis(y, -1, 1)
@@ -83,7 +85,7 @@ def _multiply_patches(images: Array, filters: Array, bias: Array | None, window:
             for rows, part in parts:
                 target = y[batch, chosen, :, rows.start * row : rows.stop * row]
                 columns = patches(images[batch, chosen], part).reshape(*target.shape[:2], depth, target.shape[3])
-                np.matmul(matrices[chosen], columns, out=target)
+                product(matrices[chosen], columns, target)
                 if bias is not None:
                     target += bias[chosen]
 
@@ -91,6 +93,8 @@ def _multiply_patches(images: Array, filters: Array, bias: Array | None, window:
 def _rows_pay(x: Array, filters: Array, window: Window) -> bool:
     """Whether `_sum_shifted_rows` moves less memory than copying whole windows does."""
     outputs, taps, depth = filters.shape[1], window.kernel[0], math.prod(filters.shape[2:])
+    if sum_type(x.dtype, taps) != x.dtype:  # so many rows would drift as they are added up
+        return False
     if window.strides[0] > 1 or x.shape[2] > 2 * window.output[0] or math.prod(window.output) < _LEAST_PIXELS:
         return False
     return depth // taps >= _LEAST_DEPTH and depth // taps + 1.5 * taps * outputs < depth
@@ -110,7 +114,7 @@ def _sum_shifted_rows(images: Array, filters: Array, bias: Array | None, window:
             result[..., ready * row : needed * row] = 0 if bias is None else bias
             ready = needed
             columns = np.moveaxis(patches(image[:, :, rows], across), 2, 2 + len(across.kernel))
-            products = matrices @ columns.reshape(groups, depth, (rows.stop - rows.start) * row)
+            products = product(matrices, columns.reshape(groups, depth, (rows.stop - rows.start) * row))
             for tap in range(taps):
                 first = rows.start + window.pads_begin[0] - tap * window.dilations[0]
                 start, stop = max(first, 0), min(first + rows.stop - rows.start, height)

@@ -11,6 +11,7 @@ from opdock_numpy.blocking import blocks
 from opdock_numpy.nn.conv import check_bias, check_kernel
 from opdock_numpy.nn.windows import Canvas
 from opdock_numpy.registry import arithmetic
+from opdock_numpy.sums import product, sum_type
 
 _LEAST_PIXELS = 4096  # each block costs one addition for each tap, which must be long enough to pay
 
@@ -23,11 +24,12 @@ def conv_transpose(x: Array, w: Array, bias: Array | None = None, *, group: int 
     batch, depth, outputs, size = len(x), len(w) // group, w.shape[1] * group, x.shape[2:]
     check_bias(bias, outputs)
     window = transposed_window(size, w.shape[2:], attributes)
-    canvas = Canvas((batch, outputs), replace(window, output=size), x.dtype)
+    overlaps = math.prod(map(min, size, window.kernel))
+    canvas = Canvas((batch, outputs), replace(window, output=size), sum_type(x.dtype, overlaps))
     if x.size and w.size:
         matrices, row = w.reshape(group, depth, -1).mT, math.prod(size[1:])
         for rows in blocks(size[0], batch * w.size // depth * row, ceil_div(_LEAST_PIXELS, row)):
-            columns = matrices @ x[:, :, rows].reshape(batch, group, depth, -1)
+            columns = product(matrices, x[:, :, rows].reshape(batch, group, depth, -1))
             canvas.add(columns.reshape(batch, outputs, *window.kernel, -1, *size[1:]), rows.start)
     y = canvas.image(window.output)
     return y if bias is None else y + bias.reshape(outputs, *[1] * len(size))

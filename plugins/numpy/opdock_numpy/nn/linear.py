@@ -1,19 +1,21 @@
 """Matrix products."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from opdock.plugin import Array
 from opdock_numpy.registry import arithmetic
+from opdock_numpy.sums import product, sum_type
 
 
 @arithmetic("MatMul")
 def matmul(a: Array, b: Array) -> Array:
     check_factors(a, b)
     if a.ndim > 2 and b.ndim == 2:  # one large product, where NumPy would make one for each matrix of the stack
-        return (a.reshape(math.prod(a.shape[:-1]), len(b)) @ b).reshape(*a.shape[:-1], b.shape[1])
-    return a @ b
+        return product(a.reshape(math.prod(a.shape[:-1]), len(b)), b).reshape(*a.shape[:-1], b.shape[1])
+    return product(a, b)
 
 
 def check_factors(a: Array, b: Array) -> None:
@@ -66,7 +68,21 @@ def grouped_matmul(x: Array, weights: Array, groups: Array, bias: Array | None =
 
 @arithmetic("Einsum")
 def einsum(*operands: Array, equation: str) -> Array:
-    return np.einsum(equation.replace(" ", ""), *operands, optimize=len(operands) > 1)
+    equation = equation.replace(" ", "")
+    dtype = sum_type(operands[0].dtype, _terms(equation, operands))
+    return np.einsum(equation, *(x.astype(dtype, copy=False) for x in operands), optimize=len(operands) > 1)
+
+
+def _terms(equation: str, operands: Sequence[Array]) -> int:
+    """How many products each element of an Einsum's result sums."""
+    inputs, arrow, output = equation.partition("->")
+    sizes: dict[str, int] = {}
+    for labels, x in zip(inputs.split(","), operands):
+        front, _, back = labels.partition("...")
+        for label, size in (*zip(front, x.shape), *zip(reversed(back), reversed(x.shape))):
+            sizes[label] = max(size, sizes.get(label, 0))
+    is_summed = (lambda label: label not in output) if arrow else (lambda label: inputs.count(label) > 1)
+    return math.prod(size for label, size in sizes.items() if is_summed(label))
 
 
 @arithmetic("Det")

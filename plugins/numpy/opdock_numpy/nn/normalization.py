@@ -9,8 +9,11 @@ from opdock.plugin import Array, Node, dtype_from_onnx
 from opdock.toolkit import distinct_axes, normalize_axis, sliding_window
 from opdock_numpy.nn.windows import patches
 from opdock_numpy.registry import arithmetic
+from opdock_numpy.sums import average, product, total
 
 _FLOAT = 1
+_FAR = 16
+"""A mean of more standard deviations than this has a rounding error that shows in the normalised values."""
 
 
 @arithmetic("LayerNormalization")
@@ -27,8 +30,9 @@ def layer_normalization(
 
 @arithmetic("RMSNormalization")
 def rms_normalization(x: Array, scale: Array, *, axis: int = -1, epsilon: float, stash_type: int = _FLOAT) -> Array:
-    x = _stashed(x, stash_type)
-    y = (x * _inverse_rms(x, normalize_axis(axis, x.ndim), epsilon)).astype(scale.dtype, copy=False)
+    x, axis = _stashed(x, stash_type), normalize_axis(axis, x.ndim)
+    inverse = _kept(1 / np.sqrt(_mean_square(_rows(x, axis)) + epsilon), x, axis)
+    y = (x * inverse).astype(scale.dtype, copy=False)
     y *= scale
     return y
 
@@ -54,25 +58,25 @@ def group_normalization_by_group(x: Array, scale: Array, bias: Array, *, epsilon
 
 @arithmetic("MeanVarianceNormalization")
 def mean_variance_normalization(x: Array, *, axes: Sequence[int], epsilon: float = 1e-9) -> Array:
-    chosen = distinct_axes(axes, x.ndim) or None
-    if not x.size:
-        return x
-    centered = x - x.mean(chosen, keepdims=True)
-    return centered / (np.sqrt(np.square(centered).mean(chosen, keepdims=True)) + epsilon)
+    chosen = distinct_axes(axes, x.ndim) or tuple(range(x.ndim))
+    last = range(-len(chosen), 0)
+    centered, _, variance = _centered(np.moveaxis(x, chosen, last), x.ndim - len(chosen))
+    return np.moveaxis(centered / (np.sqrt(variance) + epsilon), last, chosen)
 
 
 @arithmetic("LpNormalization")
 def lp_normalization(x: Array, *, axis: int, p: int) -> Array:
     if p not in (1, 2):
         raise ValueError(f"p is {p}; expected 1 or 2")
-    norm = np.linalg.norm(x, p, normalize_axis(axis, x.ndim), keepdims=True)
+    axes = [normalize_axis(axis, x.ndim)]
+    norm = total(np.abs(x), axes) if p == 1 else np.sqrt(total(np.square(x), axes))
     return np.divide(x, norm, out=np.zeros_like(x), where=norm != 0)
 
 
 @arithmetic("LRN")
 def local_response_normalization(x: Array, *, alpha: float, beta: float, bias: float, size: int) -> Array:
     window = sliding_window(x.shape[1:2], [size], {"auto_pad": "SAME_UPPER"})
-    sums = patches(np.square(x), window, trailing=x.ndim - 2).sum(1)
+    sums = total(patches(np.square(x), window, trailing=x.ndim - 2), [1])[:, 0]
     return x / (bias + alpha / size * sums) ** beta
 
 
@@ -94,17 +98,30 @@ def batch_normalization_by_outputs(
     return batch_normalization(x, scale, bias, mean, var, epsilon=epsilon, momentum=momentum, training_mode=training)
 
 
-def _inverse_rms(x: Array, axis: int, epsilon: float) -> Array:
-    """One over the root of the mean square, over `axis` and all later axes, which are kept."""
+def _mean_square(rows: Array) -> Array:
+    return product(rows[:, None], rows[:, :, None])[:, 0] / rows.shape[1]
+
+
+def _centered(x: Array, axis: int) -> tuple[Array, Array, Array]:
+    """`x` less its mean, that mean and the variance, over `axis` and all later axes, which are kept."""
     rows = _rows(x, axis)
-    return _kept(1 / np.sqrt(np.vecdot(rows, rows) / rows.shape[1] + epsilon), x, axis)
+    mean = average(rows, [1])
+    y = rows - mean
+    variance = _mean_square(y)
+    is_far = ~((np.abs(mean) <= _FAR * np.sqrt(variance)) & (variance < np.inf))[:, 0]
+    if is_far.any():
+        far = rows[is_far].astype(np.float64)
+        first = np.nan_to_num(far[:, :1], posinf=0, neginf=0) if far.size else 0
+        far -= first  # exact, so that equal values give zeros
+        rest = average(far, [1])
+        far -= rest
+        y[is_far], mean[is_far], variance[is_far] = far, first + rest, _mean_square(far)
+    return y.reshape(x.shape), _kept(mean, x, axis), _kept(variance, x, axis)
 
 
 def _standardize(x: Array, axis: int, epsilon: float) -> tuple[Array, Array, Array]:
-    rows = _rows(x, axis)
-    mean = _kept(rows.sum(1) / rows.shape[1], x, axis)
-    y = rows.reshape(x.shape) - mean
-    inverse = _inverse_rms(y, axis, epsilon)
+    y, mean, variance = _centered(x, axis)
+    inverse = 1 / np.sqrt(variance + epsilon)
     y *= inverse
     return y, mean, inverse
 
@@ -149,9 +166,9 @@ def _infer(x: Array, scale: Array, bias: Array, mean: Array, var: Array, epsilon
 def _train(
     x: Array, scale: Array, bias: Array, mean: Array, var: Array, epsilon: float, momentum: float
 ) -> tuple[Array, ...]:
-    axes = (0, *range(1 + mean.ndim, x.ndim))
-    count = math.prod(x.shape[axis] for axis in axes)
-    batch_mean = np.atleast_1d(x.sum(axes) / count)
-    batch_var = np.atleast_1d(np.square(x - _by_channel(batch_mean, x)).sum(axes) / count)
+    channels = min(mean.ndim, x.ndim - 1)
+    y, *moments = _centered(np.moveaxis(x, 0, channels), channels)
+    batch_mean, batch_var = (each.reshape(x.shape[1 : 1 + channels] or 1) for each in moments)
     running = (old * momentum + new * (1 - momentum) for old, new in ((mean, batch_mean), (var, batch_var)))
-    return _infer(x, scale, bias, batch_mean, batch_var, epsilon), *running, batch_mean, batch_var
+    y = _scale_channels(np.moveaxis(y, channels, 0), scale / np.sqrt(batch_var + epsilon), bias)
+    return y, *running, batch_mean, batch_var

@@ -6,6 +6,7 @@ from opdock.plugin import Array
 from opdock.toolkit import normalize_axis
 from opdock_numpy.arguments import scalar
 from opdock_numpy.registry import arithmetic
+from opdock_numpy.sums import sum_type
 
 
 @arithmetic("CumSum")
@@ -31,5 +32,5 @@ def _accumulate(ufunc: np.ufunc, x: Array, axis: Array, exclusive: int, reverse:
     if exclusive:
         totals[:1] = ufunc.identity
         terms, totals = terms[:-1], totals[1:]
-    ufunc.accumulate(terms, 0, x.dtype, totals)
+    ufunc.accumulate(terms, 0, sum_type(x.dtype, len(terms)), totals)
     return result

@@ -10,12 +10,11 @@ from opdock.plugin import Array
 from opdock.toolkit import integers, normalize_axis
 from opdock_numpy.limits import extremes
 from opdock_numpy.registry import arithmetic
+from opdock_numpy.sums import average, total
 from opdock_numpy.type_groups import FLOATS, INTEGERS
 
 _Axes: TypeAlias = tuple[int, ...]
 _Reduction: TypeAlias = Callable[[Array, _Axes], Array]
-
-_LONG_SUM = 4096  # except on a contiguous axis NumPy adds term by term, which in float32 drifts beyond this
 
 
 def _reduction(op_type: str, types: Collection[str] = ()) -> Callable[[_Reduction], _Reduction]:
@@ -48,8 +47,7 @@ def _count(x: Array, axes: _Axes) -> int:
 
 @_reduction("ReduceSum")
 def reduce_sum(x: Array, axes: _Axes) -> Array:
-    is_long = x.dtype == np.float32 and _count(x, axes) > _LONG_SUM
-    return np.add.reduce(x, axes, np.float64 if is_long else x.dtype, keepdims=True)
+    return total(x, axes)
 
 
 @_reduction("ReduceProd")
@@ -59,7 +57,7 @@ def reduce_product(x: Array, axes: _Axes) -> Array:
 
 @_reduction("ReduceMean", FLOATS)
 def reduce_mean(x: Array, axes: _Axes) -> Array:
-    return reduce_sum(x, axes) / _count(x, axes)
+    return average(x, axes)
 
 
 @_reduction("ReduceMean", INTEGERS)

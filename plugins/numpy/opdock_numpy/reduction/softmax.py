@@ -8,6 +8,7 @@ from opdock.plugin import Array
 from opdock.toolkit import normalize_axis
 from opdock_numpy import special
 from opdock_numpy.registry import arithmetic
+from opdock_numpy.sums import total
 from opdock_numpy.tensor.shape import flatten
 
 
@@ -35,7 +36,7 @@ def log_softmax(x: Array, *, axis: int) -> Array:
     is_peak = shifted == 0
     weights = np.exp(shifted)
     weights -= is_peak
-    shifted -= np.log1p(weights.sum(axis, keepdims=True) + (is_peak.sum(axis, x.dtype, keepdims=True) - 1))
+    shifted -= np.log1p(total(weights, [axis]) + (is_peak.sum(axis, keepdims=True) - 1).astype(x.dtype))
     return shifted
 
 

@@ -126,7 +126,7 @@ def _has_short_steps(node: Node) -> str | None:
 
 @producer("ConvTranspose", where=_has_short_steps)
 class ConvTranspose(Packing):
-    _packed: tuple[Phases, Filters] | None = None
+    _packed: tuple[Phases, list[Filters]] | None = None
 
     def __init__(self, **attributes: Any) -> None:
         self._attributes, self._groups = attributes, attributes["group"]
@@ -135,25 +135,33 @@ class ConvTranspose(Packing):
         if (weights := node.constant(1)) is None:
             return ()
         phases = self._phases(weights.shape)
-        filters = phases.filters(weights)
-        by_winograd = _suits_winograd(store, filters.shape, self._groups)
-        self._packed = phases, Filters.of_constant(store, filters, self._groups, by_winograd)
+        is_dense = set(self._attributes.get("dilations", ())) <= {1}
+        self._packed = (
+            phases,
+            [
+                Filters.of_constant(
+                    store, part, self._groups, is_dense and _suits_winograd(store, part.shape, self._groups)
+                )
+                for part in phases.part_filters(weights)
+            ],
+        )
         return (1,)
 
     def __call__(self, trace: Trace, tail: Tail, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
-        phases, filters = self._packed or self._pack_on_device(trace, weights)
-        y = filters.apply(trace, Tail(), x, phases.window(x.shape[2:]), bias and phases.bias(trace, bias))
-        return trace.apply_tail(tail, phases.interleaved(trace, y, x.shape[2:]))
+        phases, parts = self._packed or self._pack_on_device(trace, weights)
+
+        def convolve(part: int, window: Window, bias: Tensor | None) -> Tensor:
+            return parts[part].apply(trace, Tail(), x, window, bias)
+
+        return trace.apply_tail(tail, phases.sum_of_parts(trace, x, bias, convolve, ADD))
 
     def _phases(self, shape: Sequence[int]) -> Phases:
         _check_weights(shape, self._attributes)
         return Phases(shape, self._attributes)
 
-    def _pack_on_device(self, trace: Trace, weights: Tensor) -> tuple[Phases, Filters]:
-        """Packing the numbers from 1 up shows where each weight goes, and which places hold zeros."""
-        phases = self._phases(weights.shape)
-        places = phases.filters(np.arange(1, weights.size + 1, dtype=np.int32).reshape(weights.shape))
-        after_zero = trace.empty([1 + weights.size])
-        trace.copy(Tensor.scalar(0), after_zero.at(0, 0))
-        trace.copy(weights, trace.reshaped(after_zero.sliced(0, range(1, after_zero.size)), weights.shape))
-        return phases, Filters.of_tensor(trace, trace.gather(after_zero, Tensor.constant(places), 0), self._groups)
+    def _pack_on_device(self, trace: Trace, weights: Tensor) -> tuple[Phases, list[Filters]]:
+        """Packing the weights' positions shows where each goes."""
+        phases, flat = self._phases(weights.shape), trace.reshaped(weights, [weights.size])
+        places = phases.part_filters(np.arange(weights.size, dtype=np.int32).reshape(weights.shape))
+        parts = (trace.gather(flat, Tensor.constant(each), 0) for each in places)
+        return phases, [Filters.of_tensor(trace, part, self._groups) for part in parts]
