@@ -1,12 +1,11 @@
 """MaxPool and AveragePool in one and two dimensions."""
 
 from operator import truediv
-from typing import Any
 
 import numpy as np
 
 from opdock.plugin import Node
-from opdock.toolkit import Window, average_divisors, sliding_window
+from opdock.toolkit import Window, average_divisors, pool_window
 from opdock.toolkit.recording import Tail, Tensor
 from opdock_jit.operators.images import channels_last, new_image, planar
 from opdock_jit.operators.registry import one_output, producer
@@ -19,14 +18,14 @@ def _is_planar(node: Node) -> str | None:
 
 
 @producer("MaxPool", where=_is_planar)
-def max_pool(trace: Trace, tail: Tail, x: Tensor, **attributes: Any) -> Tensor:
-    return _pool(trace, "max", tail, x, sliding_window(x.shape[2:], attributes["kernel_shape"], attributes))
+def max_pool(trace: Trace, tail: Tail, x: Tensor, *, node: Node) -> Tensor:
+    return _pool(trace, "max", tail, x, pool_window(x.shape[2:], node))
 
 
 @producer("AveragePool", where=_is_planar)
-def average_pool(trace: Trace, tail: Tail, x: Tensor, **attributes: Any) -> Tensor:
-    window = sliding_window(x.shape[2:], attributes["kernel_shape"], attributes)
-    divisors = average_divisors(x.shape[2:], window, bool(attributes.get("count_include_pad"))).astype(np.float32)
+def average_pool(trace: Trace, tail: Tail, x: Tensor, *, node: Node) -> Tensor:
+    window = pool_window(x.shape[2:], node)
+    divisors = average_divisors(x.shape[2:], window, bool(node.attributes.get("count_include_pad"))).astype(np.float32)
     return _pool(trace, "sum", tail.after(truediv, Tensor.constant(divisors)), x, window)
 
 

@@ -184,8 +184,12 @@ def _weigh(b: Builder, a: _Arguments, scores: Pointer, mask: Pointer, seen: Expr
         (scores + key).store(score)
         peaks.value = peaks.value.at_least(score)
     peak = across_lanes(peaks.value, Expr.at_least)
-    total = exponentiate(b, scores, a.keys, peak.equals(-math.inf).select(0, peak))
-    return total.equals(0).select(0, 1 / total)
+    factor = b.variable(1 / exponentiate(b, scores, a.keys, peak.equals(-math.inf).select(0, peak)))
+    with b.when(peak.equals(-math.inf)):  # unless the mask is the cause, the weights are NaN, as Softmax's are
+        factor.value = 0
+        for key in b.range(seen):
+            factor.value = mask[key * a.mask_strides[3]].equals(-math.inf).select(factor.value, math.nan)
+    return factor.value
 
 
 def attend(trace: Trace, operands: Heads) -> Tensor:

@@ -86,6 +86,7 @@ def group_query_attention(
     k, v = (g.Slice(cache, [0], total, [2]) for cache in present)
     if bias or sinks or smooth_softmax == 1:
         mask = g.Where(mask, g.Slice(bias, [0], total, [3]) if bias else 0.0, float("-inf"))
+        k, v = _without_unused(g, k, v, starts, lengths, total, local_window_size)
     if sinks or smooth_softmax == 1:
         k, v, mask = _with_sink(g, k, v, mask, sinks, num_heads)
     stage = SCORE_STAGES.get(qk_output) if g.wants(3) else None
@@ -135,6 +136,15 @@ def _visible(g: Body, positions: str, lengths: str, total: str, causal: int, win
     if causal:
         mask = g.And(mask, g.LessOrEqual(keys, here))
     return g.And(mask, g.Greater(keys, g.Sub(here, window))) if window >= 0 else mask
+
+
+def _without_unused(g: Body, k: str, v: str, starts: str, lengths: str, total: str, window: int) -> tuple[str, str]:
+    """Zeros in the rows of the cache that no query sees. A mask of floats would not stop a NaN that they hold."""
+    rows = g.Unsqueeze(g.count(total), [1])
+    used = g.Less(rows, g.Unsqueeze(lengths, [1, 2, 3]))
+    if window >= 0:
+        used = g.And(used, g.Greater(rows, g.Unsqueeze(g.Sub(starts, window), [1, 2, 3])))
+    return g.Where(used, k, 0.0), g.Where(used, v, 0.0)
 
 
 def _with_sink(g: Body, k: str, v: str, bias: str, sinks: str | None, heads: int) -> tuple[str, str, str]:

@@ -84,11 +84,13 @@ def attend(
     """
     if q.shape[3] != k.shape[3] or k.shape[1:3] != v.shape[1:3] or not k.shape[1] or q.shape[1] % k.shape[1]:
         raise ValueError("the heads, lengths or sizes of the queries, keys and values do not suit each other")
-    (batch,) = np.broadcast_shapes(len(q), len(k), len(v))
-    (heads, queries, size), keys = q.shape[1:], k.shape[2]
-    shape = batch, heads, queries, keys
-    q = q * (1 / math.sqrt(size or 1) if scale is None else scale)
-    q, k, v = (x if len(x) == batch else np.broadcast_to(x, (batch, *x.shape[1:])) for x in (q, k, v))
+    if any(mask.ndim > 4 for mask in masks):
+        raise ValueError("a mask cannot have more than four axes")
+    front = np.broadcast_shapes(q.shape[:3], (len(k), 1, 1), (len(v), 1, 1), *(mask.shape[:-1] for mask in masks))
+    batch, heads, queries, keys = shape = (*front, k.shape[2])
+    q = q * (1 / math.sqrt(q.shape[3] or 1) if scale is None else scale)
+    q = q if q.shape[:3] == front else np.broadcast_to(q, (*front, q.shape[3]))
+    k, v = (x if len(x) == batch else np.broadcast_to(x, (batch, *x.shape[1:])) for x in (k, v))
     biases = [np.broadcast_to(_additive(mask, q), shape) for mask in masks]
     hiding = [np.broadcast_to(mask, shape) for mask in masks if mask.dtype == bool]
     # Stored by position and then head, so that merging the heads copies nothing.
@@ -101,7 +103,10 @@ def attend(
         for stage in _to_numerators(scores, [bias[part] for bias in biases], softcap, visible):
             if kept is not None and stage == keep:
                 kept[part] = scores
-        totals = np.maximum(product(scores, np.ones((keys, 1), q.dtype)), 1)  # below 1 only if every key is masked
+        totals = product(scores, np.ones((keys, 1), q.dtype))
+        if not totals.all():  # unless the masks are the cause, the weights are NaN, as Softmax's are
+            bias = sum((each[part] for each in biases), np.zeros(keys, q.dtype))
+            np.copyto(totals, 1, where=(bias == -np.inf).all(-1, keepdims=True))
         mixed = _per_head(scores, v[items]) if visible is None else _mix_visible(scores, v[items], visible)
         np.divide(mixed, totals, out=y[part])
         if kept is not None and keep == PROBABILITIES:

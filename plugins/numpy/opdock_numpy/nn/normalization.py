@@ -56,7 +56,7 @@ def group_normalization_by_group(x: Array, scale: Array, bias: Array, *, epsilon
     return instance_normalization(_grouped(x, num_groups), scale, bias, epsilon=epsilon).reshape(x.shape)
 
 
-@arithmetic("MeanVarianceNormalization")
+@arithmetic("MeanVarianceNormalization", since=9)
 def mean_variance_normalization(x: Array, *, axes: Sequence[int], epsilon: float = 1e-9) -> Array:
     chosen = distinct_axes(axes, x.ndim) or tuple(range(x.ndim))
     last = range(-len(chosen), 0)
