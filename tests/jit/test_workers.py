@@ -85,7 +85,8 @@ def test_the_result_does_not_depend_on_the_number_of_threads():
 def test_a_layer_of_a_small_image_has_work_for_32_threads(size, channels, columns, taps, monkeypatch):
     items, launch = [], Trace.launch
     monkeypatch.setattr(Trace, "launch", lambda *given, **named: items.append(given[3]) or launch(*given, **named))
-    inputs = [np.ones(shape, np.float32) for shape in ((1, channels, size, size), (columns, channels, taps, taps))]
+    shapes = (1, channels, size, size), (columns, channels, taps, taps)
+    inputs = [np.random.default_rng(0).random(shape, np.float32) for shape in shapes]
     proto, feeds = node_model("Conv", inputs, constant=(1,), pads=[taps // 2] * 4)
     options = opdock.SessionOptions()
     options.intra_op_num_threads = 32

@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any
 
-import numpy as np
-
+from opdock._contract.bound_kernel import BoundKernel, bind_kernel
 from opdock._contract.device import HOST
-from opdock._contract.executable import Executable, Launch, Launches, RunContext, node_error, tensor_types
-from opdock._contract.kernels import Kernel
+from opdock._contract.executable import Executable
 from opdock._contract.program import Program, Step
 from opdock._contract.provider import Partition, Provider
 from opdock._contract.weights import WeightCache
 from opdock._ir.graph import Node, Value
-from opdock._ir.types import is_narrow_float
 from opdock.errors import InvalidGraph
 
 
@@ -65,49 +61,4 @@ class KernelProvider(Provider):
         kernel = self.kernels.resolve(node)
         if isinstance(kernel, str):
             raise InvalidGraph(f"{self.name} cannot run {node}: {kernel}.")
-        return BoundKernel(kernel, node)
-
-
-class BoundKernel(Executable):
-    """A kernel applied to one node. What holds for all kernels is done here, once."""
-
-    def __init__(self, kernel: Kernel, node: Node) -> None:
-        self._node, self._name = node, kernel.name
-        self._function = np.errstate(all="ignore")(kernel.bind(node))
-        self._dtypes = [value and value.dtype for value in node.outputs]
-        self._widen = kernel.widen and any(
-            value.dtype is None or is_narrow_float(value.dtype) for value in node.operands
-        )
-
-    def __call__(self, inputs: Sequence[Any]) -> Sequence[Any]:
-        try:
-            results = self._function(*(map(_widened, inputs) if self._widen else inputs))
-            if not isinstance(results, tuple):
-                results = (results,)
-            if len(results) < len(self._dtypes):
-                raise RuntimeError(f"its kernel gave {len(results)} of its {len(self._dtypes)} outputs")
-            return [
-                result if type(result) is np.ndarray and result.dtype is dtype else _as_declared(result, dtype)
-                for result, dtype in zip(results, self._dtypes)
-            ]
-        except Exception as error:
-            raise node_error(self._node, inputs, error) from error
-
-    def run(self, inputs: Sequence[Any], context: RunContext) -> Sequence[Any]:
-        return self(inputs)
-
-    def launches(self, inputs: Sequence[Any], context: RunContext) -> Launches:
-        results = self(inputs)
-        yield Launch(self._name, (self._node,), tensor_types(inputs), tensor_types(results))
-        return results
-
-
-def _widened(value: Any) -> Any:
-    return value.astype(np.float32) if isinstance(value, np.ndarray) and is_narrow_float(value.dtype) else value
-
-
-def _as_declared(result: Any, dtype: np.dtype[Any] | None) -> Any:
-    if isinstance(result, np.ndarray | np.generic | int | float | complex | str):
-        with np.errstate(all="ignore"):
-            return np.asarray(result).astype(dtype, copy=False) if dtype is not None else np.asarray(result)
-    return result
+        return bind_kernel(kernel, node, self.widens_float16)

@@ -27,6 +27,8 @@ class Partition(Graph):
     host_nodes: Mapping[Node, HostFunction] = field(default_factory=dict)
     """Those nodes that are shape arithmetic, if the provider `inlines_shape_arithmetic`. They read only
     host values and constants, except that Shape and Size take anything with a `shape`."""
+    unrounded: frozenset[Value] = frozenset()
+    """The float16 outputs that later nodes compute with. A provider that `widens_float16` must not round them."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +50,9 @@ class Provider(ABC):
     device: Device = HOST
     inlines_shape_arithmetic: bool = False
     """Whether a partition may hold `host_nodes`. Otherwise reading a shape ends the partition."""
+    widens_float16: bool = False
+    """Whether it computes float16 in float32, and rounds only at a conversion. Any float16 input, constant or output
+    of its partitions may then be float32. Otherwise all of them are real float16."""
 
     def __init__(self, context: ProviderContext) -> None:
         self.name = context.name

@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, final
 
+import numpy as np
+
 from opdock._ir.types import Array, DType, Shape, TensorType, ValueType
 
 if TYPE_CHECKING:
@@ -21,7 +23,10 @@ class Value:
     name: str
     type: ValueType | None = None
     const: Array | None = field(default=None, repr=False)
-    """A constant's contents, read-only. Cleared once the plan is compiled: keep the array to keep it."""
+    """A constant's contents, read-only. Cleared once the plan is compiled: keep the array to keep it.
+
+    A provider that `widens_float16` may find float32 here for a float16 value.
+    """
 
     @classmethod
     def constant(cls, name: str, array: Array) -> Value:
@@ -30,9 +35,10 @@ class Value:
         return value
 
     def set_constant(self, array: Array) -> None:
+        is_unrounded = self.dtype == np.float16 and array.dtype == np.float32
         self.const = array.view()
         self.const.flags.writeable = False
-        self.type = TensorType(array.dtype, array.shape)
+        self.type = TensorType(np.dtype(np.float16) if is_unrounded else array.dtype, array.shape)
 
     @property
     def dtype(self) -> DType | None:
@@ -69,6 +75,8 @@ class Node:
     """The nodes that this one was raised from, as a graph with the same inputs and outputs."""
     origins: tuple[str, ...] = field(default=(), repr=False)
     """The names of other nodes of the model whose work this one has taken over."""
+    is_internal: bool = field(default=False, repr=False)
+    """It comes from an operator's function body, and is none of the model's own."""
 
     def input(self, index: int) -> Value | None:
         return self.inputs[index] if index < len(self.inputs) else None

@@ -7,6 +7,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from opdock._ir.catalog import StandardSchema
+from opdock._ir.float16 import is_float16, rounded
 from opdock._ir.graph import Graph, Node, Value
 from opdock._ir.types import ValueType, type_to_proto
 
@@ -45,7 +46,7 @@ class Writer:
         outputs = [self._info(value, graph.declared_outputs, index) for index, value in enumerate(graph.outputs)]
         captured = set(graph.inputs)
         initializers = [
-            numpy_helper.from_array(value.const, self.name(value))
+            numpy_helper.from_array(rounded(value.const) if is_float16(value) else value.const, self.name(value))
             for value in graph.constants()
             if value.const is not None and value not in captured
         ]

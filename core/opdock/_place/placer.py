@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from opdock._contract.provider import Provider
+from opdock._ir.float16 import is_float16, with_rounded_constants
 from opdock._ir.graph import Node, Value
 from opdock._ir.schema import typed_parameters
 from opdock._ir.traits import CONTROL_FLOW
@@ -35,10 +36,13 @@ _Outcome = list[Placed | _Unplaced]
 
 
 class Placer:
-    """`expand` gives new, inferred nodes that write a node's outputs, or None."""
+    """`expand` gives new, inferred nodes that write a node's outputs, or None.
 
-    def __init__(self, host: Provider, expand: Callable[[Node], list[Node] | None]) -> None:
-        self._host = host
+    `barred` names providers that take nothing, with the reason.
+    """
+
+    def __init__(self, host: Provider, expand: Callable[[Node], list[Node] | None], barred: Mapping[str, str]) -> None:
+        self._host, self._barred = host, barred
         self._expand = expand
         self._expansions: dict[Node, list[Node] | None] = {}
         self._derived: set[Value] = set()
@@ -71,19 +75,22 @@ class Placer:
     def _place(self, node: Node, providers: Sequence[Provider], depth: int) -> _Outcome:
         refusals: dict[str, str] = {}
         for provider in providers:
-            reason = _refusal(provider, node)
+            offered = node if provider.widens_float16 else with_rounded_constants(node)
+            reason = self._barred.get(provider.name) or _refusal(provider, offered)
             if reason is None:
-                return [Placed(node, provider, refusals)]
+                return [Placed(offered, provider, refusals)]
             if node.expansion is not None:
                 # These are the model's own nodes, so the provider gets whichever of them it can run.
                 parts = self._place_expansion(node, providers, depth)
                 if _all_placed(parts) and any(_computes_on(part, provider) for part in parts):
                     return parts
-            elif _expands_exactly(node) and _all_placed(parts := self._place_expansion(node, [provider], depth)):
-                return _refused_before(parts, refusals)
+            elif _expands_exactly(node, provider.widens_float16):
+                parts = self._place_expansion(node, [provider], depth)
+                if _all_placed(parts):
+                    return _refused_before(parts, refusals)
             refusals[provider.name] = reason
         # An inexact body is only for what no kernel could run, not even one that the caller ruled out.
-        if node.expansion is not None or _expands_exactly(node) or not self._runs_on_host(node):
+        if node.expansion is not None or _expands_exactly(node, False) or not self._runs_on_host(node):
             parts = self._place_expansion(node, providers, depth)
             if _all_placed(parts) or node.expansion is not None:
                 return parts
@@ -108,9 +115,10 @@ def _refusal(provider: Provider, node: Node) -> str | None:
         return f"its check failed: {type(error).__name__}: {error}"
 
 
-def _expands_exactly(node: Node) -> bool:
+def _expands_exactly(node: Node, widens_float16: bool) -> bool:
     # In a narrow type a body rounds after every step, where a kernel rounds once.
-    narrow = any(value.dtype is not None and is_narrow_float(value.dtype) for value in node.results)
+    rounded = [value for value in node.results if not (widens_float16 and is_float16(value))]
+    narrow = any(value.dtype is not None and is_narrow_float(value.dtype) for value in rounded)
     return node.schema is not None and node.schema.exact_body and not narrow
 
 

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from opdock._contract.device import HOST, Device
 from opdock._contract.kernel_provider import KernelProvider
-from opdock._contract.provider import Partition, Provider
-from opdock._ir.graph import Value
+from opdock._contract.provider import HostFunction, Partition, Provider
+from opdock._ir.float16 import is_float16, rounded
+from opdock._ir.graph import Node, Value
 from opdock._place.grouping import Group, host_reads
 
 
@@ -19,7 +20,7 @@ class Need(NamedTuple):
 
 
 def make_partition(
-    group: Group, provider: Provider, host: KernelProvider, wanted: Container[Value]
+    group: Group, provider: Provider, host: KernelProvider, wanted: Container[Value], unrounded: Container[Value]
 ) -> tuple[Partition, list[Need]]:
     """The partition, and what to feed to each of its inputs. `wanted` holds the values that are read later."""
     written = [value for member in group.members for value in member.node.results]
@@ -42,11 +43,25 @@ def make_partition(
             operand(value, False)
         nodes.append(node)
         if member.follows_from_shapes and provider is not host:
-            host_nodes[node] = host.bind(node)
+            host_nodes[node] = _host_function(node, host, provider)
             host_values.update(node.results)
     host_values.update(twin for (_, on_host), twin in inputs.items() if on_host)
     outputs = [value for value in written if value in wanted]
     partition = Partition(
-        list(inputs.values()), nodes, outputs, provider.name, host_values=frozenset(host_values), host_nodes=host_nodes
+        list(inputs.values()),
+        nodes,
+        outputs,
+        provider.name,
+        host_values=frozenset(host_values),
+        host_nodes=host_nodes,
+        unrounded=frozenset(value for value in outputs if value in unrounded),
     )
     return partition, [Need(value, HOST if on_host else provider.device) for value, on_host in inputs]
+
+
+def _host_function(node: Node, host: KernelProvider, reader: Provider) -> HostFunction:
+    function = host.bind(node)
+    if reader.widens_float16 or not any(map(is_float16, node.outputs)):
+        return function
+    halves = [is_float16(value) for value in node.outputs]
+    return lambda inputs: [rounded(y) if is_half else y for y, is_half in zip(function(inputs), halves)]

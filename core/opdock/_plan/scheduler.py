@@ -3,8 +3,8 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from opdock._contract.device import HOST
@@ -12,6 +12,7 @@ from opdock._contract.kernel_provider import KernelProvider
 from opdock._contract.program import Program
 from opdock._contract.provider import Provider
 from opdock._ir.editing import identity, live_nodes
+from opdock._ir.float16 import is_float16, rounds
 from opdock._ir.graph import Graph, Node, Value
 from opdock._ir.traits import SHAPE_READERS
 from opdock._load.expansion import expand
@@ -52,6 +53,8 @@ class Providers:
     host: KernelProvider
     """Runs shape arithmetic and constant folding, and with `fallback` whatever else is left."""
     fallback: bool = True
+    failed: Mapping[str, str] = field(default_factory=dict)
+    """The names of those that could not build their code in a run, with the reason. They get no more nodes."""
 
     @property
     def in_order(self) -> list[Provider]:
@@ -70,19 +73,25 @@ class Scheduler:
         self.account = account
         self.providers = providers
         self._context, self._cut = context, cut
-        self._placer = Placer(providers.host, self._expand)
+        barred = {name: f"failed to compile: {reason}" for name, reason in providers.failed.items()}
+        self._placer = Placer(providers.host, self._expand, barred)
+        self._read_unrounded: set[Value] = set()
         self._compiled: list[Node] = []
         self._failed: set[Provider] = set()
         self.roaming_home = HOST if all(provider.device is HOST for provider in providers.listed) else None
         """Where a graph's inputs and control flow's outputs are, or None if that is known only in a run."""
 
-    def compile(self, graph: Graph) -> Program:
+    def compile(self, graph: Graph, captures: Iterable[Value] = (), unrounded: Collection[int] = ()) -> Program:
+        """A body's `captures` may be unrounded float16, and its outputs at the positions `unrounded` stay so."""
         steps = Steps(self.roaming_home)
+        steps.unrounded.update(value for value in captures if is_float16(value) and value.const is None)
+        self._read_unrounded.update(graph.outputs[at] for at in unrounded)
         self._schedule(graph.nodes, graph.outputs, self.providers.in_order, steps)
+        outputs = [value if at in unrounded else steps.rounded(value) for at, value in enumerate(graph.outputs)]
         self.account.moves += steps.moves
         self.account.homes.update(steps.homes)
-        constants = {value: value.const for value in [*graph.outputs, *steps.operands()] if value.const is not None}
-        return Program(graph.inputs, steps.steps, graph.outputs, constants)
+        constants = {value: value.const for value in [*outputs, *steps.operands()] if value.const is not None}
+        return Program(graph.inputs, steps.steps, outputs, constants)
 
     def release_constants(self) -> None:
         """Executables keep their nodes for errors and profiles, which must not keep weights alive."""
@@ -95,6 +104,9 @@ class Scheduler:
         nodes = expand(node, self._context.catalog)
         if nodes is None:
             return None
+        if node.expansion is None and not rounds(node):
+            for inner in Graph([], nodes, []).walk():
+                inner.is_internal = True
         # The outputs are already in use elsewhere, so an expansion that is only tried must not change them.
         before = [(value, value.type) for value in node.results]
         context = replace(self._context, level=max(self._context.level, Level.BASIC), removed=Counter())
@@ -113,6 +125,7 @@ class Scheduler:
         for each in groups:
             written = {value for member in each.members for value in member.node.results}
             wanted.update(value for member in each.members for value in member.node.operands if value not in written)
+            self._read_unrounded.update(value for value in _computed_with(each) if value not in written)
             self._compiled += (member.node for member in each.members)
         for each in groups:
             if each.provider is None:
@@ -123,15 +136,23 @@ class Scheduler:
     def _control_flow(self, placed: Placed, steps: Steps) -> None:
         node = placed.node
         self._record(placed, None)
-        bodies = {name: self.compile(body) for name, body in node.attributes.items() if isinstance(body, Graph)}
+        passed_on = self._read_unrounded if node.op_type == "If" else ()
+        unrounded = {at: value for at, value in enumerate(node.outputs) if value is not None and value in passed_on}
+        bodies = {
+            name: self.compile(body, body.inputs[len(body.inputs) - len(node.captures) :], unrounded)
+            for name, body in node.attributes.items()
+            if isinstance(body, Graph)
+        }
         self.account.partitions.append(Compiled(None, [node]))
         captures = [value if value.const is None else None for value in node.captures]  # bodies hold their constants
-        steps.add(CONTROL_FLOW_STEPS[node.op_type](node, bodies), [*node.inputs, *captures], node.outputs, "core")
+        inputs = [value and steps.rounded(value) for value in node.inputs]
+        steps.add(CONTROL_FLOW_STEPS[node.op_type](node, bodies), [*inputs, *captures], node.outputs, "core")
+        steps.unrounded.update(unrounded.values())
 
     def _partition(
         self, each: Group, provider: Provider, wanted: set[Value], providers: Sequence[Provider], steps: Steps
     ) -> None:
-        partition, needs = make_partition(each, provider, self.providers.host, wanted)
+        partition, needs = make_partition(each, provider, self.providers.host, wanted, self._read_unrounded)
         start = time.perf_counter()
         try:
             executable = provider.compile(partition)
@@ -146,11 +167,14 @@ class Scheduler:
         for member in each.members:
             self._record(member, member.provider)
         contents = {value for node in partition.nodes if node.operator not in SHAPE_READERS for value in node.operands}
-        inputs = [
-            steps.fetch(need, shape_only=need.device is HOST and value not in contents)
-            for value, need in zip(partition.inputs, needs)
-        ]
+        inputs = []
+        for value, need in zip(partition.inputs, needs):
+            if not provider.widens_float16:
+                need = need._replace(value=steps.rounded(need.value))
+            inputs.append(steps.fetch(need, shape_only=need.device is HOST and value not in contents))
         steps.add(executable, inputs, partition.outputs, provider.name)
+        if provider.widens_float16:
+            steps.unrounded.update(filter(is_float16, partition.outputs))
         steps.homes.update(
             {value: HOST if value in partition.host_values else provider.device for value in partition.outputs}
         )
@@ -188,3 +212,13 @@ class Scheduler:
             reason = SHAPE_ARITHMETIC
         name, kernel = (provider.name, provider.kernel_name(node)) if provider else ("core", node.op_type)
         self.placements.append(Placement(node.name, node.op_type, name, kernel, reason))
+
+
+def _computed_with(each: Group) -> list[Value]:
+    """The float16 values that a group reads as they are, which must therefore not be rounded on the way."""
+    if each.provider is None:
+        operands = each.members[0].node.captures
+    else:
+        nodes = [member.node for member in each.members if each.provider.widens_float16]
+        operands = [value for node in nodes if node.operator not in SHAPE_READERS for value in node.operands]
+    return [value for value in operands if is_float16(value)]

@@ -6,10 +6,11 @@ from dataclasses import replace
 from opdock._contract.device import HOST, Device
 from opdock._contract.executable import Executable
 from opdock._contract.program import Step
+from opdock._ir.float16 import rounded_constant
 from opdock._ir.graph import Value
 from opdock._plan.account import Move
 from opdock._plan.partitions import Need
-from opdock._plan.transfers import ShapeOnly, Transfer
+from opdock._plan.transfers import Round, ShapeOnly, Transfer
 
 
 class Steps:
@@ -19,6 +20,9 @@ class Steps:
         self.steps: list[Step] = []
         self.homes: dict[Value, Device] = {}
         self.moves: list[Move] = []
+        self.unrounded: set[Value] = set()
+        """The float16 values that may be held as float32."""
+        self._rounded: dict[Value, Value] = {}
         self._roaming_home = roaming_home
         self._copies: dict[Need, Value] = {}
 
@@ -29,6 +33,15 @@ class Steps:
 
     def operands(self) -> list[Value]:
         return [value for step in self.steps for value in step.inputs if value is not None]
+
+    def rounded(self, value: Value) -> Value:
+        """The value for a reader that takes float16 only as such."""
+        if value not in self.unrounded:
+            return rounded_constant(value)
+        if value not in self._rounded:
+            self._rounded[value] = replace(value)
+            self.add(Round(), [value], [self._rounded[value]], "core")
+        return self._rounded[value]
 
     def fetch(self, need: Need, shape_only: bool) -> Value:
         if self.homes.get(need.value, self._roaming_home) is need.device:

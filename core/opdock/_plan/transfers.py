@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from opdock._contract.device import Device, DeviceTensor, move
+from opdock._contract.device import HOST, Device, DeviceTensor, move
 from opdock._contract.executable import Executable, Launch, Launches, RunContext, tensor_types
+from opdock._ir.float16 import rounded
 
 
 def transfer_name(target: Device) -> str:
@@ -24,6 +25,20 @@ class Transfer(Executable):
         outputs = self.run(inputs, context)
         if outputs[0] is not inputs[0]:
             yield Launch(transfer_name(self._device), (), tensor_types(inputs), tensor_types(outputs))
+        return outputs
+
+
+class Round(Executable):
+    """Makes real float16 of a value that may be held as float32."""
+
+    def run(self, inputs: Sequence[Any], context: RunContext) -> Sequence[Any]:
+        (value,) = inputs
+        return [value if value.dtype == np.float16 else rounded(move(value, HOST))]
+
+    def launches(self, inputs: Sequence[Any], context: RunContext) -> Launches:
+        outputs = self.run(inputs, context)
+        if outputs[0] is not inputs[0]:
+            yield Launch("round to float16", (), tensor_types(inputs), tensor_types(outputs))
         return outputs
 
 

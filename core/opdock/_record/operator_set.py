@@ -10,7 +10,7 @@ from opdock._record.operators import movement, resize, views  # noqa: F401 - the
 from opdock._record.operators.shared import DECLARATIONS
 
 SINGLE = ("float32", "float16")
-"""The types that are computed as float32: float16 is only a way to store values between partitions."""
+"""The types that are computed as float32: float16 is only a way to store values."""
 FLOATS = (*SINGLE, "float64")
 INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
 NUMBERS = (*FLOATS, *INTEGERS)

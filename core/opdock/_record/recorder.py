@@ -14,6 +14,7 @@ import numpy as np
 
 from opdock._contract.executable import RunContext, compile_error
 from opdock._contract.provider import Partition
+from opdock._ir.float16 import is_float16
 from opdock._ir.graph import Value
 from opdock._ir.types import Array, DType, TensorType, dtype_name
 from opdock._record.stages import Stage, Values
@@ -67,7 +68,11 @@ class Recorder(Generic[_Script]):
         ]
         self._stages = [*receiving, *stages]
         writers = {value: index for index, stage in enumerate(self._stages) for value in stage.writes}
-        self._filled = [(value, writers[value]) for value in graph.outputs if value not in graph.host_values]
+        self._filled = [
+            (value, writers[value], np.dtype(np.float32) if value in graph.unrounded else value.dtype)
+            for value in graph.outputs
+            if value not in graph.host_values
+        ]
         self._known = [(at, value) for at, value in enumerate(graph.outputs) if value in graph.host_values]
         self._host_values, self._new_trace, self._prepare = graph.host_values, new_trace, prepare
         # These two are replaced whole and never changed, so that threads need no lock.
@@ -110,12 +115,12 @@ class Recorder(Generic[_Script]):
         traces = [piece.trace for piece in pieces if piece.trace.calls]
         pinned = {buffer for trace in traces for buffer in trace.pinned}
         homes: dict[Buffer, int] = {}
-        for place, (value, writer) in enumerate(self._filled, Buffer.FIRST_INPUT + len(inputs)):
+        for place, (value, writer, dtype) in enumerate(self._filled, Buffer.FIRST_INPUT + len(inputs)):
             traces.append(trace := self._new_trace())
             trace.source = pieces[writer].trace.source
             buffer = values[value].buffer
-            homes[_deliver(trace, values[value], value.dtype, buffer not in pinned and buffer not in homes)] = place
-        results = [(values[value].shape, value.dtype) for value, _ in self._filled]
+            homes[_deliver(trace, values[value], dtype, buffer not in pinned and buffer not in homes)] = place
+        results = [(values[value].shape, dtype) for value, _, dtype in self._filled]
         known = [(position, _frozen(values[value])) for position, value in self._known]
         held = sum(values[value].nbytes for value in self._host_values)
         launches = sum(len(trace.calls) for trace in traces)
@@ -175,7 +180,8 @@ def _is_same(new: Any, old: Any) -> bool:
 
 def _receive(feed: Value, value: Value, index: int, trace: Trace, values: Values) -> list[Any]:
     fed = values[feed]
-    if value.dtype is not None and fed.dtype != value.dtype:
+    is_unrounded = is_float16(value) and fed.dtype == np.float32
+    if value.dtype is not None and fed.dtype != value.dtype and not is_unrounded:
         raise InvalidArgument(f"The value {value.name!r} is {fed.dtype}, but the model says that it is {value.dtype}.")
     if type(fed) is not TensorType or fed.dtype.kind in "OUS":  # the host reads it, or its shape
         return [fed]

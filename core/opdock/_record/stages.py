@@ -6,10 +6,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
+from onnx import TensorProto
+
 from opdock._contract.executable import node_error
 from opdock._contract.kernels import Kernel
 from opdock._contract.provider import HostFunction, Partition, Provider
 from opdock._contract.weights import WeightCache
+from opdock._ir.float16 import as_computed, is_float16, rounds
 from opdock._ir.graph import Node, Value
 from opdock._ir.types import Array, dtype_name
 from opdock._record.clusters import Cluster, clusters
@@ -32,6 +35,15 @@ class Stage(NamedTuple):
     """Records its launches, and gives what it writes."""
     record_apart: Callable[[Trace, Values], Sequence[Any]] | None = None
     """The same in more launches, for a new trace, if `record` raises `CannotFuse`."""
+
+
+class _Chain(NamedTuple):
+    formula: Formula
+    leaves: Sequence[Value]
+    fetches: Sequence[_Fetch]
+
+    def tail(self, values: Values) -> Tail:
+        return Tail((self.formula,), tuple(fetch(values) for fetch in self.fetches))
 
 
 def _working_dtype(value: Value) -> str:
@@ -83,23 +95,30 @@ class Lowering:
         with _blaming(node, [value.const for value in node.operands]):
             return _Packed(function, function.pack(node, self._store))
 
-    def _chain(self, cluster: Cluster) -> tuple[Formula, list[_Fetch]]:
+    def _chain(self, cluster: Cluster) -> _Chain:
         incoming = cluster.head.results[0] if cluster.head else None
         results = [node.results[0] for node in cluster.chain]
         operands = dict.fromkeys(value for node in cluster.chain for value in node.operands)
         leaves = [value for value in operands if value is not incoming and value not in results]
-        positions = {value: position for position, value in enumerate([incoming, *leaves, *results])}
-        steps = []
+        positions = {value: position for position, value in enumerate([incoming, *leaves])}
+        steps: list[Step] = []
         for node in cluster.chain:
-            bound: Any = self._kernels[node].bind(node)
+            bound: Any = self._kernels[node].bind(as_computed(node))
             arguments = tuple(value and positions[value] for value in node.inputs)
+            if (
+                node.operator == "Cast" and rounds(node) and is_float16(node.inputs[0])
+            ):  # a Cast reads what float16 would hold
+                steps.append(
+                    Step(bound.func, arguments, tuple(sorted({**bound.keywords, "to": TensorProto.FLOAT16}.items())))
+                )
+                arguments = (len(leaves) + len(steps),)
             steps.append(Step(bound.func, arguments, tuple(sorted(bound.keywords.items()))))
+            positions[node.results[0]] = len(leaves) + len(steps)
         kinds = tuple(
             Leaf(_working_dtype(value), value.shape is not None and set(value.shape) <= {1}) for value in leaves
         )
-        return Formula(kinds, tuple(steps), _working_dtype(results[-1])), [
-            self._fetch(value, False) for value in leaves
-        ]
+        formula = Formula(kinds, tuple(steps), _working_dtype(results[-1]))
+        return _Chain(formula, leaves, [self._fetch(value, False) for value in leaves])
 
     def _fetch(self, value: Value | None, on_host: bool) -> _Fetch:
         if value is None:
@@ -144,7 +163,7 @@ class _Fused:
     nodes: tuple[Node, ...]
     head: tuple[Callable[..., Any], list[_Fetch]] | None
     takes_tail: bool
-    chain: tuple[Formula, list[_Fetch]] | None
+    chain: _Chain | None
 
     def record(self, trace: Trace, values: Values) -> Sequence[Tensor]:
         tail, inputs = self._begin(trace, values)
@@ -159,21 +178,24 @@ class _Fused:
 
     def record_apart(self, trace: Trace, values: Values) -> Sequence[Tensor]:
         """The tail may be larger than the head's result. If instead a node is at fault, this finds which."""
+        assert self.chain is not None
         tail, inputs = self._begin(trace, values)
         with _blaming(self.nodes[0], inputs):
             result = self.head and self._record_head(trace, Tail(), inputs)
-        shapes: list[Any] = [result, *tail.operands]
-        for node, step in zip(self.nodes[self.head is not None :], tail.formulas[0].steps):
-            operands = [shapes[position] for position in step.arguments if position is not None]
+        shapes = dict(zip(self.chain.leaves, tail.operands))
+        if result is not None:
+            shapes[self.nodes[0].results[0]] = result
+        for node in self.nodes[self.head is not None :]:
+            operands = [shapes[value] for value in node.operands]
             with _blaming(node, operands):
                 shape = broadcast_shapes(*(each.shape for each in operands))
-                shapes.append(trace.empty(shape, _working_dtype(node.results[0])))
+                shapes[node.results[0]] = trace.empty(shape, _working_dtype(node.results[0]))
         with _blaming(self.nodes[-1], tail.operands):
             trace.source.outputs.append(trace.evaluate(tail) if result is None else trace.apply_tail(tail, result))
         return trace.source.outputs
 
     def _begin(self, trace: Trace, values: Values) -> tuple[Tail, Sequence[Any]]:
-        tail = Tail((self.chain[0],), tuple(fetch(values) for fetch in self.chain[1])) if self.chain else Tail()
+        tail = self.chain.tail(values) if self.chain else Tail()
         inputs = [fetch(values) for fetch in self.head[1]] if self.head else tail.operands
         trace.source = Source(self.nodes, inputs, [])
         return tail, inputs

@@ -38,7 +38,7 @@ def round_up(number: int, multiple: int) -> int:
 
 
 def widened(array: Array) -> Array:
-    """float16 is only a way to store values: inside a partition they are float32."""
+    """float16 is only a way to store values: kernels get them as float32."""
     return array.astype(np.float32) if array.dtype == np.float16 else array
 
 

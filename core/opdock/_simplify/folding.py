@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from opdock._ir.float16 import is_float16, rounded
 from opdock._ir.graph import Graph, Node
 from opdock._ir.traits import is_deterministic
-from opdock._ir.types import TensorType, byte_count
+from opdock._ir.types import Array, TensorType, byte_count
 from opdock._simplify.branches import chosen_branch
 from opdock._simplify.context import Context, Level
 
@@ -58,5 +59,11 @@ def _fold(node: Node, context: Context) -> bool:
     if not all(isinstance(array, np.ndarray) for _, array in pairs) or sum(a.nbytes for _, a in pairs) > allowed:
         return False
     for value, array in pairs:
-        value.set_constant(array)
+        value.set_constant(_smallest(array) if is_float16(value) else array)
     return True
+
+
+def _smallest(array: Array) -> Array:
+    """A float16 result stays unrounded, and takes half the memory where that loses nothing."""
+    narrow = rounded(array)
+    return narrow if narrow is array or np.array_equal(narrow, array, equal_nan=True) else array

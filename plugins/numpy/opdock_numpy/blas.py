@@ -15,6 +15,8 @@ _PRODUCTS = ("Attention", "Conv", "Det", "Einsum", "GRU", "Gemm", "LSTM", "Linea
 
 
 class NumpyProvider(KernelProvider):
+    widens_float16 = True
+
     def __init__(self, context: ProviderContext) -> None:
         super().__init__(context)
         self._threads = context.threads
