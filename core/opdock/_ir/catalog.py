@@ -89,6 +89,8 @@ class Catalog:
         if schema is not None:
             if schema.output_parameters[-1].variadic:
                 node.outputs = list(outputs)  # their number has a meaning, as in Split
+            if schema.ignores_unknown_attributes:
+                node.attributes = {key: value for key, value in attributes.items() if key in schema.attributes}
             check_signature(node, schema)
             node.schema, node.version = schema, schema.since_version
             for key, default in schema.attributes.items():
@@ -145,6 +147,7 @@ def _translate(source: OpSchema) -> StandardSchema:
         },
         required=[name for name, item in source.attributes.items() if item.required],
         exact_body=source.name not in _INEXACT_BODIES,
+        ignores_unknown_attributes=source.name == "LayerNormalization",  # onnx's Python API does not show this flag
         source=source,
         attribute_types={name: item.type.value for name, item in source.attributes.items()},  # type: ignore[attr-defined]
     )

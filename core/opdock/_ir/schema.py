@@ -51,6 +51,8 @@ class Schema:
     """Says a node in other operators, as a function in ONNX's text syntax, or None if it cannot."""
     exact_body: bool = field(default=True, kw_only=True)
     """False if the body is less accurate than a kernel, which makes it a last resort."""
+    ignores_unknown_attributes: bool = field(default=False, kw_only=True)
+    """True if a node's other attributes are dropped. Otherwise they are an error."""
 
     @cached_property
     def input_parameters(self) -> tuple[Parameter, ...]:

@@ -13,14 +13,21 @@ from onnx import AttributeProto
 from opdock._ir.attributes import attribute_from_proto
 from opdock._ir.catalog import Catalog, StandardSchema, newest_opsets
 from opdock._ir.editing import in_running_order, splice
-from opdock._ir.graph import Graph, Node, Value
+from opdock._ir.graph import Graph, Node, Value, operator_name
+from opdock._ir.schema import Schema
 from opdock._ir.types import Array, type_from_proto, without_shape
 from opdock._load.external import ExternalData
 from opdock._load.local_functions import LocalFunctions
+from opdock._load.repairs import DEVICE_COPIES, assumed_opset, constant_names, is_constant, without_void_precisions
 from opdock._load.tensors import read_tensor, stored_tensors
 from opdock.errors import InvalidGraph, NotImplemented
 
-_CONSTANT_DTYPES = {"value_float": np.float32, "value_int": np.int64, "value_string": object}
+_CONSTANT_DTYPES = {
+    **dict.fromkeys(("value", "sparse_value")),
+    **dict.fromkeys(("value_float", "value_floats"), np.float32),
+    **dict.fromkeys(("value_int", "value_ints"), np.int64),
+    **dict.fromkeys(("value_string", "value_strings"), object),
+}
 
 
 class Scope:
@@ -37,6 +44,13 @@ class Scope:
             raise InvalidGraph(f"The value {name!r} is defined twice.")
         value = self.values[name] = Value(name)
         return value
+
+    def define_constant(self, name: str, contents: Array) -> None:
+        """Of the constants that have one name, the last counts."""
+        known = self.values.get(name)
+        if known is not None and known.const is not None:
+            del self.values[name]
+        self.define(name).set_constant(contents)
 
     def find(self, name: str, reader: str) -> Value | None:
         if name in self.values:
@@ -79,9 +93,10 @@ class Reader:
         for name, tensor in stored.items():
             if name not in overridden:
                 scope.define(name).set_constant(given[name] if given and name in given else self._tensor(tensor))
-        fed = [info for info in proto.input if info.name not in stored or info.name in overridden]
+        constants = {*stored, *constant_names(proto.node)}
+        fed = [info for info in proto.input if info.name not in constants or info.name in overridden]
         inputs = [scope.define(info.name) for info in fed]
-        nodes = self._nodes(proto.node, scope)
+        nodes = self._nodes(proto.node, scope, overridden)
         outputs = self._outputs([info.name for info in proto.output], scope)
         # Stated types serve where inference has nothing to say, as after an operator with no schema.
         for info in (*fed, *proto.output, *proto.value_info):
@@ -120,14 +135,27 @@ class Reader:
             raise InvalidGraph(f"The output {names[outputs.index(None)]!r} is an input that was omitted.")
         return [value for value in outputs if value is not None]
 
-    def _nodes(self, protos: Sequence[onnx.NodeProto], scope: Scope) -> list[Node]:
+    def _nodes(self, protos: Sequence[onnx.NodeProto], scope: Scope, overridden: Collection[str] = ()) -> list[Node]:
         # All outputs are defined first, because some exporters write nodes out of order.
-        outputs = [[scope.define(name) if name else None for name in proto.output] for proto in protos]
-        nodes = []
+        operations = []
         for index, proto in enumerate(protos):
             name = f"{self.prefix}{proto.name or f'{proto.op_type}_{index}'}"
-            nodes += self._node(proto, name, outputs[index], scope)
-        return in_running_order(nodes)
+            if is_constant(proto):
+                contents = self._constant(proto, name, scope)
+                if proto.output[0] not in overridden:
+                    scope.define_constant(proto.output[0], contents)
+            elif proto.input or proto.output:  # editors leave husks of the nodes that they remove
+                operations.append((proto, name, [scope.define(item) if item else None for item in proto.output]))
+        return in_running_order([node for operation in operations for node in self._node(*operation, scope)])
+
+    def _constant(self, proto: onnx.NodeProto, name: str, scope: Scope) -> Array:
+        """Any form of the value serves at any opset, and other attributes are ignored, as in onnxruntime."""
+        attributes, _ = self._attributes(proto, name, scope)
+        form = next((key for key in attributes if key in _CONSTANT_DTYPES), None)
+        if form is None or len(proto.output) != 1 or not proto.output[0]:
+            raise InvalidGraph(f"The node {name!r} (Constant) must have one value and one output.")
+        _check_attribute_types(proto, name, self.catalog.history("", "Constant")[-1])
+        return np.asarray(attributes[form], _CONSTANT_DTYPES[form])
 
     def _node(self, proto: onnx.NodeProto, name: str, outputs: list[Value | None], scope: Scope) -> list[Node]:
         domain, op_type = _domain(proto.domain), proto.op_type
@@ -138,23 +166,21 @@ class Reader:
             if captures:
                 raise NotImplemented(f"Node {name!r} passes its function a graph that reads outer values.")
             return self.function(function, Node(op_type, inputs, outputs, attributes, name, domain))
-        opset = self._opset(domain, name)
+        opset = self._opset(domain, op_type, name)
+        if not domain and op_type in DEVICE_COPIES:
+            op_type, opset = "Identity", newest_opsets()[""]
+        _check_attribute_types(proto, name, self.catalog.find(domain, op_type, opset))
+        if not domain and self.catalog.history(domain, op_type):
+            attributes = without_void_precisions(attributes)
         node = self.catalog.make_node(op_type, inputs, outputs, attributes, name=name, domain=domain, opset=opset)
         node.captures = captures
-        _check_attribute_types(proto, node)
-        if node.operator != "Constant":
-            return [node]
-        if len(attributes) != 1 or not node.results:
-            raise InvalidGraph(f"The {node} must have one value and one output.")
-        ((form, contents),) = attributes.items()
-        node.results[0].set_constant(np.asarray(contents, _CONSTANT_DTYPES.get(form.removesuffix("s"))))
-        return []
+        return [node]
 
-    def _opset(self, domain: str, node_name: str) -> int:
+    def _opset(self, domain: str, op_type: str, node_name: str) -> int:
         label = domain or "ai.onnx"
-        if domain not in self.opsets:
+        opset = self.opsets[domain] if domain in self.opsets else assumed_opset(domain, op_type, self.catalog)
+        if opset is None:
             raise InvalidGraph(f"Node {node_name!r} is from the domain {label!r}, which the model does not import.")
-        opset = self.opsets[domain]
         if opset > (newest := newest_opsets().get(domain, opset)):
             raise NotImplemented(
                 f"The model uses opset {opset} of {label}, and the newest known here is {newest}. "
@@ -181,10 +207,11 @@ class Reader:
         return attributes, captures
 
 
-def _check_attribute_types(proto: onnx.NodeProto, node: Node) -> None:
-    if isinstance(node.schema, StandardSchema):
+def _check_attribute_types(proto: onnx.NodeProto, name: str, schema: Schema | None) -> None:
+    if isinstance(schema, StandardSchema):
         for item in proto.attribute:
-            expected = node.schema.attribute_types.get(item.name, item.type)
+            expected = schema.attribute_types.get(item.name, item.type)
             if item.type != expected and not item.ref_attr_name:
                 got, want = map(AttributeProto.AttributeType.Name, (item.type, expected))
+                node = f"node {name!r} ({operator_name(schema.domain, schema.op_type)})"
                 raise InvalidGraph(f"Attribute {item.name!r} of {node} is {got}; the operator takes {want}.")
