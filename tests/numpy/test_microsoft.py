@@ -94,10 +94,6 @@ def test_layer_normalization_before_it_was_standard(v, outputs):
     )
 
 
-def test_image_scaler(v):
-    assert_matches_peer("ImageScaler", [v.floats(1, 3, 2, 2)], scale=0.5, bias=[1.0, 2.0, 3.0], opset=8)
-
-
 @pytest.mark.parametrize("full", [False, True])
 def test_embed_layer_normalization(v, full):
     ids, segments, positions = (v.rng.integers(count, size=(2, 5), dtype=np.int32) for count in (9, 2, 7))

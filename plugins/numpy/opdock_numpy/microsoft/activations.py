@@ -1,10 +1,8 @@
 """Gelu and its relatives, and other elementwise operators."""
 
-from collections.abc import Sequence
-
 from opdock_numpy.microsoft.body import Body
 from opdock_numpy.microsoft.declaration import operator
-from opdock_numpy.type_groups import FLOATS, IEEE_FLOATS, SINGLE
+from opdock_numpy.type_groups import FLOATS, SINGLE
 
 
 @operator("Gelu", "X: T", "Y: T", T=FLOATS)
@@ -36,9 +34,3 @@ def bias_split_gelu(g: Body, x: str, bias: str) -> str:
 @operator("BiasAdd", "X: T, bias: T, skip: T", "Y: T", T=SINGLE, widen=True)
 def bias_add(g: Body, x: str, bias: str, skip: str) -> str:
     return g.plus(x, bias, skip)
-
-
-@operator("ImageScaler", "input: T", "output: T", domain="", T=IEEE_FLOATS, widen=True)
-def image_scaler(g: Body, x: str, *, scale: float = 1.0, bias: Sequence[float] | None = None) -> str:
-    """An experiment that left the standard, and that early image models still start with."""
-    return g.plus(g.Mul(x, scale), g.Unsqueeze(g.real(g.Constant(value_floats=bias)), [1, 2]) if bias else None)

@@ -59,6 +59,7 @@ def operator(
                 required=required,
                 body=body,
                 exact_body=exact,
+                ignores_unknown_attributes=not domain,  # onnxruntime checks few of those that it adds to that domain
             )
         )
         return expansion
