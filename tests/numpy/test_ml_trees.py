@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from onnx import numpy_helper
 
+import support
 from opdock import errors
 from peer_nodes import Values, assert_matches_peer, run_node
 
@@ -84,7 +85,15 @@ def test_classifier_of_three_classes(transform, dtype):
 @pytest.mark.parametrize(("scored", "base"), [(0, None), (0, [0.05]), (1, None)])
 def test_two_classes_with_the_weights_of_one(transform, lowest, scored, base):
     attributes = forest("class", [scored], lowest=lowest) | {"classlabels_int64s": [5, 7], "base_values": base}
-    matches("TreeEnsembleClassifier", [rows()], outputs=2, opset=1, post_transform=transform, **attributes)
+    options = {"outputs": 2, "opset": 1, "post_transform": transform, **attributes}
+    if transform == "LOGISTIC":  # with no negative weight, onnxruntime's label may contradict its scores
+        matches("TreeEnsembleClassifier", [rows()], compare=assert_top_label_and_same_scores, **options)
+    else:
+        matches("TreeEnsembleClassifier", [rows()], **options)
+
+
+def assert_top_label_and_same_scores(got, want):
+    support.assert_same(got, [np.array([5, 7])[want[1].argmax(axis=1)], want[1]], atol=1e-6)
 
 
 def test_two_classes_with_the_weights_of_both_give_the_top_label():

@@ -1,5 +1,6 @@
 """A node said in other operators."""
 
+import numpy as np
 import onnx
 import onnx.parser
 
@@ -37,6 +38,8 @@ def _offered_body(node: Node) -> onnx.FunctionProto | None:
 
 def _standard_body(node: Node, schema: StandardSchema, writer: Writer) -> onnx.FunctionProto | None:
     source = schema.source
+    if node.op_type == "Shrink" and not _shrinks_in_own_type(node):
+        return None
     if source.has_function:  # type: ignore[attr-defined]
         data = source.get_function_with_opset_version(max(source.function_opset_versions))  # type: ignore[attr-defined]
     elif source.has_context_dependent_function:  # type: ignore[attr-defined]
@@ -53,3 +56,12 @@ def _standard_body(node: Node, schema: StandardSchema, writer: Writer) -> onnx.F
         return None
     body = onnx.FunctionProto.FromString(data)
     return body if body.node else None
+
+
+def _shrinks_in_own_type(node: Node) -> bool:
+    """Shrink's body casts the bias and the threshold to the input's type, which for integers may change the result."""
+    dtype, bias, threshold = node.operands[0].dtype, node.attributes["bias"], node.attributes["lambd"]
+    if dtype is None or dtype.kind not in "iu":
+        return dtype is not None
+    largest = np.iinfo(dtype).max
+    return dtype.kind == "i" and bias.is_integer() and abs(bias) <= largest and 0 <= threshold <= largest

@@ -43,6 +43,8 @@ def leaky_relu(x: Array, *, alpha: float) -> Array:
 
 @arithmetic("PRelu", since=7, types={"T": FLOATS})
 def prelu(x: Array, slope: Array) -> Array:
+    """The slope may stretch the input too, as in onnxruntime: PyTorch gives a scalar a slope of shape [1]."""
+    x = np.broadcast_arrays(x, slope)[0] if slope.ndim else x
     y = np.empty_like(x)
     if ((slope <= 1) & (slope != 0)).all():  # the usual case takes two passes; a slope of 0 would turn inf into NaN
         return np.maximum(x, np.multiply(x, slope, out=y), out=y)
@@ -52,7 +54,7 @@ def prelu(x: Array, slope: Array) -> Array:
 
 @arithmetic("PRelu", since=9, types={"T": INTEGERS})
 def integer_prelu(x: Array, slope: Array) -> Array:
-    return np.where(x < 0, x * np.broadcast_to(slope, x.shape), x)
+    return np.where(x < 0, x * slope, x)
 
 
 @arithmetic("PRelu", until=6)

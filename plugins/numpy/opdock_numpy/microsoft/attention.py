@@ -26,22 +26,26 @@ class _Attend:
     bias: str | None = None
     past_length: str | None = None
     """If given, the past is a buffer with this many rows in use, and the present is that buffer updated."""
+    key_for_each_query: bool = True
+    """Whether there are known to be as many new keys as queries."""
 
     def __call__(self, q: str, k: str, v: str, past: Sequence[str], outputs: int, *, split: bool = False) -> list[str]:
         """The first `outputs` of the standard operator. The inputs have rank 4 if they are `split`, or else 3."""
         g, axis, buffers = self.g, 2 if split else 1, past if self.past_length else ()
         if buffers:
             past = [g.Slice(x, [0], g.Reshape(g.Cast(self.past_length, to=INT64), [1]), [2]) for x in buffers]
-        keys = g.Add(g.size(past[0], 2), g.size(k, axis)) if past else g.size(k, axis)
+        earlier = g.size(past[0], 2) if past else [0]
+        keys = g.Add(earlier, g.size(k, axis)) if past else g.size(k, axis)
         bias = self.bias
         if self.mask:
             bias = g.plus(g.Where(self._visible(self.mask, q, axis, keys), 0.0, self.mask_value), bias)
-        if self.causal and split and not past:  # these keys may be a whole cache, all of which a single query sees
+        if self.causal and not self.key_for_each_query:  # they may be a whole cache, all of which the last query sees
             rows = g.Unsqueeze(g.count(g.size(q, axis)), [1])
-            seen = g.Or(g.LessOrEqual(g.count(keys), rows), g.Equal(g.size(q, axis), [1]))
+            is_last = g.Equal(g.Add(rows, 1), g.size(q, axis))
+            seen = g.Or(g.LessOrEqual(g.count(keys), g.Add(rows, earlier)), is_last)
             bias = g.plus(g.Where(seen, 0.0, float("-inf")), bias)
         options: dict[str, Any] = {} if split else {"q_num_heads": self.heads, "kv_num_heads": self.heads}
-        options.update(scale=self.scale or None, is_causal=int(bool(self.causal and (past or not split))))
+        options.update(scale=self.scale or None, is_causal=int(bool(self.causal and self.key_for_each_query)))
         if outputs == 4:
             options.update(qk_matmul_output_mode=_MASKED_SCORES)
         results = g.several("Attention", outputs, q, k, v, bias, *past, **options)
@@ -109,6 +113,8 @@ def multi_head_attention(
     if (past_key is None) != (past_value is None) or (v and not k):
         raise ValueError("past_key and past_value must be given together, and a value needs a key")
     merged = v is None or g.rank(v) == 3
+    causal = unidirectional and g.known_size(q, 1) != 1
+    paired = k is None or (merged and g.have_one_size(q, k, 1))
     if k is None:
         q, k, v = _unpacked(g, q, 3)
     elif v is None:
@@ -123,7 +129,7 @@ def multi_head_attention(
         return g.by_rank(x, "a query, key or value", forms)
 
     q, k, v = (g.plus(x, term) if merged else with_heads(x, term) for x, term in zip((q, k, v), biases))
-    attend = _Attend(g, num_heads, scale, unidirectional, mask, mask_filter_value, attention_bias, past_length)
+    attend = _Attend(g, num_heads, scale, causal, mask, mask_filter_value, attention_bias, past_length, paired)
     # As in onnxruntime, a node that has no present has no past either.
     has_present = g.wants(1) or g.wants(2)
     past = [past_key, past_value] if past_key and past_value and has_present else []

@@ -56,9 +56,12 @@ class Body:
         return self._values[name].rank if name in self._values else None
 
     def known_size(self, name: str, axis: int) -> int | None:
-        shape = self._values[name].shape if name in self._values else None
-        size = shape[axis] if shape is not None and -len(shape) <= axis < len(shape) else None
+        size = self._dim(name, axis)
         return size if isinstance(size, int) else None
+
+    def have_one_size(self, name: str, other: str, axis: int) -> bool:
+        """Whether inference has shown two inputs to be equally long on an axis."""
+        return self._dim(name, axis) is not None and self._dim(name, axis) == self._dim(other, axis)
 
     def size(self, name: str, axis: int, parts: int = 1) -> Operand:
         """The size of an axis, or of one of its equal parts, as a vector of one element."""
@@ -107,6 +110,10 @@ class Body:
             outputs = [self._narrowed(name, index) for index, name in enumerate(outputs)]
         signature = f"body ({', '.join(self._formals)}) => ({', '.join(outputs)})"
         return "\n".join([f'<domain: "opdock", opset_import: ["": {OPSET}]>', signature, "{", *self._lines, "}"])
+
+    def _dim(self, name: str, axis: int) -> int | str | None:
+        shape = self._values[name].shape if name in self._values else None
+        return shape[axis] if shape is not None and -len(shape) <= axis < len(shape) else None
 
     def _widened(self, name: str, value: Value) -> str:
         return self.real(name) if self._narrow is not None and value.dtype == self._narrow else name

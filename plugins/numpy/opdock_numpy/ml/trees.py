@@ -66,7 +66,8 @@ class TreeEnsembleRegressor:
 class TreeEnsembleClassifier:
     """Exporters give a two-class model the weights of one class only, which score the second label.
 
-    As in onnxruntime, that score is a probability if no weight is negative, and otherwise a margin.
+    As in onnxruntime, that score is a probability if no weight is negative, and otherwise a margin. Under LOGISTIC it
+    is always a margin: onnxruntime's label may there be the less probable of its own two classes.
     """
 
     def __init__(self, *, post_transform: str, **attributes: Any) -> None:
@@ -77,7 +78,7 @@ class TreeEnsembleClassifier:
         self._post_transform, self._transform = post_transform, score_transform(post_transform)
         voted = np.unique(votes.targets)
         self._only_class = int(voted[0]) if len(self._labels) == 2 and len(voted) == 1 else None
-        self._is_probability = bool((votes.weights >= 0).all())
+        self._is_probability = post_transform != "LOGISTIC" and bool((votes.weights >= 0).all())
 
     def __call__(self, x: Array) -> tuple[Array, Array]:
         # Round before comparing, so that five votes of float32 0.1 are a tie and not a majority.

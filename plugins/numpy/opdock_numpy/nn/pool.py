@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opdock.plugin import Array, Node
-from opdock.toolkit import Window, average_divisors, sliding_window, transposed_window
+from opdock.toolkit import Window, average_divisors, pool_window, transposed_window
 from opdock_numpy.limits import extremes
 from opdock_numpy.nn.windows import on_axes, patches
 from opdock_numpy.registry import arithmetic, kernel
@@ -16,22 +16,22 @@ _FEW_TAPS = 16  # up to here, a call for each tap beats NumPy's reduction over a
 
 
 @arithmetic("MaxPool")
-def max_pool(x: Array, *, node: Node, storage_order: int = 0, **attributes: Any) -> Array | tuple[Array, Array]:
-    window = _window(x, attributes)
+def max_pool(x: Array, *, node: Node, storage_order: int = 0) -> Array | tuple[Array, Array]:
+    window = pool_window(x.shape[2:], node)
     y = _reduce(np.maximum, x, window, extremes(x.dtype)[0])
     return y if len(node.outputs) == 1 else (y, _positions(x, y, window, column_major=bool(storage_order)))
 
 
 @arithmetic("AveragePool")
-def average_pool(x: Array, *, count_include_pad: int = 0, **attributes: Any) -> Array:
-    window = _window(x, attributes)
+def average_pool(x: Array, *, node: Node, count_include_pad: int = 0) -> Array:
+    window = pool_window(x.shape[2:], node)
     divisors = average_divisors(x.shape[2:], window, bool(count_include_pad))
     return _reduce(np.add, x, window, 0) / divisors.astype(x.dtype)
 
 
 @arithmetic("LpPool")
-def lp_pool(x: Array, *, p: float, **attributes: Any) -> Array:
-    return _reduce(np.add, np.abs(x) ** p, _window(x, attributes), 0) ** (1 / p)
+def lp_pool(x: Array, *, node: Node, p: float) -> Array:
+    return _reduce(np.add, np.abs(x) ** p, pool_window(x.shape[2:], node), 0) ** (1 / p)
 
 
 @arithmetic("GlobalMaxPool")
@@ -61,10 +61,6 @@ def max_unpool(
         raise IndexError(f"the indices must be from 0 to {y.size - 1}")
     y.reshape(-1)[indices] = x
     return y
-
-
-def _window(x: Array, attributes: dict[str, Any]) -> Window:
-    return sliding_window(x.shape[2:], attributes.get("kernel_shape", ()), attributes)
 
 
 def _spatial_axes(x: Array) -> tuple[int, ...]:

@@ -54,7 +54,8 @@ def concat_from_sequence(sequence: list[Array], *, axis: int, new_axis: int) -> 
 @kernel("SplitToSequence")
 def split_to_sequence(x: Array, split: Array | None = None, *, axis: int, keepdims: int) -> list[Array]:
     length = x.shape[normalize_axis(axis, x.ndim)]
-    if split is None:
+    # The standard ignores keepdims beside a split, but PyTorch's unbind relies on it beside a split of 1.
+    if split is None or (split.ndim == 0 and split == 1):
         return [part if keepdims else part.squeeze(axis) for part in cut(x, [1] * length, axis)]
     if split.ndim:
         return cut(x, integers(split), axis)
