@@ -8,23 +8,19 @@ from opdock_opencl.runtime.script import Replay, Script
 
 
 class OpenCLExecutable(Executable):
-    def __init__(self, script_for: Callable[[Sequence[Any]], Script]) -> None:
+    def __init__(self, script_for: Callable[[Sequence[Any], RunContext], Script]) -> None:
         self._script_for = script_for
 
     def run(self, inputs: Sequence[Any], context: RunContext) -> Sequence[Any]:
-        script = self._script_for(inputs)
-        replay = Replay(script, inputs)
-        for step in script.steps:
-            context.check()
-            replay.enqueue(step)
+        replay = Replay(self._script_for(inputs, context), inputs, context)
+        for _ in replay.enqueue():
+            pass
         return replay.finish()
 
     def launches(self, inputs: Sequence[Any], context: RunContext) -> Launches:
-        script = self._script_for(inputs)
-        replay = Replay(script, inputs)
-        for step in script.steps:
-            context.check()
-            replay.enqueue(step)
+        script = self._script_for(inputs, context)
+        replay = Replay(script, inputs, context)
+        for call, _ in replay.enqueue():
             script.device.flush()  # the caller may not come back for a while
-            yield step.call.source.launch(step.call.name)
+            yield call.source.launch(call.name)
         return replay.finish()

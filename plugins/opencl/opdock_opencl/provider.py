@@ -51,7 +51,8 @@ class OpenCLProvider(RecordingProvider):
 
         layouts = _LAYOUTS[self._options.layout]
         if self._options.tune:
-            executable = OpenCLExecutable(Tuner(self.device, self._schedule, graph, layouts, recorder).script)
+            tuner = Tuner(self.device, self._schedule, graph, layouts, self._options.winograd, recorder)
+            executable = OpenCLExecutable(tuner.script)
         else:
             executable = OpenCLExecutable(recorder(Choices(layouts[0])).script)
         executable.weight_bytes = weights.nbytes

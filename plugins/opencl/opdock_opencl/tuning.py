@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from opdock.plugin import Partition
+from opdock.plugin import Node, Partition, RunContext
 from opdock.toolkit import DiskCache
 from opdock.toolkit.recording import Recorder
 from opdock_opencl.runtime.device import OpenCLDevice
@@ -28,47 +28,55 @@ class Tuner:
         schedule: Schedule,
         graph: Partition,
         layouts: Sequence[bool],
+        winograd: bool,
         new_recorder: Callable[[Choices], Recorder[Script]],
     ) -> None:
         self._device, self._schedule, self._layouts, self._new_recorder = device, schedule, layouts, new_recorder
-        self._structure = [(node.op_type, [value.shape for value in node.operands]) for node in graph.nodes]
+        self._structure = winograd, [_described(node) for node in graph.nodes]
         self._recorder: Recorder[Script] | None = None
         self._lock = threading.Lock()
 
-    def script(self, inputs: Sequence[Any]) -> Script:
+    def script(self, inputs: Sequence[Any], context: RunContext) -> Script:
+        self._device.refuse_if_forked()  # the thread that held the lock may be gone
         with self._lock:
             if self._recorder is None:
-                self._recorder = self._new_recorder(self._winners(inputs))
-        return self._recorder.script(inputs)
+                self._recorder = self._new_recorder(self._winners(inputs, context))
+        return self._recorder.script(inputs, context)
 
-    def _winners(self, inputs: Sequence[Any]) -> Choices:
+    def _winners(self, inputs: Sequence[Any], context: RunContext) -> Choices:
         shapes = [tensor.shape for tensor in inputs]
         subject = self._device.identity, self._schedule, self._layouts, self._structure, shapes
         key = hashlib.sha256(repr(subject).encode()).hexdigest()
         if stored := _WINNERS.load(key):
             return Choices(*json.loads(stored))
-        _, choices = min((self._best_tiles(layout, inputs) for layout in self._layouts), key=lambda found: found[0])
+        _, choices = min(
+            (self._best_tiles(layout, inputs, context) for layout in self._layouts), key=lambda found: found[0]
+        )
         _WINNERS.save(key, json.dumps([choices.channels_last, choices.tiles]).encode())
         return choices
 
-    def _best_tiles(self, channels_last: bool, inputs: Sequence[Any]) -> tuple[float, Choices]:
+    def _best_tiles(self, channels_last: bool, inputs: Sequence[Any], context: RunContext) -> tuple[float, Choices]:
         """The fastest tile for each size of product, and the time of a run with them."""
-        trials = [
-            self._seconds_by_product(self._new_recorder(Choices(channels_last, every_tile=tile)).script(inputs), inputs)
-            for tile in range(len(self._schedule.tiles))
-        ]
+        recorders = (
+            self._new_recorder(Choices(channels_last, every_tile=at)) for at in range(len(self._schedule.tiles))
+        )
+        trials = [self._seconds_by_product(each.script(inputs, context), inputs, context) for each in recorders]
         best = {product: min((trial[product], tile) for tile, trial in enumerate(trials)) for product in trials[0]}
         tiles = {product: tile for product, (_, tile) in best.items() if product}
         return sum(seconds for seconds, _ in best.values()), Choices(channels_last, tiles)
 
-    def _seconds_by_product(self, script: Script, inputs: Sequence[Any]) -> dict[str, float]:
+    def _seconds_by_product(self, script: Script, inputs: Sequence[Any], context: RunContext) -> dict[str, float]:
         rounds = []
         for _ in range(_ROUNDS):
-            replay = Replay(script, inputs)
-            events = [replay.enqueue(step) for step in script.steps]
+            events = [event for _, event in Replay(script, inputs, context).enqueue()]
             self._device.wait()
-            rounds.append([(event.profile.end - event.profile.start) * 1e-9 for event in events])
+            rounds.append([self._device.seconds(event, event) for event in events])
         seconds: dict[str, float] = defaultdict(float, {"": 0.0})
         for step, times in zip(script.steps, zip(*rounds)):
             seconds[step.call.product] += min(times)
         return seconds
+
+
+def _described(node: Node) -> object:
+    operands = [(value.dtype, value.shape, value.const is None) for value in node.operands]
+    return node.operator, node.version, sorted(node.attributes.items()), operands

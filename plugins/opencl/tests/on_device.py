@@ -33,3 +33,11 @@ def assert_like_numpy(model, feeds, session=None, tolerance=1e-4, **options):
 
 def kernels_of(session, feeds):
     return [launch.kernel for launch in session.steps(feeds)]
+
+
+def run_bound(session, value):
+    binding = session.io_binding()
+    binding.bind_ortvalue_input(session.get_inputs()[0].name, value)
+    binding.bind_output("y", PROVIDER)
+    session.run_with_iobinding(binding)
+    return binding.get_outputs()[0]

@@ -9,7 +9,7 @@ import pyopencl as cl
 import pytest
 
 import opdock
-from on_device import PROVIDER, assert_like_numpy, noise, open_session
+from on_device import PROVIDER, assert_like_numpy, noise, open_session, run_bound
 from opdock.errors import EPFail, Fail, InvalidArgument
 from opdock_opencl.codegen.routine import Routine
 from opdock_opencl.runtime import discovery, programs, trace
@@ -32,14 +32,6 @@ def python(program):
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=200)
     assert done.returncode == 0, done.stderr
     return done.stdout
-
-
-def run_bound(session, value):
-    binding = session.io_binding()
-    binding.bind_ortvalue_input(session.get_inputs()[0].name, value)
-    binding.bind_output("y", PROVIDER)
-    session.run_with_iobinding(binding)
-    return binding.get_outputs()[0]
 
 
 @pytest.mark.parametrize("index", [4, -5, 2**32, -(2**63)])
@@ -134,11 +126,12 @@ def test_weights_that_do_not_fit_fall_back_with_the_reason(device, monkeypatch):
     assert row.provider == "cpu-numpy" and "allows 64 bytes" in row.reason
 
 
-def test_a_failed_build_is_an_error_with_the_compilers_log(device, monkeypatch):
+def test_a_failed_build_falls_back_or_is_an_error_with_the_compilers_log(device, monkeypatch):
     monkeypatch.setattr(device.programs, "kernels", {})
     monkeypatch.setattr(Routine, "source", lambda _: "kernel void run() { undeclared_name; }")
     with pytest.raises(EPFail, match=r"(?s)cannot build the kernel product.*undeclared_name"):
         open_session(SCALED).run(None, {"x": noise(2, 8)})
+    assert_like_numpy(SCALED, {"x": noise(2, 8)}, opdock.InferenceSession(SCALED, providers=[PROVIDER]))
 
 
 def test_without_float64_a_device_still_moves_it(device, monkeypatch):

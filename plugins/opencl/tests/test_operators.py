@@ -38,6 +38,22 @@ def test_a_bool_mask_is_expanded_and_gathered_on_the_device():
     assert_same(open_session(masks).run(None, feeds), run(masks, feeds))
 
 
+def test_any_byte_but_zero_is_true():
+    text = """g (bool[N] x) => (float[] y, bool[] no, bool[] both, bool[] same, bool[] every) {
+        y = Cast <to = 1> (x)
+        no = Not(x)
+        both = And(x, fixed)
+        same = Equal(x, fixed)
+        every = ReduceMin(both)
+    }"""
+    x, fixed = np.uint8([[0, 255, 2, 1, 128], [4, 1, 1, 0, 64]]).view(bool)
+    session = open_session(model(text, 20, {"fixed": fixed}))
+    wanted = [[0, 1, 1, 1, 1], [1, 0, 0, 0, 0], [0, 1, 1, 0, 1], [0, 1, 1, 0, 1], [0]]
+    for feed in x, opdock.OrtValue.ortvalue_from_numpy(x, PROVIDER):
+        y, *truths = session.run(None, {"x": feed})
+        assert [y.tolist(), *(each.view(np.uint8).tolist() for each in truths)] == wanted
+
+
 def test_a_transpose_of_more_axes_than_kernels_have():
     assert_like_numpy(*node_model("Transpose", [noise(*[2, 3] * 4)], perm=[7, 2, 5, 0, 3, 6, 1, 4]), tolerance=0)
 

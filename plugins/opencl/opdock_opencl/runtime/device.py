@@ -6,13 +6,15 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 import pyopencl as cl
 
 from opdock.errors import Fail, InvalidArgument
 from opdock.plugin import Array, Device, DType
+from opdock_opencl.runtime.checks import Check, inherited_checks, is_done, raise_first
 from opdock_opencl.runtime.memory import Memory
 from opdock_opencl.runtime.programs import Programs
 from opdock_opencl.runtime.tensor import OpenCLTensor
@@ -20,6 +22,7 @@ from opdock_opencl.schedules import Limits
 
 FORKED = "OpenCL was started before this process was forked, and does not survive that. Use the 'spawn' start method"
 
+_Result = TypeVar("_Result")
 _DEVICES: weakref.WeakSet["OpenCLDevice"] = weakref.WeakSet()
 
 
@@ -35,7 +38,13 @@ class OpenCLDevice(Device):
     def __init__(self, context: cl.Context, name: str) -> None:
         (device,) = context.devices
         self.name, self.description = name, device.name.strip()
-        self.identity = device.platform.version, device.name, device.version, device.driver_version
+        self.identity = (
+            device.platform.name,
+            device.platform.version,
+            device.name,
+            device.version,
+            device.driver_version,
+        )
         self.is_cpu = bool(device.type & cl.device_type.CPU)
         self.has_float64 = "cl_khr_fp64" in device.extensions.split()
         self.limits = Limits(
@@ -69,28 +78,27 @@ class OpenCLDevice(Device):
 
     def upload(self, array: Array) -> OpenCLTensor:
         tensor = self.allocate(array.shape, array.dtype)
-        self._write(tensor.memory, array)
+        tensor.checks = [self.write(tensor.memory, array)]
         return tensor
 
     def download(self, tensor: OpenCLTensor) -> Array:
-        array = self.read(tensor.memory, tensor.shape, tensor.dtype)
-        for check in tensor.checks:
-            check.raise_if_set()
-        return array
+        return self.read(tensor.memory, tensor.shape, tensor.dtype, tensor.checks)
 
     def copy(self, source: OpenCLTensor, target: OpenCLTensor) -> None:
-        size, target.checks = math.prod(source.shape) * source.dtype.itemsize, source.checks
+        self.refuse_if_forked()
+        size, checks = math.prod(source.shape) * source.dtype.itemsize, inherited_checks([source])
         if size and source is not target:
-            self._submit(cl.enqueue_copy, target.memory, source.memory, byte_count=size)
+            checks.append(self._transfer(target.memory, source.memory, byte_count=size))
+        target.checks = checks
 
     def wait(self) -> None:
-        self.refuse_if_forked()
-        self._queue.finish()
+        self._call(self._queue.finish)
 
     def flush(self) -> None:
-        self._queue.flush()
+        self._call(self._queue.flush)
 
     def mark(self) -> _Mark:
+        self.refuse_if_forked()
         with self._lock:
             self._open_marks.append(mark := _Mark(self._latest))
         return mark
@@ -98,8 +106,12 @@ class OpenCLDevice(Device):
     def elapsed(self, start: _Mark, end: _Mark) -> float:
         if start.after is None or end.before is None or start.before is end.before:
             return 0.0
-        end.before.wait()
-        return (end.before.profile.end - start.after.profile.start) * 1e-9
+        return self.seconds(start.after, end.before)
+
+    def seconds(self, first: cl.Event, last: cl.Event) -> float:
+        """From the start of one command to the end of another, for which it waits."""
+        self._call(last.wait)
+        return self._call(lambda: last.profile.end - first.profile.start) * 1e-9
 
     def launch(self, kernel: cl.Kernel, arguments: Sequence[Any], items: int, group: int) -> cl.Event:
         with self._lock:
@@ -107,58 +119,71 @@ class OpenCLDevice(Device):
             return self._queued(cl.enqueue_nd_range_kernel(self._queue, kernel, (items,), (group,)))
 
     def written(self, array: Array, lasting: bool = False) -> Any:
-        """New memory with the array's contents. If it is `lasting`, it takes exactly its size."""
+        """New memory with a constant's contents. If it is `lasting`, it takes exactly its size.
+
+        Every later run relies on it, so this waits until it has arrived.
+        """
         self.refuse_if_forked()
         memory = (self.memory.exact if lasting else self.memory.pooled)(array.nbytes)
         try:
-            self._write(memory, array)
+            raise_first([self.write(memory, array, wait=True)])
         except Fail as error:  # drivers allocate on first use
-            raise self.memory.exhausted(array.nbytes) from error
+            raise MemoryError(f"{self.memory.exhausted(array.nbytes)} ({error})") from error
         return memory
 
-    def read(self, memory: Any, shape: tuple[int, ...], dtype: DType) -> Array:
+    def write(self, memory: Any, array: Array, wait: bool = False) -> Check:
+        """The caller may change the array afterwards. A busy device gets a copy, so that nothing waits for it."""
+        if not array.size:
+            return Check(self._blame_transfer)
+        if array.dtype == np.bool_:  # any byte but 0 is true, and kernels know only 1
+            array = array.view(np.uint8).astype(np.bool_)
+        wait = wait or self._latest is None or is_done(self._latest)
+        source = _as_bytes(np.array(array, order="C", copy=None if wait else True))
+        check = self._transfer(memory, source, is_blocking=False)
+        if wait:
+            raise_first([check])
+        with self._lock:
+            self._writes += check.events
+            while self._writes and is_done(self._writes[0]):
+                self._writes.popleft()
+        return check
+
+    def read(self, memory: Any, shape: tuple[int, ...], dtype: DType, checks: Sequence[Check] = ()) -> Array:
+        self.refuse_if_forked()
         array = np.empty(shape, dtype)
-        if array.size:
-            self._submit(cl.enqueue_copy, _as_bytes(array), memory, is_blocking=False, wait=True)
+        own = [self._transfer(_as_bytes(array), memory, is_blocking=False)] if array.size else []
+        for check in own:  # one wait for the last command, instead of one for each
+            check.error()
+        raise_first([*checks, *own])
         return array
 
     def refuse_if_forked(self) -> None:
         if self._forked:
             raise Fail(f"{FORKED}.")
 
-    def _write(self, memory: Any, array: Array) -> None:
-        """The caller may change the array afterwards. A busy device gets a copy, so that nothing waits for it."""
-        if array.size:
-            idle = self._latest is None or _is_done(self._latest)
-            source = _as_bytes(np.array(array, order="C", copy=None if idle else True))
-            event = self._submit(cl.enqueue_copy, memory, source, is_blocking=False, wait=idle)
-            with self._lock:
-                self._writes.append(event)
-                while self._writes and _is_done(self._writes[0]):
-                    self._writes.popleft()
+    def _transfer(self, target: Any, source: Any, **options: Any) -> Check:
+        return Check(self._blame_transfer, [self._submit(cl.enqueue_copy, target, source, **options)])
 
-    def _submit(
-        self, command: Callable[..., cl.Event], *arguments: Any, wait: bool = False, **options: Any
-    ) -> cl.Event:
+    def _blame_transfer(self, position: int, cause: str) -> Fail:
+        return Fail(f"A transfer on {self.description} failed: {cause}.")
+
+    def _submit(self, command: Callable[..., cl.Event], *arguments: Any, **options: Any) -> cl.Event:
+        self.refuse_if_forked()
+        with self._lock:
+            return self._queued(self._call(partial(command, self._queue, *arguments, **options)))
+
+    def _call(self, function: Callable[[], _Result]) -> _Result:
         self.refuse_if_forked()
         try:
-            with self._lock:
-                event = self._queued(command(self._queue, *arguments, **options))
-            if wait:
-                event.wait()
+            return function()
         except cl.Error as error:
             raise Fail(f"{self.description} failed: {error}") from error
-        return event
 
     def _queued(self, event: cl.Event) -> cl.Event:
         self._latest = event
         while self._open_marks:
             self._open_marks.pop().after = event
         return event
-
-
-def _is_done(event: cl.Event) -> bool:
-    return event.command_execution_status <= cl.command_execution_status.COMPLETE
 
 
 def _as_bytes(array: Array) -> Array:

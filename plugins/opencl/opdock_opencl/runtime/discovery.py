@@ -64,7 +64,7 @@ def _context(device: cl.Device) -> cl.Context:
 
 @cache
 def _build_failure(device: cl.Device) -> str:
-    """Why the device cannot build the simplest program, or nothing. A driver may list hardware that it does not know."""
+    """Why the device cannot build the simplest program, or nothing. A driver may list hardware that it predates."""
     try:
         build(_context(device), _TRIAL, [])
     except cl.Error as error:

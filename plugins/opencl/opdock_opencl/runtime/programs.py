@@ -2,13 +2,15 @@
 
 import contextlib
 import hashlib
+import os
 import threading
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 
 import pyopencl as cl
 
-from opdock.errors import EPFail
-from opdock.toolkit import DiskCache
+from opdock.errors import OpdockError
+from opdock.plugin import compile_error
+from opdock.toolkit import DiskCache, uninterrupted
 from opdock_opencl.codegen.routine import Routine
 
 BINARIES = DiskCache("opencl-1")
@@ -30,36 +32,40 @@ class Programs:
         self.kernels: dict[Routine, cl.Kernel] = {}
         self._lock = threading.Lock()
 
-    def build(self, routines: Iterable[Routine]) -> None:
-        """Put those that are missing into `kernels`."""
-        for routine in routines:
-            if routine not in self.kernels:
-                with self._lock:  # some compilers crash when two threads use them
-                    if routine not in self.kernels:
+    def kernel(self, routine: Routine) -> cl.Kernel:
+        if routine not in self.kernels:
+            with self._lock:  # some compilers crash when two threads use them
+                if routine not in self.kernels:
+                    try:
                         self.kernels[routine] = self._kernel(routine, self._program(routine))
+                    except cl.Error as error:
+                        log = " ".join(str(error).split())
+                        raise self._failure(f"cannot build the kernel {routine.file}: {log}") from error
+        return self.kernels[routine]
 
     def _program(self, routine: Routine) -> cl.Program:
-        source = routine.source()
-        key = hashlib.sha256(repr((self._identity, self._options, source)).encode()).hexdigest()
+        source, forced = routine.source(), os.environ.get("PYOPENCL_BUILD_OPTIONS")
+        key = hashlib.sha256(repr((self._identity, self._options, forced, source)).encode()).hexdigest()
         if binary := BINARIES.load(key):
             with contextlib.suppress(cl.Error):  # a driver may refuse what it made under other settings
                 return cl.Program(self._context, [self._device], [binary]).build(self._options)
-        try:
-            program = build(self._context, source, self._options)
-        except cl.Error as error:
-            raise EPFail(f"{self._device.name} cannot build the kernel {routine.file}: {error}") from error
+        program = build(self._context, source, self._options)
         if self._saves_binaries:
             with contextlib.suppress(cl.Error):
                 BINARIES.save(key, program.binaries[0])
         return program
 
     def _kernel(self, routine: Routine, program: cl.Program) -> cl.Kernel:
-        kernel = cl.Kernel(program, "run")
+        with uninterrupted():  # pyopencl keeps what it generates for a kernel in a database
+            kernel = cl.Kernel(program, "run")
+            kernel.set_scalar_arg_dtypes(routine.argument_dtypes)  # setting an argument then takes 1 us instead of 15
         most = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device)
         if most < routine.group:
-            raise EPFail(
-                f"{self._device.name} runs the kernel {routine.file} in groups of at most {most} work-items, and it "
-                f"needs {routine.group}. The option schedule='cpu' needs only one."
+            raise self._failure(
+                f"runs the kernel {routine.file} in groups of at most {most} work-items, and it needs "
+                f"{routine.group}. The option schedule='cpu' needs only one."
             )
-        kernel.set_scalar_arg_dtypes(routine.argument_dtypes)  # setting an argument then takes 1 us instead of 15
         return kernel
+
+    def _failure(self, problem: str) -> OpdockError:
+        return compile_error("opencl-gpu", RuntimeError(f"{self._device.name} {problem}"))

@@ -1,22 +1,25 @@
 """A recording made ready to queue, and one run of it."""
 
-from collections.abc import Sequence
+import weakref
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyopencl as cl
 
 from opdock.errors import Fail, OpdockError
+from opdock.plugin import RunContext
 from opdock.toolkit.recording import Buffer, Recording, Source
 from opdock_opencl.codegen.terms import Complaint
+from opdock_opencl.runtime.checks import Check, inherited_checks
 from opdock_opencl.runtime.device import OpenCLDevice
-from opdock_opencl.runtime.tensor import Check, OpenCLTensor, inherited_checks
+from opdock_opencl.runtime.tensor import OpenCLTensor
 from opdock_opencl.runtime.trace import Call
 
 
 class Step(NamedTuple):
     call: Call
-    kernel: cl.Kernel
     slots: list[int]
     """Where a run keeps the memory of each of the call's buffers."""
     allocates: list[tuple[int, int]]
@@ -33,7 +36,8 @@ class Script:
         self.device, self.results, self.known = device, recording.results, recording.known
         calls: list[Call] = [call for trace in recording.traces for call in trace.calls]
         anticipated = [routine for trace in recording.traces for routine in trace.anticipated]
-        device.programs.build([*(call.routine for call in calls), *anticipated])
+        self._routines = [*(call.routine for call in calls), *anticipated]
+        self._kernels: list[cl.Kernel] | None = None
 
         self.memory: list[Any] = [None] * (inputs + len(self.results))
         """A run's slots as it begins: the inputs, the outputs, and then constants and temporaries."""
@@ -44,7 +48,7 @@ class Script:
         last_users: dict[int, Step] = {}
         code = 1
         for call in calls:
-            step = Step(call, device.programs.kernels[call.routine], [], [], [], code)
+            step = Step(call, [], [], [], code)
             for buffer in call.buffers:
                 step.slots.append(slot := self._slot(buffer, step))
                 if buffer.place == Buffer.TEMPORARY and buffer not in recording.homes:
@@ -53,6 +57,16 @@ class Script:
             code += len(call.complaints)
         for slot, step in last_users.items():
             step.frees.append(slot)
+
+    def kernels(self, context: RunContext) -> list[cl.Kernel]:
+        """One for each step. The first call builds them, and raises EPFail if it cannot."""
+        if self._kernels is None:
+            built = []
+            for routine in self._routines:
+                context.check()
+                built.append(self.device.programs.kernel(routine))
+            self._kernels = built[: len(self.steps)]
+        return self._kernels
 
     def _slot(self, buffer: Buffer, step: Step) -> int:
         if buffer.place >= Buffer.FIRST_INPUT:
@@ -71,31 +85,43 @@ class Script:
 
 
 class Replay:
-    def __init__(self, script: Script, inputs: Sequence[Any]) -> None:
-        self._script, self._device = script, script.device
+    def __init__(self, script: Script, inputs: Sequence[Any], context: RunContext) -> None:
+        self._script, self._device, self._context = script, script.device, context
         self._device.refuse_if_forked()
+        self._kernels = script.kernels(context)
         self._outputs = [self._device.allocate(shape, dtype) for shape, dtype in script.results]
         self._memory = script.memory.copy()
         for slot, tensor in enumerate((*inputs, *self._outputs)):
             if type(tensor) is OpenCLTensor:
                 self._memory[slot] = tensor.memory
-        self._checks = inherited_checks(inputs)
+        self._checks, bad_data = inherited_checks(inputs), None
         if script.faults:
-            self._checks.append(Check(self._device, partial(_explain, script.faults)))
+            flag = self._device.upload(np.zeros((), np.int32))
+            self._flag, bad_data = flag.memory, partial(_bad_data, flag, script.faults)
+            self._checks += flag.checks
+        self._own = Check(partial(_termination, weakref.ref(script)), (), bad_data)
 
-    def enqueue(self, step: Step) -> cl.Event:
-        call, kernel, slots, allocates, frees, first_code = step
+    def enqueue(self) -> Iterator[tuple[Call, cl.Event]]:
+        """Queue the launches, one for each turn."""
+        for step, kernel in zip(self._script.steps, self._kernels):
+            self._context.check()
+            yield step.call, self._enqueue(step, kernel)
+
+    def _enqueue(self, step: Step, kernel: cl.Kernel) -> cl.Event:
+        call, slots, allocates, frees, first_code = step
         memory = self._memory
+        self._device.refuse_if_forked()
         try:
             for slot, size in allocates:
                 memory[slot] = self._device.memory.pooled(size)
             arguments = [call.words, *[memory[slot] for slot in slots]]
             if call.complaints:
-                arguments += self._checks[-1].flag, first_code
+                arguments += self._flag, first_code
             event = self._device.launch(kernel, arguments, call.items, call.routine.group)
         except (MemoryError, cl.Error) as error:
             memory.clear()  # the traceback would keep all of it from the pool
             raise _failure(call, error) from error
+        self._own.events.append(event)
         for slot in frees:
             memory[slot] = None
         return event
@@ -105,19 +131,28 @@ class Replay:
         self._device.memory.trim()
         outputs: list[Any] = self._outputs
         for tensor in outputs:
-            tensor.checks = self._checks
+            tensor.checks = *self._checks, self._own
         for position, array in self._script.known:
             outputs.insert(position, array)
         return outputs
 
 
-def _explain(faults: Sequence[tuple[Source, Complaint]], code: int) -> OpdockError:
+def _termination(origin: weakref.ref[Script], position: int, cause: str) -> OpdockError:
+    """The reference is weak, so that a result left on the device does not keep a session's weights there."""
+    script = origin()
+    return _failure(script.steps[position].call, cause) if script else Fail(f"A kernel failed: {cause}.")
+
+
+def _bad_data(flag: OpenCLTensor, faults: Sequence[tuple[Source, Complaint]]) -> OpdockError | None:
+    """A kernel that meets bad data, such as an index out of range, leaves a code in the run's flag."""
+    if not (code := int(flag.device.download(flag))):
+        return None
     source, (op_type, text) = faults[code - 1]
     blamed = tuple(node for node in source.nodes if node.op_type == op_type) or source.nodes
     return source._replace(nodes=blamed).error(ValueError(text))
 
 
-def _failure(call: Call, cause: Exception) -> OpdockError:
+def _failure(call: Call, cause: Exception | str) -> OpdockError:
     if not call.source.nodes:
         return Fail(f"The kernel {call.name} failed: {cause}.")
     return call.source.error(Fail(str(cause)))
