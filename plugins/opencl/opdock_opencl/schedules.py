@@ -43,8 +43,8 @@ class Schedule(NamedTuple):
     group: int
     units: int
     tiles: tuple[Tile, ...]
-    winograd_bytes: int
-    """The most that one round of Winograd's transformed tiles may take."""
+    scratch_bytes: int
+    """The most that one round of Winograd's transformed tiles may take, or the parts of a long product."""
 
 
 _GPU_TILES = (

@@ -5,16 +5,11 @@ import workloads
 import networks
 import opdock
 from on_device import PROVIDER, assert_like_numpy, in_every_setting, kernels_of, noise, open_session
-from opdock_opencl import schedules
 from opdock_opencl.runtime import device
 from opdock_opencl.runtime.programs import Programs
 from support import count_calls, node_model
 
-
-@pytest.fixture(autouse=True)
-def one_gpu_tile(monkeypatch):
-    """PoCL needs many seconds to build each. All of them run under Oclgrind."""
-    monkeypatch.setattr(schedules, "_GPU_TILES", schedules._GPU_TILES[-1:])
+pytestmark = pytest.mark.usefixtures("one_gpu_tile")
 
 
 @in_every_setting
@@ -31,14 +26,15 @@ def test_a_network_gives_numpys_results_and_a_new_shape_builds_nothing(network, 
 def test_layers_get_their_own_kernels_with_the_tails_inside():
     proto, feeds = networks.classifier()
     kernels = [name.rstrip(".x0123456789") for name in kernels_of(open_session(proto, schedule="cpu"), feeds(13))]
-    assert kernels[1:9] == ["pad", "conv", "pool", "winograd.input", "winograd", "winograd.output", "depthwise", "conv"]
+    winograd = ["winograd.input", "winograd", "winograd.output"]
+    assert kernels[1:9] == ["pad", "conv", "pool", *winograd, "depthwise", "conv"]
     assert not [name for name in kernels_of(open_session(proto, winograd=False), feeds(13)) if "winograd" in name]
 
 
-def test_a_transposed_convolution_to_three_channels_is_an_ordinary_product():
+def test_a_transposed_convolution_to_three_channels_is_a_few_ordinary_products():
     proto, feeds = node_model("ConvTranspose", [noise(1, 48, 9, 7), noise(48, 3, 9, 9)], constant=(1,), strides=[2, 2])
     session = assert_like_numpy(proto, feeds)
-    assert sum(name.startswith("conv.") for name in kernels_of(session, feeds)) == 1
+    assert sum(name.startswith("conv.") for name in kernels_of(session, feeds)) == 4
 
 
 def test_winograd_in_several_rounds():

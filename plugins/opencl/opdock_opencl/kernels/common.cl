@@ -24,6 +24,9 @@
 
 typedef VECTOR(float) floats;
 
+constant int lane_numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+#define LANE_NUMBERS FROM_ARRAY(lane_numbers)
+
 // Takes one coordinate off a position. Most axes have size 1 or are the outermost, and need no division.
 INLINE int split(int *position, int size) {
     const int whole = *position;

@@ -6,6 +6,26 @@
 #define GREATER(x, y) ((y) > (x) || (y) != (y) ? (y) : (x))
 #define LESSER(x, y) ((y) < (x) || (y) != (y) ? (y) : (x))
 
+// Combines a term into a total. With COMPENSATES that is Kahan's summation: `lost` is what rounding has dropped so far.
+#ifdef COMPENSATES
+#define ACCUMULATE(type, total, lost, term) do { \
+    const type addend = (term) + lost, sum = total + addend; \
+    lost = isfinite(sum) ? addend - (sum - total) : (type)0; \
+    total = sum; \
+} while (0)
+#else
+#define ACCUMULATE(type, total, lost, term) total = COMBINE(total, term)
+#endif
+
+// What a reduction combines. READ gets a tensor's element for this result.
+#if MOMENT == 1
+#define TERM(value, READ) (value - READ(origin))
+#elif MOMENT == 2
+#define TERM(value, READ) ((value - READ(origin) - READ(mean)) * (value - READ(origin) - READ(mean)))
+#else
+#define TERM(value, READ) value
+#endif
+
 // The normal distribution's, with a relative error under 1e-5 in its tails. A CPU driver's erf is 20 times slower.
 // The polynomial is a Chebyshev interpolant of log(erfc(z) / 2t) + z z, where t = 2 / (2 + z).
 INLINE floats normal_cdf(floats x) {

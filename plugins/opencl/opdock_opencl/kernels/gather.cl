@@ -29,10 +29,11 @@
 KERNEL {
     SWEEP {
 #ifdef BLENDS
-        floats total = 0.0f;
+        floats total = 0.0f, lost = 0.0f;
         for (int tap = 0; tap < a.taps; tap++) {
             FETCH(value, HERE(indices) + tap * a.tap_step)
-            total += value * load_float(HERE(weights) + tap * a.tap_step, a.weights_strides[4], count, false);
+            const floats weight = load_float(HERE(weights) + tap * a.tap_step, a.weights_strides[4], count, false);
+            ACCUMULATE(floats, total, lost, (weight == 0.0f ? 0.0f : value) * weight);  // or a NaN there would spread
         }
         FINISH_HERE(total);
 #else

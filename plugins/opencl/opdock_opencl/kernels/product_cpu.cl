@@ -13,24 +13,31 @@ KERNEL {
 
     for (int column = first_column; column < end_column; column += LANES) {
         for (int row = 0; row < rows; row += ITEM_ROWS) {
-            floats sums[ITEM_ROWS];
-            UNROLL for (int r = 0; r < ITEM_ROWS; r++) sums[r] = 0.0f;
+            floats results[ITEM_ROWS];
+            UNROLL for (int r = 0; r < ITEM_ROWS; r++) results[r] = 0.0f;
             global const float *panel = w + column / LANES * a.w_strides[2];
-            for (int depth = 0; depth < a.depth; depth += a.run) {
+            // The depth is summed in blocks, so that the error does not grow with it.
+            for (int depth = 0, end_of_run = 0; depth < a.depth;) {
+                floats sums[ITEM_ROWS];
+                UNROLL for (int r = 0; r < ITEM_ROWS; r++) sums[r] = 0.0f;
+                for (const int end_of_block = depth + min(a.block, a.depth - depth); depth < end_of_block;) {
+                    if (depth == end_of_run) end_of_run += a.run;
 #ifdef GATHERS
-                long at = offsets[depth];
+                    long at = offsets[depth];
 #else
-                long at = 0;
+                    long at = depth * step;
 #endif
-                global const float *lines[ITEM_ROWS];
-                UNROLL for (int r = 0; r < ITEM_ROWS; r++) lines[r] = x + row_offsets[row + r];
-                _Pragma("unroll 2") for (int left = a.run; left > 0; left--, at += step, panel += w_step) {
-                    const floats weights = WHOLE_float(panel);
-                    UNROLL for (int r = 0; r < ITEM_ROWS; r++) sums[r] += lines[r][at] * weights;
+                    int left = min(end_of_run, end_of_block) - depth;
+                    depth += left;
+                    global const float *lines[ITEM_ROWS];
+                    UNROLL for (int r = 0; r < ITEM_ROWS; r++) lines[r] = x + row_offsets[row + r];
+                    _Pragma("unroll 2") for (; left > 0; left--, at += step, panel += w_step) {
+                        const floats weights = WHOLE_float(panel);
+                        UNROLL for (int r = 0; r < ITEM_ROWS; r++) sums[r] += lines[r][at] * weights;
+                    }
                 }
+                UNROLL for (int r = 0; r < ITEM_ROWS; r++) results[r] += sums[r];
             }
-            floats results[ITEM_ROWS];  // indexing `sums` in a loop would keep them out of registers
-            UNROLL for (int r = 0; r < ITEM_ROWS; r++) results[r] = sums[r];
             KEEP_ROLLED for (int r = 0; r < min(ITEM_ROWS, rows - row); r++)
                 FINISH_TILE(results[r], false, first_row + row + r, column)
         }

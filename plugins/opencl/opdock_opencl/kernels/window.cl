@@ -24,7 +24,7 @@ KERNEL {
         int first[3];
         UNROLL for (int axis = 0; axis < 3; axis++) first[axis] = place[axis] * a.steps[axis] - a.pads[axis];
         global const float *plane = x + i0 * a.x_strides[0] + CHANNEL * a.x_strides[1];
-        floats total = NEUTRAL;
+        floats total = NEUTRAL, lost = 0.0f;
         EACH_TAP(deep, 0) {
             EACH_TAP(row, 1) {
                 EACH_TAP(column, 2) {
@@ -36,9 +36,9 @@ KERNEL {
 #ifdef WEIGHTED
                     const int tap = (deep * a.taps[1] + row) * a.taps[2] + column;
                     global const float *weight = weights + tap * a.weights_strides[0] + CHANNEL;
-                    total += value * load_float(weight, 1, LANES, true);
+                    ACCUMULATE(floats, total, lost, value * load_float(weight, 1, LANES, true));
 #else
-                    total = COMBINE(total, value);
+                    ACCUMULATE(floats, total, lost, value);
 #endif
                 }
             }

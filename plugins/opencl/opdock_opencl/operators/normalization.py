@@ -1,21 +1,30 @@
-"""Softmax and the normalisations. GroupNormalization and MeanVarianceNormalization run as their expansions."""
+"""Softmax and the normalisations."""
 
 import math
+from collections.abc import Collection, Sequence
 
 from opdock.plugin import Node
-from opdock.toolkit import normalize_axis
+from opdock.toolkit import distinct_axes, normalize_axis
 from opdock.toolkit.recording import SINGLE, Tail, Tensor, per_channel
 from opdock_opencl.codegen.terms import Snippet
 from opdock_opencl.operators import reductions
 from opdock_opencl.operators.binary import MULTIPLY
 from opdock_opencl.operators.registry import no_extra_outputs, producer
+from opdock_opencl.routines.reduce import reduce
 from opdock_opencl.routines.rows import Kind, rescale_rows
 from opdock_opencl.runtime.trace import Trace
 
 _AFFINE = Snippet("Affine", "x scale bias", "x * scale + bias")
-_SQUARED_DISTANCE = Snippet("Variance", "x mean", "(x - mean) * (x - mean)")
 _STANDARDIZED = Snippet(
     "Standardize", "x scale bias mean variance epsilon", "(x - mean) * (scale * rsqrt(variance + epsilon)) + bias"
+)
+_STANDARDIZED_FROM = Snippet(
+    "Standardize",
+    "x origin mean variance scale bias epsilon",
+    "(x - origin - mean) * (scale * rsqrt(variance + epsilon)) + bias",
+)
+_OVER_DEVIATION = Snippet(
+    "MeanVarianceNormalization", "x origin mean variance epsilon", "(x - origin - mean) / (sqrt(variance) + epsilon)"
 )
 _OVER_NORM = Snippet("LpNormalization", "x norm", "norm == 0 ? 0 : x / norm")
 
@@ -78,9 +87,48 @@ def batch_norm(trace: Trace, tail: Tail, x: Tensor, *parameters: Tensor, epsilon
 @producer("InstanceNormalization")
 def instance_norm(trace: Trace, tail: Tail, x: Tensor, *parameters: Tensor, epsilon: float) -> Tensor:
     shaped = [per_channel(values, x.shape[1], x.rank) for values in parameters]
-    mean = reductions.spatial_mean(trace, x)
-    variance = reductions.spatial_mean(trace, trace.mapped(_SQUARED_DISTANCE, x, mean))
-    return trace.evaluate(tail.after(_STANDARDIZED, x, *shaped, mean, variance, Tensor.scalar(epsilon), incoming=False))
+    operands = x, *_moments(trace, x, range(2, x.rank)), *shaped, Tensor.scalar(epsilon)
+    return trace.evaluate(tail.after(_STANDARDIZED_FROM, *operands, incoming=False))
+
+
+@producer("GroupNormalization")
+def group_norm(
+    trace: Trace, tail: Tail, x: Tensor, *parameters: Tensor, epsilon: float, num_groups: int, node: Node
+) -> Tensor:
+    if x.rank < 2 or num_groups < 1 or x.shape[1] % num_groups:
+        raise ValueError(f"the input's channels do not divide into {num_groups} groups")
+    images, channels, *space = x.shape
+    grouped = trace.reshaped(x, (images, num_groups, channels // num_groups, *space))
+
+    def by_channel(values: Tensor) -> Tensor:
+        """From [image, group, 1, ...], or the same without the images."""
+        repeated = values.broadcast_to((*values.shape[: -1 - len(space)], grouped.shape[2], *[1] * len(space)))
+        return trace.reshaped(repeated, (*values.shape[: -2 - len(space)], channels, *[1] * len(space)))
+
+    if node.version < 21:  # the scale and the bias are for each group
+        shaped = [by_channel(per_channel(values, num_groups, grouped.rank)) for values in parameters]
+    else:
+        shaped = [per_channel(values, channels, x.rank) for values in parameters]
+    moments = map(by_channel, _moments(trace, grouped, range(2, grouped.rank)))
+    return trace.evaluate(tail.after(_STANDARDIZED_FROM, x, *moments, *shaped, Tensor.scalar(epsilon), incoming=False))
+
+
+@producer("MeanVarianceNormalization")
+def mean_variance_norm(trace: Trace, tail: Tail, x: Tensor, *, axes: Sequence[int], epsilon: float = 1e-9) -> Tensor:
+    moments = _moments(trace, x, distinct_axes(axes, x.rank) or range(x.rank))
+    return trace.evaluate(tail.after(_OVER_DEVIATION, x, *moments, Tensor.scalar(epsilon), incoming=False))
+
+
+def _moments(trace: Trace, x: Tensor, axes: Collection[int]) -> tuple[Tensor, Tensor, Tensor]:
+    """The first value along the axes, the mean of the distances from that, and the variance.
+
+    Measured so, values far from zero keep their digits, and equal ones are exactly zero.
+    """
+    shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+    origin = x.restrided(shape, x.strides) if x.size else Tensor.scalar(0).broadcast_to(tuple(shape))
+    count = math.prod(x.shape[axis] for axis in axes)
+    mean = reduce(trace, "SUM", x, axes, count, [origin])
+    return origin, mean, reduce(trace, "SUM", x, axes, count, [origin, mean])
 
 
 @producer("LpNormalization")

@@ -1,12 +1,11 @@
 """Pools with a sliding window, and LRN, whose window slides over the channels."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from opdock.plugin import Node
-from opdock.toolkit import Window, average_divisors, sliding_window
+from opdock.toolkit import average_divisors, pool_window, sliding_window
 from opdock.toolkit.recording import Tail, Tensor
 from opdock_opencl.codegen.terms import Snippet
 from opdock_opencl.operators.binary import DIVIDE
@@ -23,26 +22,22 @@ def _is_sliding(node: Node) -> str | None:
     return no_extra_outputs(node) if few else "its kernel takes one to three dimensions"
 
 
-def _window(x: Tensor, attributes: dict[str, Any]) -> Window:
-    return sliding_window(x.shape[2:], attributes["kernel_shape"], attributes)
-
-
 @producer("MaxPool", where=_is_sliding)
-def max_pool(trace: Trace, tail: Tail, x: Tensor, **attributes: Any) -> Tensor:
-    return slide(trace, "pool", "GREATER", tail, x, _window(x, attributes))
+def max_pool(trace: Trace, tail: Tail, x: Tensor, *, node: Node) -> Tensor:
+    return slide(trace, "pool", "GREATER", tail, x, pool_window(x.shape[2:], node))
 
 
 @producer("AveragePool", where=_is_sliding)
-def average_pool(trace: Trace, tail: Tail, x: Tensor, *, count_include_pad: int = 0, **attributes: Any) -> Tensor:
-    window = _window(x, attributes)
+def average_pool(trace: Trace, tail: Tail, x: Tensor, *, count_include_pad: int = 0, node: Node) -> Tensor:
+    window = pool_window(x.shape[2:], node)
     counts = Tensor.constant(average_divisors(x.shape[2:], window, bool(count_include_pad)).astype(np.float32))
     return slide(trace, "pool", "SUM", tail.after(DIVIDE, counts), x, window)
 
 
 @producer("LpPool", where=_is_sliding)
-def norm_pool(trace: Trace, tail: Tail, x: Tensor, *, p: float, **attributes: Any) -> Tensor:
+def norm_pool(trace: Trace, tail: Tail, x: Tensor, *, p: float, node: Node) -> Tensor:
     powers = trace.mapped(POWER_OF_MAGNITUDE, x, Tensor.scalar(p))
-    return slide(trace, "pool", "SUM", tail.after(ROOT, Tensor.scalar(p)), powers, _window(x, attributes))
+    return slide(trace, "pool", "SUM", tail.after(ROOT, Tensor.scalar(p)), powers, pool_window(x.shape[2:], node))
 
 
 @producer("LRN")

@@ -8,6 +8,7 @@ from opdock.plugin import Array
 from opdock.toolkit.recording import Tail, Tensor
 from opdock_opencl.codegen.terms import c_type
 from opdock_opencl.routines.elementwise import as_bits, lanes_for
+from opdock_opencl.routines.sums import compensating
 from opdock_opencl.routines.sweep import sweep_alike
 from opdock_opencl.runtime.trace import Trace
 
@@ -60,7 +61,8 @@ def blend(trace: Trace, x: Tensor, axis: int, indices: Array, weights: Array) ->
         Tail().into(y),
         {"x": base, **{name: _before_axes(each.at(0, 0), after) for name, each in zip(("indices", "weights"), tables)}},
         {"lengths": [x.shape[axis]], "steps": [x.strides[axis]], "index_step": 0, "taps": taps, "tap_step": positions},
-        defines={"ELEMENT": "float", "DEPTH": 1, "ON_BAD_INDEX": "", "BLENDS": 1},
+        defines={"ELEMENT": "float", "DEPTH": 1, "ON_BAD_INDEX": "", "BLENDS": 1, "COMBINE": "SUM"}
+        | compensating(taps),
         reads=taps,
     )
     return y

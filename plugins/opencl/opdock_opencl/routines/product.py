@@ -9,11 +9,13 @@ import numpy as np
 from opdock.plugin import Array
 from opdock.toolkit.recording import Output, Tail, Tensor, ceil_div, coalesce, round_up
 from opdock_opencl.routines.reduce import sum_first
+from opdock_opencl.routines.sums import block_length
 from opdock_opencl.routines.tiling import Size, Tiling, best_tiling
 from opdock_opencl.runtime.trace import Trace
 from opdock_opencl.schedules import PANEL
 
 _ROW_AXES = 4
+_SHORTEST_BLOCK = 512
 
 
 class Rows(NamedTuple):
@@ -105,7 +107,7 @@ def _launch(trace: Trace, name: str, rows: Rows, panels: Tensor, output: Output,
         arguments["is_plain"] = int(output.shape[2] == 1 and all(map(_is_plain, output.views)))
     else:
         file, group, name = "product_cpu.cl", 1, f"{name}.{tile.item_rows}x{PANEL}"
-        arguments["tile"] = tile.rows, tile.columns
+        arguments["tile"], arguments["block"] = (tile.rows, tile.columns), block_length(size.depth, _SHORTEST_BLOCK)
     items = size.batches * splits * math.prod(counts) * group
     trace.launch(name, file, items, output, arguments, defines=defines, group=group, product=str(size))
     if splits > 1:

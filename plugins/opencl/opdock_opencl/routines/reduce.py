@@ -1,7 +1,7 @@
 """Combining the values along some axes."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -16,6 +16,7 @@ Kind = Literal["SUM", "PRODUCT", "GREATER", "LESSER"]
 
 _LONGEST_ACROSS, _LONGEST_ALONG = 256, 16384
 """A longer line is reduced in parts, and then those are. That gives every core work, and errors grow more slowly."""
+_CENTRES = "origin", "mean"
 
 
 def combining(kind: Kind, dtype: str) -> dict[str, Any]:
@@ -31,13 +32,20 @@ def combining(kind: Kind, dtype: str) -> dict[str, Any]:
     return {"ELEMENT": c_type(dtype), "COMBINE": kind, "NEUTRAL": neutral}
 
 
-def reduce(trace: Trace, kind: Kind, x: Tensor, axes: Collection[int], divisor: int = 1) -> Tensor:
-    """The reduced axes stay, with size 1."""
+def reduce(
+    trace: Trace, kind: Kind, x: Tensor, axes: Collection[int], divisor: int = 1, about: Sequence[Tensor] = ()
+) -> Tensor:
+    """The reduced axes stay, with size 1.
+
+    `about` may have an origin for each result, which is subtracted from the values. If it also has their mean from
+    there, what is combined is their squared deviations.
+    """
     order = x.order
     kept, reduced = [axis for axis in order if axis not in axes], [axis for axis in order if axis in axes]
     y = trace.empty([1 if axis in axes else size for axis, size in enumerate(x.shape)], x.dtype, order)
     shape = (*(x.shape[axis] for axis in kept), math.prod(x.shape[axis] for axis in reduced))
-    _reduce_last(trace, kind, trace.reshaped(x.permuted([*kept, *reduced]), shape), y.permuted(kept), divisor)
+    lines = trace.reshaped(x.permuted([*kept, *reduced]), shape)
+    _reduce_last(trace, kind, lines, y.permuted(kept), divisor, [each.permuted(kept) for each in about])
     return y
 
 
@@ -48,6 +56,7 @@ def sum_first(trace: Trace, x: Tensor, output: Output, product: str) -> None:
 
 def scan(trace: Trace, kind: Kind, x: Tensor, axis: int, exclusive: bool, reverse: bool) -> Tensor:
     y = trace.empty(x.shape, x.dtype, x.order)
+    rounds = kind == "SUM" and x.dtype.startswith("float")
     if y.size:
         source, target = (each.sliced(axis, range(x.shape[axis])[:: -1 if reverse else 1]) for each in (x, y))
         sweep_alike(
@@ -58,14 +67,14 @@ def scan(trace: Trace, kind: Kind, x: Tensor, axis: int, exclusive: bool, revers
             {"x": source.at(axis, 0)},
             {"length": x.shape[axis], "step": source.strides[axis], "result_step": target.strides[axis]}
             | {"exclusive": int(exclusive)},
-            defines={**combining(kind, x.dtype), "SCANS": 1},
+            defines={**combining(kind, x.dtype), "SCANS": 1} | ({"COMPENSATES": 1} if rounds else {}),
             incoming=x.dtype,
             reads=x.shape[axis],
         )
     return y
 
 
-def _reduce_last(trace: Trace, kind: Kind, x: Tensor, y: Tensor, divisor: int) -> None:
+def _reduce_last(trace: Trace, kind: Kind, x: Tensor, y: Tensor, divisor: int, about: Sequence[Tensor] = ()) -> None:
     length, is_dense = x.shape[-1], abs(x.strides[-1]) == 1 or not y.shape
     if length > (_LONGEST_ALONG if is_dense else _LONGEST_ACROSS):
         part = _LONGEST_ALONG // 4 if is_dense else min(math.isqrt(length), _LONGEST_ACROSS)
@@ -73,28 +82,32 @@ def _reduce_last(trace: Trace, kind: Kind, x: Tensor, y: Tensor, divisor: int) -
         order = None if is_dense else (y.rank, *range(y.rank))
         totals = trace.empty((*y.shape, count), x.dtype, order)
         parts = x.restrided((*y.shape, whole, part), (*x.strides[:-1], part * x.strides[-1], x.strides[-1]))
-        _reduce_last(trace, kind, parts, totals.sliced(-1, range(whole)), 1)
+        _reduce_last(trace, kind, parts, totals.sliced(-1, range(whole)), 1, [each.with_axis(y.rank) for each in about])
         if count > whole:
-            _reduce_last(trace, kind, x.sliced(-1, range(whole * part, length)), totals.at(-1, whole), 1)
+            _reduce_last(trace, kind, x.sliced(-1, range(whole * part, length)), totals.at(-1, whole), 1, about)
         _reduce_last(trace, kind, totals, y, divisor)
     elif is_dense:
-        for piece, (first,) in pieces_with(Tail().into(y), [_starts(x)], RANK - 1):
+        for piece, (first, *centres) in pieces_with(Tail().into(y), [_starts(x), *about], RANK - 1):
             rows = first.restrided((*first.shape, length), (*first.strides, x.strides[-1]))
             output = piece.viewed(lambda view: view.with_axis(RANK - 1))
-            along_rows(trace, "reduce", rows, output, {"divisor": divisor}, combining(kind, x.dtype))
+            arguments = {name: each.with_axis(RANK - 1) for name, each in zip(_CENTRES, centres)}
+            defines = combining(kind, x.dtype) | {"MOMENT": len(about)}
+            along_rows(trace, "reduce", rows, output, {**arguments, "divisor": divisor}, defines)
     else:
-        _across(trace, kind, x, Tail().into(y), divisor)
+        _across(trace, kind, x, Tail().into(y), divisor, about)
 
 
-def _across(trace: Trace, kind: Kind, x: Tensor, output: Output, divisor: int, product: str = "") -> None:
+def _across(
+    trace: Trace, kind: Kind, x: Tensor, output: Output, divisor: int, about: Sequence[Tensor] = (), product: str = ""
+) -> None:
     sweep_alike(
         trace,
         "reduce",
         "across.cl",
         output,
-        {"x": _starts(x)},
+        {"x": _starts(x), **dict(zip(_CENTRES, about))},
         {"length": x.shape[-1], "step": x.strides[-1], "divisor": divisor},
-        defines=combining(kind, x.dtype),
+        defines=combining(kind, x.dtype) | {"MOMENT": len(about)},
         incoming=x.dtype,
         reads=x.shape[-1],
         product=product,

@@ -5,19 +5,20 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from opdock.toolkit.recording import Output, Tensor, ceil_div
+from opdock_opencl.routines.sums import block_length
 from opdock_opencl.routines.sweep import RANK
 from opdock_opencl.runtime.trace import Trace
 
-Kind = Literal["softmax", "log_softmax", "attention_softmax", "layer_norm", "rms_norm"]
+Kind = Literal["softmax", "log_softmax", "layer_norm", "rms_norm"]
 
 _DEFINES: dict[Kind, dict[str, Any]] = {
     "softmax": {"SOFTMAX": 0},
     "log_softmax": {"SOFTMAX": "LOGARITHMIC"},
-    "attention_softmax": {"SOFTMAX": "FOR_ATTENTION"},
     "layer_norm": {"NORMALIZES": "CENTRED"},
     "rms_norm": {"NORMALIZES": 0},
 }
 _VECTORS_PER_MEMBER = 4
+_SHORTEST_BLOCK = 64
 
 
 def rescale_rows(
@@ -39,6 +40,7 @@ def along_rows(
     wanted = ceil_div(length, _VECTORS_PER_MEMBER * trace.schedule.lanes)
     team = min(1 << max(wanted - 1, 0).bit_length(), trace.schedule.group)
     rows = {"x": x, "shape": shape, "length": length, "step": x.strides[-1], "team": team}
+    rows["block"] = (stride := team * trace.schedule.lanes) * block_length(length // stride, _SHORTEST_BLOCK)
     trace.launch(
         name, "along.cl", math.prod(shape) * team, output, rows | {**arguments}, defines=defines, incoming=x.dtype
     )

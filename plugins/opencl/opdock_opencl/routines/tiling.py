@@ -4,10 +4,12 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from opdock.toolkit.recording import ceil_div, round_up
+from opdock_opencl.routines.sums import block_length
 from opdock_opencl.schedules import PANEL, Schedule, Tile
 
 _SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 _LEAST_PART = 64
+_LONGEST_UNSPLIT, _SHORTEST_FORCED_PART = 4608, 2048
 # A GPU's time in multiply-adds of one compute unit at full speed. They are estimates: `tune` measures.
 _SLAB_LATENCY = 60_000
 _TILE_OVERHEAD_DEPTH = 24
@@ -35,10 +37,19 @@ class Tiling(NamedTuple):
 def best_tiling(schedule: Schedule, size: Size, tiles: tuple[Tile, ...]) -> Tiling:
     if not schedule.on_gpu:
         return Tiling(_shared_among_cores(tiles[0], size, schedule.units))
-    splits = [count for count in _SPLITS if count == 1 or size.depth >= count * _LEAST_PART]
+    fewest = _fewest_splits(size, schedule)
+    splits = [fewest, *(count for count in _SPLITS if count > fewest and size.depth >= count * _LEAST_PART)]
     return min(
         (Tiling(tile, count) for tile in tiles for count in splits), key=lambda each: _time(each, size, schedule)
     )
+
+
+def _fewest_splits(size: Size, schedule: Schedule) -> int:
+    """A GPU has no registers to spare for summing in blocks, so a long sum stays accurate by being split."""
+    if size.depth <= _LONGEST_UNSPLIT:
+        return 1
+    room = schedule.scratch_bytes // (4 * size.batches * size.rows * size.columns)
+    return max(min(ceil_div(size.depth, block_length(size.depth, _SHORTEST_FORCED_PART)), room), 1)
 
 
 def _shared_among_cores(tile: Tile, size: Size, cores: int) -> Tile:

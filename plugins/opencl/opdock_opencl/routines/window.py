@@ -6,6 +6,7 @@ from typing import Any
 from opdock.toolkit import Window
 from opdock.toolkit.recording import Tail, Tensor
 from opdock_opencl.routines.reduce import Kind, combining
+from opdock_opencl.routines.sums import compensating
 from opdock_opencl.routines.sweep import RANK, sweep
 from opdock_opencl.runtime.trace import Trace
 
@@ -30,6 +31,8 @@ def slide(
     defines = {**combining(kind, "float32"), "CHANNELS_LAST": int(trace.channels_last)}
     if weights is not None:
         arguments["weights"], defines["WEIGHTED"] = weights, 1
+    if kind == "SUM":
+        defines |= compensating(math.prod(taps))
     if taps in ((1, 1, 1), (1, 3, 3), (1, 5, 5)):
         defines["SQUARE"] = taps[-1]
     lanes = 1 if not trace.channels_last else _FEW_LANES if x.shape[1] <= _FEW_LANES else trace.schedule.lanes

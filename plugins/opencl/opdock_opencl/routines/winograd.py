@@ -36,7 +36,7 @@ def convolve(trace: Trace, tail: Tail, x: Tensor, panels: Tensor, columns: int, 
     tiles = images * math.prod(grid)
     if not tiles:
         return y
-    most = max(trace.schedule.winograd_bytes // (4 * _POSITIONS * (channels + columns)), _FEWEST_TILES_IN_A_ROUND)
+    most = max(trace.schedule.scratch_bytes // (4 * _POSITIONS * (channels + columns)), _FEWEST_TILES_IN_A_ROUND)
     each = min(round_up(ceil_div(tiles, ceil_div(tiles, most)), 12), tiles)
     buffers = _positions(trace, each, channels), _positions(trace, each, columns)
     for first in range(0, tiles, each):
