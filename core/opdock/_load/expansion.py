@@ -1,5 +1,7 @@
 """A node said in other operators."""
 
+from collections.abc import Callable
+
 import numpy as np
 import onnx
 import onnx.parser
@@ -8,6 +10,7 @@ from opdock._ir.catalog import Catalog, StandardSchema, newest_opsets
 from opdock._ir.editing import splice
 from opdock._ir.graph import Node
 from opdock._ir.types import type_to_proto
+from opdock._load.attention_body import attention_body
 from opdock._load.reader import Reader
 from opdock._load.writer import Writer
 from opdock.errors import InvalidGraph, OpdockError
@@ -18,17 +21,22 @@ def expand(node: Node, catalog: Catalog) -> list[Node] | None:
     if node.expansion is not None:
         return splice(node.expansion, node.inputs, node, catalog)
     writer = Writer()
-    body = _standard_body(node, node.schema, writer) if isinstance(node.schema, StandardSchema) else _offered_body(node)
+    if not isinstance(node.schema, StandardSchema):
+        body = _written_body(node, node.schema.body if node.schema else None)
+    elif node.operator == "Attention":
+        body = _written_body(node, attention_body)
+    else:
+        body = _standard_body(node, node.schema, writer)
     if body is None:
         return None
     return Reader(catalog, newest_opsets()).function(body, node, [writer.name(value) for value in node.captures])
 
 
-def _offered_body(node: Node) -> onnx.FunctionProto | None:
-    if node.schema is None or node.schema.body is None:
+def _written_body(node: Node, write: Callable[[Node], str | None] | None) -> onnx.FunctionProto | None:
+    if write is None:
         return None
     try:
-        text = node.schema.body(node)
+        text = write(node)
     except OpdockError:
         raise
     except (ValueError, LookupError, ArithmeticError) as error:

@@ -8,6 +8,7 @@ import numpy as np
 
 from opdock.plugin import Array
 from opdock.toolkit import normalize_axis
+from opdock_numpy.sums import total
 
 _BLOCK = 24576  # elements: a polynomial's few temporaries then stay in the L2 cache
 
@@ -50,7 +51,7 @@ def sigmoid(x: Array) -> Array:
 def softmax(x: Array, *, axis: int) -> Array:
     weights = x - x.max(normalize_axis(axis, x.ndim), keepdims=True, initial=-np.inf)
     np.exp(weights, out=weights)
-    weights /= weights.sum(axis, keepdims=True)
+    weights /= total(weights, [axis])
     return weights
 
 

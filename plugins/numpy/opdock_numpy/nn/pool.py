@@ -11,6 +11,7 @@ from opdock.toolkit import Window, average_divisors, pool_window, transposed_win
 from opdock_numpy.limits import extremes
 from opdock_numpy.nn.windows import on_axes, patches
 from opdock_numpy.registry import arithmetic, kernel
+from opdock_numpy.sums import average, sum_type, total
 
 _FEW_TAPS = 16  # up to here, a call for each tap beats NumPy's reduction over a short axis
 
@@ -41,12 +42,12 @@ def global_max_pool(x: Array) -> Array:
 
 @arithmetic("GlobalAveragePool")
 def global_average_pool(x: Array) -> Array:
-    return x.sum(_spatial_axes(x), keepdims=True) / math.prod(x.shape[2:])
+    return average(x, _spatial_axes(x))
 
 
 @arithmetic("GlobalLpPool")
 def global_lp_pool(x: Array, *, p: float) -> Array:
-    return (np.abs(x) ** p).sum(_spatial_axes(x), keepdims=True) ** (1 / p)
+    return total(np.abs(x) ** p, _spatial_axes(x)) ** (1 / p)
 
 
 @kernel("MaxUnpool")
@@ -78,7 +79,7 @@ def _reduce(combine: np.ufunc, x: Array, window: Window, fill: float) -> Array:
             for tap in taps[2:]:
                 combine(x, tap, out=x)
         else:
-            x = combine.reduce(taps)
+            x = combine.reduce(taps, dtype=sum_type(x.dtype, count) if combine is np.add else None)
     return x
 
 

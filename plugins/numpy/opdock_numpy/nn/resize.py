@@ -48,8 +48,14 @@ def upsample_image(x: Array, *, height_scale: float, width_scale: float, mode: s
 
 
 def _blend(x: Array, axis: int, indices: Array, weights: Array) -> Array:
-    weights = weights.astype(x.real.dtype).reshape(*weights.shape, *[1] * (x.ndim - 1 - axis))
-    terms = (x.take(index, axis, mode="clip") * weight for index, weight in zip(indices, weights))
+    weights = weights.astype(x.real.dtype)
+
+    def weighted(index: Array, weight: Array) -> Array:
+        term = x.take(index, axis, mode="clip") * weight.reshape(-1, *[1] * (x.ndim - 1 - axis))
+        term[along(axis, weight == 0)] = 0  # a NaN that is not sampled must not spread
+        return term
+
+    terms = map(weighted, indices, weights)
     y = next(terms)
     for term in terms:
         y += term
