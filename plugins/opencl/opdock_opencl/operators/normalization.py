@@ -86,8 +86,9 @@ def batch_norm(trace: Trace, tail: Tail, x: Tensor, *parameters: Tensor, epsilon
 
 @producer("InstanceNormalization")
 def instance_norm(trace: Trace, tail: Tail, x: Tensor, *parameters: Tensor, epsilon: float) -> Tensor:
+    axes = reductions.spatial_axes(x)
     shaped = [per_channel(values, x.shape[1], x.rank) for values in parameters]
-    operands = x, *_moments(trace, x, range(2, x.rank)), *shaped, Tensor.scalar(epsilon)
+    operands = x, *_moments(trace, x, axes), *shaped, Tensor.scalar(epsilon)
     return trace.evaluate(tail.after(_STANDARDIZED_FROM, *operands, incoming=False))
 
 
@@ -113,7 +114,7 @@ def group_norm(
     return trace.evaluate(tail.after(_STANDARDIZED_FROM, x, *moments, *shaped, Tensor.scalar(epsilon), incoming=False))
 
 
-@producer("MeanVarianceNormalization")
+@producer("MeanVarianceNormalization", since=9)
 def mean_variance_norm(trace: Trace, tail: Tail, x: Tensor, *, axes: Sequence[int], epsilon: float = 1e-9) -> Tensor:
     moments = _moments(trace, x, distinct_axes(axes, x.rank) or range(x.rank))
     return trace.evaluate(tail.after(_OVER_DEVIATION, x, *moments, Tensor.scalar(epsilon), incoming=False))

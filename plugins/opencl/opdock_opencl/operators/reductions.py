@@ -103,20 +103,26 @@ def log_sum_exp(trace: Trace, x: Tensor, axes: _Axes) -> Tensor:
     return _mapped(trace, _SHIFTED_LOG, total(trace, _mapped(trace, _SHIFTED_EXP, x, peak), axes), peak)
 
 
+def spatial_axes(x: Tensor) -> range:
+    if x.rank < 2:
+        raise ValueError("the input needs a batch axis and a channel axis")
+    return range(2, x.rank)
+
+
 @operator("GlobalAveragePool", FLOATS)
 def spatial_mean(trace: Trace, x: Tensor) -> Tensor:
-    return mean(trace, x, range(2, x.rank))
+    return mean(trace, x, spatial_axes(x))
 
 
 @operator("GlobalMaxPool", FLOATS)
 def spatial_maximum(trace: Trace, x: Tensor) -> Tensor:
-    return greatest(trace, x, range(2, x.rank))
+    return greatest(trace, x, spatial_axes(x))
 
 
 @operator("GlobalLpPool")
 def spatial_norm(trace: Trace, x: Tensor, *, p: float) -> Tensor:
     powers = trace.mapped(POWER_OF_MAGNITUDE, x, Tensor.scalar(p))
-    return trace.mapped(ROOT, total(trace, powers, range(2, x.rank)), Tensor.scalar(p))
+    return trace.mapped(ROOT, total(trace, powers, spatial_axes(x)), Tensor.scalar(p))
 
 
 @operator("ArgMax", NUMBERS)

@@ -25,14 +25,17 @@ def read_at(trace: Trace, x: Tensor, axes: Sequence[int], base: Tensor, indices:
         raise IndexError(complaint)
     if known is not None and (not known.size or -min(lengths) <= known.min() <= known.max() < min(lengths)):
         complaint = ""
-    bits = as_bits(base)
+    bits, target, steps = as_bits(base), as_bits(y), [x.strides[axis] for axis in axes]
+    if complaint and not y.size:  # there is nothing to read, but a bad index is still an error
+        bits, steps = Tensor.scalar(0, bits.dtype), [0] * len(axes)
+        target = trace.empty(indices.shape[:-1], bits.dtype)
     sweep_alike(
         trace,
         "gather",
         "gather.cl",
-        Tail().into(as_bits(y)),
+        Tail().into(target),
         {"x": bits, "indices": indices.at(-1, 0)},
-        {"lengths": lengths, "steps": [x.strides[axis] for axis in axes], "index_step": indices.strides[-1]},
+        {"lengths": lengths, "steps": steps, "index_step": indices.strides[-1]},
         defines={"ELEMENT": c_type(bits.dtype), "DEPTH": len(axes), "ON_BAD_INDEX": "COMPLAIN(0)" * bool(complaint)},
         incoming=bits.dtype,
         lanes=lanes_for(trace, x),
