@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from opdock._session.ort_value import OrtValue as OrtValue
     from opdock._session.providers import get_all_providers as get_all_providers
     from opdock._session.providers import get_available_providers as get_available_providers
+    from opdock._session.restoring import restore as restore
     from opdock._session.session import InferenceSession as InferenceSession
     from opdock._session.stepping import SteppedRun as SteppedRun
 
@@ -52,6 +53,7 @@ _HOMES = {
     "get_device": "_session.environment",
     "install_as_onnxruntime": "_dropin.importer",
     "preload_dlls": "_session.environment",
+    "restore": "_session.restoring",
     "set_default_logger_severity": "_session.logs",
     "set_default_logger_verbosity": "_session.logs",
 }
@@ -64,7 +66,10 @@ if not TYPE_CHECKING:  # a type checker would take __getattr__ to mean that ever
             return importlib.import_module("opdock.errors")
         if name not in _HOMES:
             raise AttributeError(f"module 'opdock' has no attribute {name!r}")
-        globals()[name] = getattr(importlib.import_module(f"opdock.{_HOMES[name]}"), name)
+        from opdock._interrupts import uninterrupted
+
+        with uninterrupted():  # NumPy and onnx cannot be imported again after half an import
+            globals()[name] = getattr(importlib.import_module(f"opdock.{_HOMES[name]}"), name)
         return globals()[name]
 
     def __dir__():

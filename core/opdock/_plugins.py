@@ -1,11 +1,10 @@
 """Finding plugins, and collecting what they offer. One that is broken is reported, and the others work."""
 
 import logging
-import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cache, cached_property
-from importlib.metadata import EntryPoint, entry_points
+from functools import cache
+from importlib.metadata import EntryPoint
 from typing import Any
 
 import pluggy
@@ -13,6 +12,8 @@ import pluggy
 from opdock._contract import hooks
 from opdock._contract.kernels import Kernel, KernelRegistry
 from opdock._contract.provider import ProviderSpec
+from opdock._entry_points import package_of, plugin_entry_points
+from opdock._interrupts import uninterrupted
 from opdock._ir.catalog import Catalog
 from opdock._ir.schema import Schema
 from opdock.errors import PluginError
@@ -41,7 +42,10 @@ class _Definition:
 
 
 class Plugins:
-    """A set of plugins. Each hook is called when its answer is first needed."""
+    """A set of plugins. Each hook is called when its answer is first needed.
+
+    Plugins are never interrupted: a module that is imported again after Ctrl-C would declare its first kernels twice.
+    """
 
     def __init__(self, points: Iterable[EntryPoint] = ()) -> None:
         self.failures: list[Failure] = []
@@ -50,10 +54,10 @@ class Plugins:
         self._packages: dict[str, str] = {}
         self._registries: dict[str, KernelRegistry] = {}
         self._defined: dict[tuple[str, str, int], _Definition] = {}
-        self._lock = threading.RLock()
+        self._providers: dict[str, Offer] | None = None
+        self._catalog: Catalog | None = None
         for point in points:
-            package = f"{point.dist.name} {point.dist.version}" if point.dist else point.module
-            self.add(point.value, package, point.load)
+            self.add(point.value, package_of(point), point.load)
 
     def add(self, name: str, package: str, load: Callable[[], Any]) -> None:
         """Load one plugin. Do it before anything is asked of the set."""
@@ -72,14 +76,14 @@ class Plugins:
     def define(self, schema: Schema, provider: str, kernel: Kernel) -> None:
         """Add an operator that belongs to no package, in place of an earlier definition of the same version."""
         operator = schema.domain, schema.op_type
-        with self._lock:
+        with uninterrupted():
             if any((*operator, known.since_version) not in self._defined for known in self.catalog.history(*operator)):
                 raise PluginError(f"{schema.op_type} is already an operator of the domain {schema.domain!r}.")
-            self._defined[*operator, schema.since_version] = _Definition(schema, provider, kernel)
-            del self.catalog  # both are built again when they are next needed
+            self._catalog = None  # both are built again when they are next needed
             self._registries.pop(provider, None)
+            self._defined[*operator, schema.since_version] = _Definition(schema, provider, kernel)
 
-    @cached_property
+    @property
     def providers(self) -> dict[str, Offer]:
         offers: dict[str, Offer] = {}
 
@@ -89,18 +93,24 @@ class Plugins:
                     raise PluginError(f"{offers[spec.name].package} already offers a provider {spec.name!r}")
                 offers[spec.name] = Offer(spec, package)
 
-        self._collect("opdock_providers", accept)
-        return offers
+        with uninterrupted():
+            if self._providers is None:
+                self._collect("opdock_providers", accept)
+                self._providers = offers
+            return self._providers
 
-    @cached_property
+    @property
     def catalog(self) -> Catalog:
-        catalog = Catalog()
-        self._collect("opdock_schemas", lambda schemas, _: catalog.add(schemas))
-        catalog.add(each.schema for each in self._defined.values())
-        return catalog
+        with uninterrupted():
+            if self._catalog is None:
+                catalog = Catalog()
+                self._collect("opdock_schemas", lambda schemas, _: catalog.add(schemas))
+                catalog.add(each.schema for each in self._defined.values())
+                self._catalog = catalog
+            return self._catalog
 
     def kernels(self, provider: str) -> KernelRegistry:
-        with self._lock:
+        with uninterrupted():
             if provider not in self._registries:
                 registry = KernelRegistry(self.catalog)
                 owner = self.providers[provider].package if provider in self.providers else None
@@ -116,7 +126,7 @@ class Plugins:
 
         def rank(implementation: pluggy.HookImpl) -> tuple[bool, bool, str]:
             package = self._packages[implementation.plugin_name]
-            return package != first, package.split()[0] != "opdock", implementation.plugin_name
+            return package != first, package.partition(" ")[0] != "opdock", implementation.plugin_name
 
         for implementation in sorted(getattr(self._manager.hook, hook).get_hookimpls(), key=rank):
             name = implementation.plugin_name
@@ -137,4 +147,5 @@ class Plugins:
 @cache
 def installed() -> Plugins:
     """The plugins of the entry-point group `opdock`."""
-    return Plugins(entry_points(group="opdock"))
+    with uninterrupted():
+        return Plugins(plugin_entry_points())

@@ -1,5 +1,6 @@
 """Fixtures for the tests of the public API."""
 
+import os
 import sys
 import textwrap
 from pathlib import Path
@@ -52,7 +53,8 @@ def isolated(tmp_path):
     def run(code, *arguments):
         script = tmp_path / "isolated.py"
         script.write_text(_PRELUDE + textwrap.dedent(code))
-        environment = {"PYTHONPATH": str(Path(support.__file__).parent), "OPENBLAS_NUM_THREADS": "1"}
+        folders = filter(None, (str(Path(support.__file__).parent), os.environ.get("PYTHONPATH")))
+        environment = {"PYTHONPATH": os.pathsep.join(folders), "OPENBLAS_NUM_THREADS": "1"}
         return support.python(script, *arguments, timeout=HANG_TIMEOUT, **environment).stdout
 
     return run

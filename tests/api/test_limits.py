@@ -93,7 +93,7 @@ def test_memory_is_flat_over_ever_new_shapes_and_is_given_back(isolated, provide
     code = """
         import sys
         text = '''g (float[N,M,64] x, int64 at) => (z) {
-            a = MatMul(x, w)  b = Softmax(a)  y = Gather(table, at)  z = Add(b, y)
+            a = MatMul(x, w)  b = Softmax(a)  folded = Neg(table)  y = Gather(folded, at)  z = Add(b, y)
         }'''
         constants = {"w": np.ones((64, 64), np.float32), "table": np.ones((1 << 18, 64), np.float32)}
         data = support.model(text, constants=constants).SerializeToString()

@@ -1,15 +1,12 @@
 """Asking for other values than the model's outputs, and feeding its weights."""
 
-import os
-
 import numpy as np
 import onnx
 import pytest
 
 from opdock import InferenceSession
-from opdock._load.files import LARGEST_COPIED
 from opdock._session import planner
-from opdock.errors import InvalidArgument, StaleModel
+from opdock.errors import InvalidArgument
 from support import assert_same, model, run_peer
 
 BRANCHES = """g (float[N] a, float[N] b) => (float[N] first, float[N] second, float[N] other) {
@@ -27,11 +24,6 @@ def compiled(monkeypatch):
     made, make_plan = [], planner.make_plan
     monkeypatch.setattr(planner, "make_plan", lambda *arguments: made.append(arguments[1]) or make_plan(*arguments))
     return made
-
-
-def lookup(value, rows):
-    text = "g (int64[N] at) => (float[N] y, float[N] z) { row = Gather(table, at)\ny = Neg(row)\nz = Abs(row) }"
-    return model(text, constants={"table": np.full(rows, value, np.float32)})
 
 
 def test_a_value_that_fusion_removed_can_be_asked_for(session_of):
@@ -89,39 +81,3 @@ def test_a_weight_that_is_also_an_input_is_a_constant_until_it_is_fed(session_of
     assert runs == [2, 3, 4, 2]
     with pytest.raises(InvalidArgument, match="Input 'w'"):
         session.run(None, {"x": [1], "w": [1, 2]})
-
-
-@pytest.mark.parametrize("external", [False, True], ids=["inline", "external"])
-@pytest.mark.parametrize("rows", [1000, LARGEST_COPIED // 3], ids=["small", "large"])
-def test_later_plans_see_the_first_weights_when_the_files_are_deleted_or_replaced(tmp_path, rows, external):
-    def save(value):
-        onnx.save(lookup(value, rows), tmp_path / "m.onnx", save_as_external_data=external, location="m.data")
-
-    save(1)
-    session = InferenceSession(tmp_path / "m.onnx")
-    for path in tmp_path.iterdir():
-        path.unlink()
-    assert session.run(["row"], {"at": [0]})[0] == 1
-    save(2)
-    assert session.run(["row", "y"], {"at": [0]}) == [1, -1]
-
-
-@pytest.mark.skipif(os.name == "nt", reason="there, a model's file is always copied")
-@pytest.mark.parametrize("rows", [1, LARGEST_COPIED // 3], ids=["shorter", "as long"])
-def test_a_large_file_that_is_overwritten_still_runs_and_refuses_a_new_plan(tmp_path, session_of, rows):
-    onnx.save(lookup(1, LARGEST_COPIED // 3), tmp_path / "m.onnx")
-    session = session_of(tmp_path / "m.onnx")
-    onnx.save(lookup(2, rows), tmp_path / "m.onnx")
-    assert session.run(None, {"at": [-1]}) == [-1, 1]
-    assert session.run(["z"], {"at": [-1]}) == [1]
-    with pytest.raises(StaleModel, match=r"m\.onnx was overwritten"):
-        session.run(["row"], {"at": [-1]})
-
-
-@pytest.mark.skipif(os.name == "nt", reason="there, a mapped file cannot be cut short")
-def test_mapped_weights_that_are_cut_short_are_an_error_and_not_a_crash(tmp_path):
-    onnx.save(lookup(1, LARGEST_COPIED // 3), tmp_path / "m.onnx", save_as_external_data=True, location="m.data")
-    session = InferenceSession(tmp_path / "m.onnx", providers=["cpu-numpy"])
-    (tmp_path / "m.data").write_bytes(b"")
-    with pytest.raises(StaleModel, match=r"m\.data was overwritten"):
-        session.run(None, {"at": [-1]})

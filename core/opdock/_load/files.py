@@ -1,101 +1,154 @@
-"""A file's contents as they were when it was opened, whatever then happens to its name."""
+"""Reading what belongs to the user, who may change it at any moment. No file of theirs is mapped or kept open."""
 
 from __future__ import annotations
 
 import contextlib
-import mmap
+import hashlib
 import os
 import stat
+import time
 import weakref
+import zlib
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from opdock._ir.types import Array
 from opdock.errors import NoSuchFile, StaleModel
 
-LARGEST_COPIED = 8 << 20
-"""A larger file is mapped, which costs no memory and outlives the file's deletion or replacement."""
+_CHUNK = 1 << 20
+_SETTLING_SECONDS = 2
+"""A file's times are coarse, and mark only the start of a write. So one that is younger than this is read twice."""
 
 
 class Contents:
-    """Bytes in memory."""
+    """Bytes that never change."""
 
-    def __init__(self, data: bytes | mmap.mmap) -> None:
-        self._data = data
-
-    def __len__(self) -> int:
-        return len(self._data)
-
-    def read(self) -> bytes:
-        return self._data[:]
+    def __init__(self, data: Any) -> None:
+        self._data = data if isinstance(data, np.ndarray) else np.frombuffer(data, np.uint8)
 
     def array(self) -> Array:
-        """All the bytes, read-only and with no copy."""
-        return np.frombuffer(self._data, np.uint8)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Contents, (self.read(),)
+        """Always the same memory, which lets a provider see that it has packed a weight before."""
+        return self._data
 
 
-class MappedContents(Contents):
-    """A mapped file. Writing into the file itself would change these bytes, and cutting it short crash a reader."""
+class Origin:
+    """Bytes that are the caller's, and so can be read only now."""
 
-    def __init__(self, mapping: mmap.mmap, path: Path, status: os.stat_result) -> None:
-        super().__init__(mapping)
-        self._mapping, self._path, self._status = mapping, path, status
-        self._arrays: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
+    def __init__(self, data: Any) -> None:
+        self._view = memoryview(data).cast("B")
+        self.size = len(self._view)
 
-    def read(self) -> bytes:
-        self.check()
-        data = super().read()
-        self.drop_pages()
-        return data
+    def read(self, start: int, length: int) -> bytes | memoryview:
+        return self._view[start : start + length]
 
-    def array(self) -> Array:
-        self.check()
-        array = super().array()
-        self._arrays[id(array)] = array
+    def chunks(self, start: int, length: int) -> Iterator[bytes | memoryview]:
+        for at in range(start, start + length, _CHUNK):
+            yield self.read(at, min(_CHUNK, start + length - at))
+
+    def copy(self, start: int, length: int) -> Array:
+        array = np.empty(length, np.uint8)
+        for at, chunk in zip(range(0, length, _CHUNK), self.chunks(start, length)):
+            array.data[at : at + len(chunk)] = chunk
+        array.flags.writeable = False
         return array
 
-    @property
-    def in_use(self) -> bool:
-        """Whether some weight is still a view of the file."""
-        return bool(self._arrays)
 
-    def check(self) -> None:
-        changed = self._mapping.size() != len(self)
-        with contextlib.suppress(OSError):
-            now = self._path.stat()
-            changed |= os.path.samestat(now, self._status) and now.st_mtime_ns != self._status.st_mtime_ns
-        if changed:
-            raise StaleModel(f"{self._path} was overwritten after the session opened it. Create a new session.")
-
-    def drop_pages(self) -> None:
-        """Leave the pages to the system's file cache. They come back when they are next read."""
-        if hasattr(mmap, "MADV_DONTNEED"):
-            self._mapping.madvise(mmap.MADV_DONTNEED)
-
-
-def open_contents(path: Path, subject: str, may_map: bool = True) -> Contents:
+class OpenFile(Origin):
     """`subject` starts any error, as in "The model"."""
+
+    def __init__(self, file: BinaryIO, path: Path, subject: str) -> None:
+        self.path, self.subject = path, subject
+        self._file, self._status = file, os.fstat(file.fileno())
+        self.size = self._status.st_size
+        self._is_young = abs(time.time() - self._status.st_ctime) < _SETTLING_SECONDS
+        self._seen: list[tuple[int, int, int]] = []
+
+    def read(self, start: int, length: int) -> bytes:
+        data = self._read(start, length)
+        if self._is_young:
+            self._seen.append((start, length, zlib.crc32(data)))
+        return data
+
+    def check_reads(self) -> None:
+        """Raise unless all that was read is of one version of the file."""
+        same = all(zlib.crc32(self._read(start, length)) == checksum for start, length, checksum in self._seen)
+        self._seen.clear()
+        before, now = self._status, os.fstat(self._file.fileno())
+        # A writer can put the time of modification back, but not this one. Losing a name moves it too, harmlessly.
+        disturbed = now.st_ctime_ns != before.st_ctime_ns and now.st_nlink == before.st_nlink
+        if not same or disturbed or _version(now) != _version(before):
+            raise self._changed()
+
+    def check_path(self) -> None:
+        """Raise if the path now leads to other contents, to which the files that were read later may belong."""
+        with contextlib.suppress(OSError):
+            if _version(self.path.stat()) != _version(self._status):
+                raise self._changed()
+
+    def _read(self, start: int, length: int) -> bytes:
+        try:
+            self._file.seek(start)
+            data = self._file.read(length)
+        except OSError as error:
+            raise _unreadable(self.path, self.subject, error) from None
+        if len(data) != length:
+            raise self._changed()
+        return data
+
+    def _changed(self) -> StaleModel:
+        return StaleModel(f"{self.subject}, {self.path}, changed while it was read. Open it when it is complete.")
+
+
+class Recalled(Contents):
+    """A part of a file that is in memory only while it is in use. After that it is read again, and must be the same."""
+
+    def __init__(self, file: OpenFile, start: int, length: int) -> None:
+        array = file.copy(start, length)
+        self._path, self._subject, self._span = file.path, file.subject, (start, length)
+        self._digest = hashlib.sha256(array.data).digest()
+        self._in_use = weakref.ref(array)
+        self._until_first_use: Array | None = array
+
+    def array(self) -> Array:
+        array, self._until_first_use = self._in_use(), None
+        if array is None:
+            with contextlib.suppress(NoSuchFile, StaleModel), open_file(self._path, self._subject) as file:
+                array = file.copy(*self._span)
+            if array is None or hashlib.sha256(array.data).digest() != self._digest:
+                raise StaleModel(
+                    f"{self._subject}, {self._path}, has changed or gone, and the session had no folder to keep a "
+                    "copy in. Create a new session, or set OPDOCK_COPY_DIR to a folder with room."
+                )
+            self._in_use = weakref.ref(array)
+        return array
+
+
+@contextlib.contextmanager
+def open_file(path: Path, subject: str) -> Iterator[OpenFile]:
+    """Leaving the block raises if the file was written to meanwhile."""
     try:
-        mode = path.stat().st_mode
-        if not stat.S_ISREG(mode):  # opening a pipe could wait for ever
-            raise NoSuchFile(f"{subject}, {path}, is {_describe_non_file(path)}.")
-        with path.open("rb") as file:
-            status = os.fstat(file.fileno())
-            if may_map and status.st_size > LARGEST_COPIED:
-                with contextlib.suppress(OSError):  # some file systems cannot map
-                    return MappedContents(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), path, status)
-            return Contents(file.read())
-    except NoSuchFile:
-        raise
-    except FileNotFoundError:
-        raise NoSuchFile(f"{subject}, {path}, does not exist.") from None
+        is_regular = stat.S_ISREG(path.stat().st_mode)
+        stream = path.open("rb") if is_regular else None  # opening a pipe could wait for ever
     except (OSError, ValueError) as error:
-        raise NoSuchFile(f"{subject}, {path}, cannot be read: {getattr(error, 'strerror', None) or error}.") from None
+        raise _unreadable(path, subject, error) from None
+    if stream is None:
+        raise NoSuchFile(f"{subject}, {path}, is {_describe_non_file(path)}.")
+    with stream:
+        yield (file := OpenFile(stream, path, subject))
+        file.check_reads()
+
+
+def _version(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _unreadable(path: Path, subject: str, error: Exception) -> NoSuchFile:
+    if isinstance(error, FileNotFoundError):
+        return NoSuchFile(f"{subject}, {path}, does not exist.")
+    return NoSuchFile(f"{subject}, {path}, cannot be read: {getattr(error, 'strerror', None) or error}.")
 
 
 def _describe_non_file(path: Path) -> str:

@@ -2,9 +2,8 @@
 
 import re
 
-from opdock._load.files import Contents
-
 LARGEST_MODEL = 2**31 - 1
+HEAD_SIZE = 1024
 LFS_POINTER = rb"version https://git-lfs"
 _EXPORT = "Export the model to ONNX first"
 _SIGNATURES = {
@@ -28,12 +27,11 @@ _SIGNATURES = {
 }
 
 
-def describe_non_model(contents: Contents) -> str:
-    """What completes the sentence "The file is ..."."""
-    head = contents.array()[:1024].tobytes()
+def describe_non_model(head: bytes, size: int) -> str:
+    """What completes the sentence "The file is ...", from its first `HEAD_SIZE` bytes."""
     found = (what for signature, what in _SIGNATURES.items() if re.match(signature, head, re.DOTALL))
     if not head.startswith(b"\x08"):  # a model starts with its IR version
         return next(found, "not an ONNX model")
-    if len(contents) > LARGEST_MODEL:
+    if size > LARGEST_MODEL:
         return next(found, "larger than the 2 GiB that protobuf allows. Save it with external data")
     return next(found, "truncated or damaged: it starts like an ONNX model, but is incomplete")

@@ -40,8 +40,9 @@ def load_model(
     source: Source, catalog: Catalog, overridden: Collection[str] = (), overrides: Overrides | None = None
 ) -> Model:
     """Read a model. The initializers named in `overridden` become inputs."""
-    proto = source.read()
+    proto = source.outline()
     overrides = overrides or Overrides()
+    source.take_external_data(proto, overrides.initializers)
     _fix_sizes(proto.graph, overrides)
     _check_replacements(proto.graph, overrides.initializers)
     opsets = read_opsets(proto.opset_import) or {"": 1}  # before IR 3 there were no imports

@@ -1,67 +1,125 @@
-"""Where a model comes from. A session opens its source again for each plan."""
+"""A session's own model, from which it makes each plan."""
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError, EncodeError
 
-from opdock._load.external import ExternalData
-from opdock._load.files import Contents, open_contents
-from opdock._load.formats import LARGEST_MODEL, describe_non_model
-from opdock.errors import InvalidArgument, InvalidGraph, InvalidProtobuf
+from opdock._ir.types import Array
+from opdock._load.external import ExternalData, Place
+from opdock._load.files import Contents, OpenFile, Origin, open_file
+from opdock._load.formats import HEAD_SIZE, LARGEST_MODEL, describe_non_model
+from opdock._load.outline import split
+from opdock._load.private_copy import PrivateCopy, drop_pages, mapping_of
+from opdock._load.tensors import external_places
+from opdock.errors import Fail, InvalidArgument, InvalidGraph, InvalidProtobuf
 
 ModelLike = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto
 
 
 class Source:
-    """A model and its external data, as they were when first read. A pickle of it holds all their bytes.
+    """A model as it is now, and its external data as it is at the first load, whatever then happens to either.
 
     External data is looked for among `files`, then in the model's folder, or in `folder` if it has no path.
+    With `lasting`, the caller vouches that the model's bytes never change, and they are not copied.
     """
 
     def __init__(
-        self, model: ModelLike | None, folder: str | None = None, files: Mapping[str, bytes] | None = None
+        self,
+        model: ModelLike | None,
+        folder: str | None = None,
+        files: Mapping[str, Array] | None = None,
+        *,
+        lasting: bool = False,
     ) -> None:
-        folders = [Path(folder)] if folder else []
         self._subject = "The model's data"
-        if isinstance(model, onnx.ModelProto):
-            self._model = Contents(_serialized(model))
-        elif isinstance(model, bytes | bytearray | memoryview):
-            self._model = Contents(bytes(model))
-        elif isinstance(model, str | os.PathLike):
-            path = Path(model).absolute()
-            # Windows cannot delete a file that is mapped.
-            self._model = open_contents(path, "The model", may_map=os.name != "nt")
-            # In a Hugging Face cache, the model and its data are both links into one folder of blobs.
-            folders = [path.parent, path.resolve().parent]
-            self._subject = f"The file {path}"
-        else:
-            raise InvalidArgument(f"The model must be a path, bytes or a ModelProto, not {type(model).__name__}.")
-        self.external = ExternalData(folders, files)
+        self._file: OpenFile | None = None
+        self._took_external_data = False
+        try:
+            if isinstance(model, str | os.PathLike):
+                path = Path(os.fsdecode(model)).absolute()
+                self._subject = f"The file {path}"
+                with open_file(path, "The model") as self._file:
+                    self.external = ExternalData([path.parent, Path(os.path.realpath(path)).parent], files)
+                    self._take(self._file, False)
+            else:
+                self.external = ExternalData([Path(folder)] if folder else [], files)
+                self._take(Origin(_in_memory(model)), lasting)
+        except MemoryError as error:
+            raise Fail(f"There is not enough memory to read the model. {error}".strip()) from error
+
+    @classmethod
+    def of_parts(cls, model: Any, external_data: Mapping[Place, Any], *, lasting: bool = False) -> Source:
+        """From the bytes of `serialized` and of `external.taken`. `lasting` holds for them all."""
+        source = cls(memoryview(model), lasting=lasting)
+        with contextlib.closing(PrivateCopy([] if lasting else [place.length for place in external_data])) as copy:
+            for place, data in external_data.items():
+                source.external.taken[place] = Contents(data) if lasting else copy.take(Origin(data), 0, place.length)
+        source.external.mappings.update(map(mapping_of, source.external.taken.values()))
+        return source
+
+    def serialized(self) -> bytes:
+        """The model's file."""
+        return self._joined({})
 
     def read(self) -> onnx.ModelProto:
+        return self._parsed(self.serialized())
+
+    def outline(self) -> onnx.ModelProto:
+        """The model without the bytes of its large tensors, which `read_tensor` finds in `external`."""
+        return self._parsed(self._joined(self._replacements))
+
+    def take_external_data(self, outline: onnx.ModelProto, replaced: Collection[str] = ()) -> None:
+        """Keep all that the model reads, but for the `replaced` initializers. Only the first call does anything."""
+        if not self._took_external_data:
+            self.external.take(external_places(outline, replaced), self._file)
+            self._took_external_data = True
+
+    def _take(self, model: Origin, lasting: bool) -> None:
+        self._head, self._size = bytes(model.read(0, min(HEAD_SIZE, model.size))), model.size
+        if model.size > LARGEST_MODEL:
+            raise InvalidProtobuf(f"{self._subject} is {describe_non_model(self._head, self._size)}.")
+        parts, kept = split(model), self.external.model_parts
+        self._replacements = {part.start: part.replacement for part in parts if part.replacement is not None}
+        with contextlib.closing(PrivateCopy([] if lasting else [end - start for start, end, _ in parts])) as copy:
+            for start, end, replacement in parts:
+                if lasting:
+                    kept[start] = Contents(model.read(start, end - start))
+                else:
+                    kept[start] = copy.take(model, start, end - start, is_weight=replacement is not None)
+        self.external.mappings.update(map(mapping_of, kept.values()))
+
+    def _joined(self, replacements: Mapping[int, bytes]) -> bytes:
+        data = b"".join([replacements.get(at) or part.array().data for at, part in self.external.model_parts.items()])
+        drop_pages(self.external.mappings)
+        return data
+
+    def _parsed(self, data: bytes) -> onnx.ModelProto:
         try:
-            proto = onnx.ModelProto.FromString(self._model.read() if len(self._model) <= LARGEST_MODEL else b"")
+            proto = onnx.ModelProto.FromString(data)
         except DecodeError as error:
             if "depth" in str(error).lower():
                 raise InvalidGraph(f"{self._subject} nests its subgraphs or types too deeply for protobuf.") from None
             proto = onnx.ModelProto()
+        if not proto.HasField("graph"):
+            raise InvalidProtobuf(f"{self._subject} is {describe_non_model(self._head, self._size)}.")
         # The imports follow the graph, so a file that is cut between them still parses.
-        if not proto.HasField("graph") or (proto.ir_version >= 3 and not proto.opset_import):
-            problem = "truncated, or imports no opset" if proto.HasField("graph") else describe_non_model(self._model)
-            raise InvalidProtobuf(f"{self._subject} is {problem}.")
+        if proto.ir_version >= 3 and not proto.opset_import:
+            raise InvalidProtobuf(f"{self._subject} is truncated, or imports no opset.")
         return proto
 
-    def __deepcopy__(self, memo: Any) -> Source:
-        return self
 
-
-def _serialized(model: onnx.ModelProto) -> bytes:
+def _in_memory(model: object) -> bytes | bytearray | memoryview:
+    if isinstance(model, bytes | bytearray | memoryview):
+        return model if memoryview(model).c_contiguous and len(model) else bytes(model)
+    if not isinstance(model, onnx.ModelProto):
+        raise InvalidArgument(f"The model must be a path, bytes or a ModelProto, not {type(model).__name__}.")
     try:
         return model.SerializeToString()
     except (EncodeError, ValueError) as error:

@@ -1,20 +1,21 @@
 """Stored tensors, as arrays."""
 
+import contextlib
 import math
-import re
+import os
+from collections.abc import Collection, Iterable, Iterator
 
 import ml_dtypes
 import numpy as np
 import onnx
 
 from opdock._ir.types import Array, DType, dtype_from_onnx, dtype_name
-from opdock._load.external import ExternalData
-from opdock._load.formats import LFS_POINTER
+from opdock._load.external import ExternalData, Place
+from opdock._load.outline import position_of
+from opdock._load.private_copy import SMALLEST_SHARED
 from opdock.errors import InvalidGraph
 
 MAX_DENSIFIED_BYTES = 2 << 30
-_SMALLEST_MAPPED = 1 << 16
-"""Smaller external tensors are copied, so that a file is let go once its large ones are packed."""
 
 
 def stored_tensors(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto | onnx.SparseTensorProto]:
@@ -23,26 +24,78 @@ def stored_tensors(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto | onnx.
     return {**dense, **{item.values.name: item for item in graph.sparse_initializer}}
 
 
+def external_places(model: onnx.ModelProto, replaced: Collection[str] = ()) -> dict[Place, str]:
+    """Where the model's external data is, and whose. The main graph's `replaced` initializers need none."""
+    places = {}
+    for tensor in _external_tensors(model, replaced):
+        with _reading(tensor):
+            places[_place(tensor)] = tensor.name
+    return places
+
+
+def external_locations(model: onnx.ModelProto) -> set[str]:
+    """The names of the model's data files."""
+    entries = (entry for tensor in _external_tensors(model, ()) for entry in tensor.external_data)
+    return {os.path.normpath(entry.value) for entry in entries if entry.key == "location"}
+
+
 def read_tensor(proto: onnx.TensorProto | onnx.SparseTensorProto, external: ExternalData) -> Array:
-    """A tensor's contents. Large external data is memory-mapped."""
-    name = proto.values.name if isinstance(proto, onnx.SparseTensorProto) else proto.name
-    try:
-        if min(proto.dims, default=0) < 0:
-            raise ValueError("a size is negative")
+    """A tensor's contents. A large one is a view of the bytes that `external` keeps."""
+    with _reading(proto):
         if isinstance(proto, onnx.SparseTensorProto):
             return _densify(
                 read_tensor(proto.values, external), read_tensor(proto.indices, external), tuple(proto.dims)
             )
         if proto.data_location == onnx.TensorProto.EXTERNAL:
-            return _external(proto, external)
+            data = external.read(_place(proto), proto.name)
+            return _from_bytes(data.copy() if data.size < SMALLEST_SHARED else data, proto)
         if proto.HasField("raw_data") and proto.data_type != onnx.TensorProto.STRING:
+            if proto.external_data and (position := position_of(proto)) is not None:
+                return _from_bytes(external.model_parts[position].array(), proto)
             return _from_bytes(np.frombuffer(proto.raw_data, np.uint8), proto)
         if _bits(dtype_from_onnx(proto.data_type)) in (2, 4):  # onnx would ignore a surplus
             return _from_bytes(np.array(proto.int32_data).astype(np.uint8), proto)
         return onnx.numpy_helper.to_array(proto)
+
+
+@contextlib.contextmanager
+def _reading(proto: onnx.TensorProto | onnx.SparseTensorProto) -> Iterator[None]:
+    try:
+        if min(proto.dims, default=0) < 0:
+            raise ValueError("a size is negative")
+        yield
     except (ValueError, TypeError, LookupError) as error:
+        name = proto.values.name if isinstance(proto, onnx.SparseTensorProto) else proto.name
         reason = str(error).rstrip(".")
         raise InvalidGraph(f"Tensor {name!r} of shape {list(proto.dims)} cannot be read: {reason}.") from None
+
+
+def _external_tensors(model: onnx.ModelProto, replaced: Collection[str]) -> Iterator[onnx.TensorProto]:
+    tensors = [tensor for name, tensor in stored_tensors(model.graph).items() if name not in replaced]
+    tensors += _attribute_tensors(item for node in model.graph.node for item in node.attribute)
+    for function in model.functions:
+        tensors += _attribute_tensors(item for node in function.node for item in node.attribute)
+        tensors += _attribute_tensors(function.attribute_proto)
+    for tensor in tensors:
+        parts = (tensor.values, tensor.indices) if isinstance(tensor, onnx.SparseTensorProto) else (tensor,)
+        yield from (part for part in parts if part.data_location == onnx.TensorProto.EXTERNAL)
+
+
+def _attribute_tensors(
+    attributes: Iterable[onnx.AttributeProto],
+) -> Iterator[onnx.TensorProto | onnx.SparseTensorProto]:
+    for item in attributes:
+        match item.type:
+            case onnx.AttributeProto.TENSOR:
+                yield item.t
+            case onnx.AttributeProto.SPARSE_TENSOR:
+                yield item.sparse_tensor
+            case onnx.AttributeProto.TENSORS | onnx.AttributeProto.SPARSE_TENSORS:
+                yield from item.tensors
+                yield from item.sparse_tensors
+            case onnx.AttributeProto.GRAPH:
+                yield from stored_tensors(item.g).values()
+                yield from _attribute_tensors(inner for node in item.g.node for inner in node.attribute)
 
 
 def _bits(dtype: DType) -> int:
@@ -56,10 +109,15 @@ def _stored_bytes(proto: onnx.TensorProto) -> int:
     return (math.prod(proto.dims) * _bits(dtype_from_onnx(proto.data_type)) + 7) // 8
 
 
+def _check_size(size: int, proto: onnx.TensorProto) -> None:
+    if size != (needed := _stored_bytes(proto)):
+        kind = dtype_name(dtype_from_onnx(proto.data_type))
+        raise ValueError(f"as {kind} it needs {needed:,} bytes, but it has {size:,}")
+
+
 def _from_bytes(data: Array, proto: onnx.TensorProto) -> Array:
-    dtype, needed = dtype_from_onnx(proto.data_type), _stored_bytes(proto)
-    if data.size != needed:
-        raise ValueError(f"as {dtype_name(dtype)} it needs {needed:,} bytes, but it has {data.size:,}")
+    _check_size(data.size, proto)
+    dtype = dtype_from_onnx(proto.data_type)
     if _bits(dtype) < 8:
         packed = onnx.TensorProto(data_type=proto.data_type, dims=proto.dims, raw_data=data.tobytes())
         return onnx.numpy_helper.to_array(packed)
@@ -67,19 +125,13 @@ def _from_bytes(data: Array, proto: onnx.TensorProto) -> Array:
     return np.require(stored, dtype, "A").reshape(tuple(proto.dims))
 
 
-def _external(proto: onnx.TensorProto, external: ExternalData) -> Array:
+def _place(proto: onnx.TensorProto) -> Place:
     entries = {entry.key: entry.value for entry in proto.external_data}
     if not entries.get("location"):
         raise ValueError("its external data has no location")
-    location = entries["location"]
-    file = external.open(location, proto.name).array()
-    start, length = int(entries.get("offset") or 0), int(entries.get("length") or 0) or _stored_bytes(proto)
-    if re.match(LFS_POINTER, file[:64].tobytes()):
-        raise ValueError(f"{location!r} is a Git LFS pointer. Fetch the file itself with `git lfs pull`")
-    if not 0 <= start <= start + length <= file.size:
-        raise ValueError(f"{location!r} is too short: it has {file.size:,} bytes, not {start:,} to {start + length:,}")
-    data = file[start : start + length]
-    return _from_bytes(data.copy() if length < _SMALLEST_MAPPED else data, proto)
+    length = int(entries.get("length") or 0) or _stored_bytes(proto)
+    _check_size(length, proto)
+    return Place(os.path.normpath(entries["location"]), int(entries.get("offset") or 0), length)
 
 
 def _densify(values: Array, indices: Array, shape: tuple[int, ...]) -> Array:

@@ -9,6 +9,7 @@ import ray
 
 from opdock._ir.types import Array
 from opdock._ray.columns import Columns
+from opdock._ray.shipment import unpack
 from opdock._ray.tables import Rows, output_rows, read_feed, with_columns
 from opdock._session.feeds import convert
 
@@ -17,7 +18,7 @@ class Predictor:
     """One session, for all the batches that the actor gets. Ray constructs it again where an actor has died."""
 
     def __init__(self, shipment: Sequence[Any], columns: Columns) -> None:
-        self._session = ray.get(shipment[0]).open()
+        self._session = unpack(ray.get(shipment[0]))
         self._columns = columns
 
     def __call__(self, table: pa.Table) -> pa.Table:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +12,8 @@ import numpy as np
 
 from opdock._contract.device import HOST, Device, DeviceTensor, move
 from opdock._ir.types import Array
-from opdock._session.ort_value import OrtValue, check_fits, device_of, element_dtype, is_tensor, overwrite
+from opdock._session.arguments import integer, sizes, wrong_type
+from opdock._session.ort_value import OrtValue, check_fits, copy_of, device_of, element_dtype, is_tensor, overwrite
 from opdock._session.providers import find_device
 from opdock._session.request import Request, check_names
 from opdock._session.results import owned
@@ -25,17 +27,20 @@ class IOBinding:
     """Where a run finds its inputs and leaves its outputs. Use one from one thread at a time."""
 
     def __init__(self, session: InferenceSession) -> None:
+        if not hasattr(session, "_planner"):
+            raise wrong_type("session", "an InferenceSession", session)
         self._session = session
         self._feeds: dict[str, Any] = {}
         self._targets: dict[str, OrtValue | Device] = {}
         """For each output, the caller's buffer or else the device to leave it on."""
         self._outputs: dict[str, OrtValue] = {}
+        self._original: IOBinding | None = None
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
-        """Bind anything that `run` takes as a feed. An array is read when the run starts."""
+        """Bind anything that `run` takes as a feed. An array is read when a run starts, and a list now."""
         planner = self._session._planner
         check_names([name], planner.feedable, "input", planner.inputs)
-        self._feeds[name] = arr_on_cpu
+        self._feeds[name] = _frozen(arr_on_cpu)
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
         self.bind_cpu_input(name, ortvalue)
@@ -99,6 +104,13 @@ class IOBinding:
         if isinstance(target, OrtValue):
             self._outputs[name] = target
 
+    def _as_now(self) -> IOBinding:
+        """A binding for one run, which later calls on this one do not reach."""
+        twin = IOBinding(self._session)
+        twin._original = self
+        twin._feeds, twin._targets, twin._outputs = dict(self._feeds), dict(self._targets), dict(self._outputs)
+        return twin
+
     def _request(self, session: InferenceSession) -> Request:
         if not self._targets:
             raise InvalidArgument("The binding has no outputs. Call bind_output for each one that you want.")
@@ -121,13 +133,17 @@ class IOBinding:
         for result, target in zip(results, targets):
             if isinstance(target, OrtValue):
                 overwrite(target._tensor, result)
-        self._outputs.update(zip((name for name, _, _ in kept), values))
+        for (name, _, device), value in zip(kept, values):
+            self._outputs[name] = value
+            if self._original and self._original._targets.get(name) is device:
+                self._original._outputs[name] = value
 
 
-def copy_of(tensor: Array | DeviceTensor) -> Array | DeviceTensor:
-    copy = device_of(tensor).allocate(tuple(tensor.shape), tensor.dtype)
-    overwrite(copy, tensor)
-    return copy
+def _frozen(feed: Any) -> Any:
+    """Lists and dicts as they are now, with the same arrays in them."""
+    if isinstance(feed, list | tuple):
+        return list(map(_frozen, feed))
+    return {key: _frozen(item) for key, item in feed.items()} if isinstance(feed, dict) else feed
 
 
 def _overlap(result: Any, buffer: Array | DeviceTensor) -> bool:
@@ -145,9 +161,12 @@ def _wait_for(values: Any) -> None:
 def _at_address(name: str, device_type: str, element_type: Any, shape: Sequence[int] | None, address: int) -> Array:
     if find_device(device_type) is not HOST:
         raise InvalidArgument(f"Only host memory can be bound by its address. Bind {name!r} as an OrtValue.")
-    if element_type is None or shape is None or min(shape, default=0) < 0:
+    if element_type is None or shape is None:
         raise InvalidArgument(f"To bind {name!r} by its address, give its element type and its sizes.")
-    dtype, count = element_dtype(element_type), math.prod(shape)
+    dtype, shape, address = element_dtype(element_type), sizes(shape), integer(address, f"The address of {name!r}")
+    count = math.prod(shape)
+    if address < 0 or address + count * dtype.itemsize > sys.maxsize:
+        raise InvalidArgument(f"{name!r} cannot be bound: no memory of the shape {list(shape)} is at {address}.")
     if dtype.hasobject or (count and not address):
         raise InvalidArgument(f"{name!r} cannot be bound by its address: that is null, or its elements are strings.")
     memory = (ctypes.c_byte * (count * dtype.itemsize)).from_address(address or 1)

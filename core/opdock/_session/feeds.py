@@ -19,7 +19,7 @@ def convert(value: Any, kind: ValueType | None, subject: str) -> Any:
     if isinstance(value, OrtValue):
         value = value._contents
     if kind is None:
-        return value if isinstance(value, DeviceTensor | np.ndarray | None) else np.asarray(value)
+        return value if isinstance(value, DeviceTensor | np.ndarray | None) else _as_array(value, subject)
     if isinstance(kind, OptionalType):
         return None if value is None else convert(value, kind.element, subject)
     if isinstance(kind, SequenceType):
@@ -39,7 +39,7 @@ def _sequence(value: Any, kind: SequenceType, subject: str) -> list[Any]:
 
 
 def _map(value: Any, kind: MapType, subject: str) -> dict[Any, Any]:
-    if isinstance(value, list | np.ndarray) and np.shape(value) == (1,):
+    if isinstance(value, list | np.ndarray) and getattr(value, "ndim", 1) == 1 and len(value) == 1:
         (value,) = value  # as scikit-learn's users pass one row
     if not isinstance(value, Mapping):
         raise _mismatch(subject, _a_type(value), kind, "Pass a dict.")
@@ -58,8 +58,15 @@ def _tensor(value: Any, kind: TensorType, subject: str) -> Array | DeviceTensor:
     if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
         return import_tensor(value, subject)
     if hasattr(value, "__array__") or hasattr(value, "__array_interface__") or isinstance(value, memoryview):
-        return np.asarray(value)
+        return _as_array(value, subject)
     raise _mismatch(subject, _a_type(value), kind, "Pass a NumPy array.")
+
+
+def _as_array(value: Any, subject: str) -> Array:
+    try:
+        return np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InvalidArgument(f"{subject} cannot be read as an array: {error}") from error
 
 
 def _from_python(value: Any, kind: TensorType, subject: str) -> Array:

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import operator
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from enum import IntEnum
-from typing import Any
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from opdock._contract.executable import RunContext
+from opdock._ir.types import Array
 from opdock._load.model import Overrides
-from opdock._load.source import ModelLike, Source
+from opdock._load.private_copy import private_array
+from opdock._session.arguments import instance, integer, rows, wrong_type
+from opdock._session.ort_value import host_tensor
+from opdock._session.pickling import reduced, with_state_of
 from opdock.errors import InvalidArgument, NotImplemented, RuntimeException
-
-_FOLDER_ENTRY = "session.model_external_initializers_file_folder_path"
 
 
 class GraphOptimizationLevel(IntEnum):
@@ -63,12 +64,12 @@ class SessionOptions:
 
     _config: dict[str, str] = field(default_factory=dict, init=False, repr=False)
     _overrides: Overrides = field(default_factory=Overrides, init=False, repr=False)
-    _files: dict[str, bytes] = field(default_factory=dict, init=False, repr=False)
+    _files: dict[str, Array] = field(default_factory=dict, init=False, repr=False)
     _providers: list[tuple[str, dict[str, str]]] = field(default_factory=list, init=False, repr=False)
     _load_cancelled: bool = field(default=False, init=False, repr=False)
 
     def add_session_config_entry(self, key: str, value: str, /) -> None:
-        self._config[key] = value
+        self._config[instance(key, str, "The key")] = _entry_value(value)
 
     def get_session_config_entry(self, key: str, /) -> str:
         return _entry(self._config, key)
@@ -78,33 +79,42 @@ class SessionOptions:
         self._overrides.sizes_by_name[name] = _size(name, size)
 
     def add_free_dimension_override_by_denotation(self, denotation: str, size: int, /) -> None:
-        self._overrides.sizes_by_denotation[denotation.lower()] = _size(denotation, size)
+        size = _size(denotation, size)
+        self._overrides.sizes_by_denotation[denotation.lower()] = size
 
     def add_initializer(self, name: str, value: Any, /) -> None:
-        """Use an OrtValue or an array in place of the model's initializer of this name."""
-        self._overrides.initializers[name] = np.asarray(value)
+        """Use a copy of an OrtValue or an array in place of the model's initializer of this name."""
+        self.add_external_initializers([name], [value])
 
     def add_external_initializers(self, names: Sequence[str], values: Sequence[Any], /) -> None:
-        for name, value in zip(names, values, strict=True):
-            self.add_initializer(name, value)
+        given = {
+            instance(name, str, "An initializer's name"): private_array(host_tensor(value, f"The value for {name!r}"))
+            for name, value in rows(names=names, values=values)
+        }
+        self._overrides.initializers.update(given)
 
     def add_external_initializers_from_files_in_memory(
         self, names: Sequence[str], buffers: Sequence[Any], lengths: Sequence[int], /
     ) -> None:
-        """Give the contents of external data files, by the names that the model knows them by."""
-        for name, buffer, length in zip(names, buffers, lengths, strict=True):
-            self._files[name] = bytes(memoryview(buffer).cast("B")[:length])
+        """Give the contents of external data files, by the names that the model knows them by. They are copied."""
+        given = {
+            instance(name, str, "A file's name"): private_array(_file_contents(name, buffer, length))
+            for name, buffer, length in rows(names=names, buffers=buffers, lengths=lengths)
+        }
+        self._files.update(given)
 
     def add_provider(self, name: str, options: dict[str, str], /) -> None:
         """Add to the priority list that a session uses when it is given none."""
-        self._providers.append((name, dict(options)))
+        if not isinstance(options, Mapping):
+            raise wrong_type("A provider's options", "a dict", options)
+        self._providers.append((instance(name, str, "A provider's name"), dict(options)))
 
     def has_providers(self) -> bool:
         return bool(self._providers)
 
     def set_load_cancellation_flag(self, cancelled: bool, /) -> None:
         """Make a session that is loading with these options stop after its present stage."""
-        self._load_cancelled = cancelled
+        self._load_cancelled = bool(cancelled)
 
     def set_provider_selection_policy(self, policy: Any, /) -> None:
         """No effect: the priority list alone chooses providers."""
@@ -124,16 +134,75 @@ class SessionOptions:
     def register_custom_ops_library(self, path: str, /) -> None:
         raise NotImplemented(f"opdock cannot load onnxruntime's native library {path}. Offer its kernels in a plugin.")
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        from opdock._session.records import options_record
+
+        return reduced(self, SessionOptions, options_record(self))
+
+    def __copy__(self) -> Self:
+        return with_state_of(self, _fill(self, type(self).__new__(type(self))), None)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return with_state_of(self, _fill(self, type(self).__new__(type(self))), memo)
+
+    def __getstate__(self) -> tuple[dict[str, Any] | None, dict[str, Any]]:
+        """What a subclass has added, in its `__dict__` and in its slots."""
+        state: Any = object.__getstate__(self)
+        own = {each.name for each in fields(SessionOptions)}
+        return state[0], {name: value for name, value in state[1].items() if name not in own}
+
+    def __setstate__(self, state: tuple[dict[str, Any] | None, dict[str, Any]]) -> None:
+        attributes, slots = state
+        if "_overrides" in slots:
+            from opdock._session.unversioned_pickles import migrate_options
+
+            slots = migrate_options(self, slots)
+        for name, value in {**(attributes or {}), **slots}.items():
+            setattr(self, name, value)
+
+
+_DEFAULTS = {each.name: each.default for each in fields(SessionOptions) if each.init}
+SETTINGS = _DEFAULTS.keys()
+_Options = TypeVar("_Options", bound=SessionOptions)
+
 
 def session_options(given: SessionOptions | None) -> SessionOptions:
     if not isinstance(given, SessionOptions | None):
-        raise InvalidArgument(f"sess_options must be a SessionOptions, not {type(given).__name__}.")
+        raise wrong_type("sess_options", "a SessionOptions", given)
     return SessionOptions() if given is None else given
 
 
-def open_source(model: ModelLike | None, options: SessionOptions) -> Source:
-    """The model, with its external data where the options say that it is."""
-    return Source(model, options._config.get(_FOLDER_ENTRY), options._files)
+def settled(given: SessionOptions) -> SessionOptions:
+    """A session's own copy, in which every setting is valid."""
+    options = _fill(given, SessionOptions())
+    for name, default in _DEFAULTS.items():
+        value = plain_setting(options, name)
+        if not isinstance(default, IntEnum) or getattr(options, name) is None:
+            setattr(options, name, value)
+    if options.graph_optimization_level not in list(GraphOptimizationLevel):
+        raise InvalidArgument(f"{options.graph_optimization_level} is not a GraphOptimizationLevel.")
+    options.intra_op_num_threads = max(0, options.intra_op_num_threads)  # as onnxruntime reads a negative count
+    return options
+
+
+def plain_setting(options: SessionOptions, name: str) -> bool | int | str:
+    """A setting as the built-in type of its default. None stands for that default."""
+    default: Any = _DEFAULTS[name]
+    value = default if getattr(options, name) is None else getattr(options, name)
+    if isinstance(default, bool):
+        return bool(value)
+    if isinstance(default, int):
+        return int(integer(value, name))
+    return instance(os.fspath(value) if isinstance(value, os.PathLike) else value, str, name)
+
+
+def _fill(given: SessionOptions, twin: _Options) -> _Options:
+    """The arrays are read-only, so the two share them."""
+    SessionOptions.__init__(twin, **{name: getattr(given, name) for name in SETTINGS})
+    twin._config, twin._files, twin._providers = dict(given._config), dict(given._files), list(given._providers)
+    twin._overrides = Overrides(**{name: dict(entries) for name, entries in vars(given._overrides).items()})
+    twin._load_cancelled = given._load_cancelled
+    return twin
 
 
 class RunOptions:
@@ -166,7 +235,7 @@ class RunOptions:
         self._context.cancelled = value
 
     def add_run_config_entry(self, key: str, value: str, /) -> None:
-        self._config[key] = value
+        self._config[instance(key, str, "The key")] = _entry_value(value)
 
     def get_run_config_entry(self, key: str, /) -> str:
         return _entry(self._config, key)
@@ -189,12 +258,30 @@ def run_context(options: RunOptions | None) -> RunContext:
 
 
 def _entry(config: dict[str, str], key: str) -> str:
-    if key not in config:
+    if instance(key, str, "The key") not in config:
         raise RuntimeException(f"There is no configuration entry {key!r}.")
     return config[key]
 
 
+def _entry_value(value: object) -> str:
+    """Entries are text. A number or a path is written out, so that True and 1 do what "1" does."""
+    if not isinstance(value, str | int | float | np.number | os.PathLike):
+        raise wrong_type("The value of an entry", "a str", value)
+    return os.fsdecode(value) if isinstance(value, os.PathLike) else str(+value if isinstance(value, bool) else value)
+
+
 def _size(dimension: str, size: int) -> int:
-    if not 0 <= operator.index(size) < 2**63:
+    instance(dimension, str, "A dimension's name")
+    if not 0 <= (size := integer(size, f"The size of {dimension!r}")) < 2**63:
         raise InvalidArgument(f"The dimension {dimension!r} cannot have the size {size}.")
-    return operator.index(size)
+    return size
+
+
+def _file_contents(name: str, buffer: Any, length: int) -> Array:
+    try:
+        data = np.frombuffer(buffer, np.uint8)
+    except (TypeError, ValueError, BufferError):
+        raise wrong_type(f"The buffer for {name!r}", "contiguous bytes", buffer) from None
+    if not 0 <= integer(length, f"The length of {name!r}") <= data.size:
+        raise InvalidArgument(f"The length of {name!r} is given as {length:,}, but its buffer has {data.size:,} bytes.")
+    return data[:length]

@@ -11,9 +11,10 @@ import numpy as np
 from opdock._contract.device import HOST, Device, DeviceTensor, move
 from opdock._ir.types import Array, DType, TensorType, dtype_from_onnx, dtype_to_onnx
 from opdock._session import dlpack
+from opdock._session.arguments import instance, sizes, wrong_type
 from opdock._session.metadata import type_string
 from opdock._session.providers import find_device
-from opdock.errors import InvalidArgument
+from opdock.errors import Fail, InvalidArgument, OpdockError
 
 
 class OrtValue:
@@ -31,15 +32,13 @@ class OrtValue:
         cls, array: Array, /, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
     ) -> OrtValue:
         """On the host it shares the array's memory. On a device it is a copy."""
-        array = np.asarray(array)
-        native = array.astype(object if array.dtype.kind == "U" else array.dtype.newbyteorder("="), copy=False)
-        return cls(find_device(device_type, device_id).upload(native))
+        return cls(find_device(device_type, device_id).upload(host_tensor(array, "The array")))
 
     @classmethod
     def ortvalue_from_numpy_with_onnx_type(cls, data: Array, /, onnx_element_type: int) -> OrtValue:
         """The array's memory, read as an ONNX type of the same width: uint16 as bfloat16, say."""
         dtype = element_dtype(onnx_element_type)
-        if dtype.itemsize != data.itemsize or dtype.hasobject:
+        if dtype.itemsize != instance(data, np.ndarray, "The data").itemsize or dtype.hasobject or data.dtype.hasobject:
             raise InvalidArgument(f"The memory of a {data.dtype} array cannot be read as {dtype}.")
         return cls(data.view(dtype))
 
@@ -48,7 +47,7 @@ class OrtValue:
         cls, shape: Sequence[int], element_type: Any, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
     ) -> OrtValue:
         """A tensor with any contents. `element_type` is NumPy's, or a `TensorProto.DataType`."""
-        return cls(find_device(device_type, device_id).allocate(tuple(shape), element_dtype(element_type)))
+        return cls(allocate(find_device(device_type, device_id), shape, element_type))
 
     @classmethod
     def from_dlpack(cls, data: Any, /) -> OrtValue:
@@ -61,7 +60,7 @@ class OrtValue:
 
     def update_inplace(self, data: Any) -> None:
         """Overwrite the tensor with an array or an OrtValue of the same type and shape."""
-        source = data._tensor if isinstance(data, OrtValue) else np.asarray(data)
+        source = data._tensor if isinstance(data, OrtValue) else host_tensor(data, "The data")
         check_fits(source, self._tensor, "The data")
         overwrite(self._tensor, source)
 
@@ -74,7 +73,9 @@ class OrtValue:
 
     def element_type(self) -> int:
         """The `TensorProto.DataType` of a tensor, or of a sequence's tensors."""
-        return dtype_to_onnx((self._contents[0] if self.is_tensor_sequence() else self._tensor).dtype)
+        return dtype_to_onnx(
+            (self._contents[0] if self.is_tensor_sequence() and self._contents else self._tensor).dtype
+        )
 
     def device_name(self) -> str:
         return self._contents.device.name if isinstance(self._contents, DeviceTensor) else "cpu"
@@ -83,8 +84,10 @@ class OrtValue:
         return math.prod(self._tensor.shape) * self._tensor.dtype.itemsize
 
     def data_ptr(self) -> int:
-        """The address of a tensor on the host."""
-        return self._host_array("has no address").ctypes.data
+        """The address of a host tensor's elements, in row-major order. A strided array is first replaced by a copy."""
+        if not self._host_array("has no address").flags.c_contiguous:
+            self._contents = np.ascontiguousarray(self._contents)
+        return self._contents.ctypes.data
 
     def has_value(self) -> bool:
         return self._contents is not None
@@ -136,13 +139,41 @@ def device_of(tensor: Array | DeviceTensor) -> Device:
 
 
 def element_dtype(element_type: Any) -> DType:
-    return dtype_from_onnx(element_type) if isinstance(element_type, int) else np.dtype(element_type)
+    """From NumPy's type, or a `TensorProto.DataType`."""
+    try:
+        if isinstance(element_type, int | np.integer):
+            return dtype_from_onnx(int(element_type))
+        dtype = np.dtype(object if np.dtype(element_type).kind == "U" else element_type)
+        dtype_to_onnx(dtype)
+    except (TypeError, ValueError, LookupError, SyntaxError, OpdockError):
+        raise InvalidArgument(f"{element_type!r} is not an element type of ONNX.") from None
+    return dtype
+
+
+def allocate(device: Device, shape: Sequence[int], element_type: Any) -> Array | DeviceTensor:
+    kind = TensorType(element_dtype(element_type), numbers := sizes(shape))
+    try:
+        return device.allocate(numbers, kind.dtype)
+    except (MemoryError, ValueError) as error:
+        raise Fail(f"A tensor {kind} cannot be allocated: {error}") from None
+
+
+def host_tensor(value: Any, subject: str) -> Array:
+    """An array with an element type of ONNX. Where it can, it shares the value's memory."""
+    try:
+        array = np.asarray(value)
+        dtype = element_dtype(object if array.dtype.kind in "UST" else array.dtype.newbyteorder("="))
+    except (TypeError, ValueError) as error:
+        raise InvalidArgument(f"{subject} is not a tensor: {error}") from None
+    if array.dtype.hasobject and not isinstance(value, np.ndarray | OrtValue):
+        raise wrong_type(subject, "an array of numbers or of strings", value)
+    return array.astype(dtype, copy=False)
 
 
 def import_tensor(source: Any, subject: str = "The tensor") -> Array:
     try:
         return dlpack.from_dlpack(source)
-    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+    except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
         reason = str(error).rstrip(".")
         raise InvalidArgument(f"{subject} cannot be read through DLPack as a CPU tensor: {reason}.") from error
 
@@ -160,3 +191,16 @@ def check_fits(source: Any, target: Array | DeviceTensor, subject: str) -> None:
 def overwrite(target: Array | DeviceTensor, source: Array | DeviceTensor) -> None:
     device = device_of(target)
     device.copy(move(source, device), target)
+
+
+def copy_of(value: Any) -> Any:
+    """A value in memory of its own, on the same device. A sequence or a map is copied item by item."""
+    if isinstance(value, DeviceTensor):
+        copy = value.device.allocate(tuple(value.shape), value.dtype)
+        overwrite(copy, value)
+        return copy
+    if isinstance(value, list):
+        return list(map(copy_of, value))
+    if isinstance(value, dict):
+        return {key: copy_of(item) for key, item in value.items()}
+    return value.copy() if isinstance(value, np.ndarray) else value

@@ -1,7 +1,6 @@
 """A session's plans: one made at once for the model's own outputs, and others when a run needs them."""
 
 import contextlib
-import gc
 import os
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -9,13 +8,17 @@ from typing import Any, TypeVar
 
 from opdock import _plugins
 from opdock._ir.graph import Graph, Value
+from opdock._ir.types import ValueType
 from opdock._load.model import Model, load_model
+from opdock._load.private_copy import dropping_pages, mapping_of
 from opdock._load.source import Source
 from opdock._plan.plan import Plan, make_plan, prepare
 from opdock._plan.scheduler import Providers
-from opdock._session.logs import session_severity
+from opdock._session.arguments import items
+from opdock._session.logs import at_severity
 from opdock._session.metadata import output_types
 from opdock._session.options import GraphOptimizationLevel, SessionOptions
+from opdock._session.process_state import without_collecting
 from opdock._session.request import Feeds, Request, check_names
 from opdock._simplify.context import Context, Level
 from opdock.errors import Fail, InvalidArgument, InvalidGraph, OpdockError, StaleModel
@@ -25,6 +28,7 @@ _MAX_REQUESTS = 64
 _LEVELS = {GraphOptimizationLevel.ORT_DISABLE_ALL: Level.NONE, GraphOptimizationLevel.ORT_ENABLE_BASIC: Level.BASIC}
 
 _Key = TypeVar("_Key")
+_Result = TypeVar("_Result")
 
 
 class Planner:
@@ -34,45 +38,33 @@ class Planner:
         self, source: Source, options: SessionOptions, providers: Providers, checkpoint: Callable[[], None]
     ) -> None:
         self.source, self.options, self.providers = source, options, providers
-        with self.loading():
-            checkpoint()
-            model = self.load()
-            graph = model.graph
-            self.header = model.header
-            self.inputs = {value.name: kind for value, kind in zip(graph.inputs, graph.declared_inputs)}
-            self.overridable = model.overridable
-            self.output_names = tuple(value.name for value in graph.outputs)
-            self.value_names = frozenset(model.values)
-            checkpoint()
-            context = self.prepare(model)
-            self.output_types = output_types(graph)
-            self._implied = dict(zip(self.output_names, _implied_outputs(graph)))
-            checkpoint()
-            self.main = make_plan(graph, self.output_names, context, providers)
+        source.external.mappings.update(map(mapping_of, options._overrides.initializers.values()))
+        self.main = self._at_load_settings(lambda: self._first_plan(checkpoint))
         self.feedable = {**self.inputs, **self.overridable}
         self.recent: dict[tuple[str, ...], Request] = {(): Request(self.main, self.feedable, self.output_names)}
         """The requests that override no initializer, by the output names as they were given."""
         self._plans: dict[tuple[frozenset[str], frozenset[str]], Plan] = {}
-        self._locks: dict[int, threading.Lock] = {}
+        self._locks: dict[int, threading.RLock] = {}
 
     def request(self, output_names: Sequence[str] | None, feeds: Feeds) -> Request:
-        if isinstance(output_names, str):
-            raise InvalidArgument(f"The output names must be a list, such as [{output_names!r}].")
-        if not isinstance(feeds, Mapping):
-            raise InvalidArgument(f"The feeds must be a dict from input names to values, not {type(feeds).__name__}.")
-        names = () if output_names is None else tuple(output_names)
+        names = () if output_names is None else items(output_names, "The output names")
         check_names(names, self.value_names, "output", self.output_names)
-        check_names(feeds, self.feedable, "input", self.inputs)
+        self.check_feeds(feeds)
         overridden = frozenset(feeds.keys() - self.inputs.keys())
         request = None if overridden else self.recent.get(names)
         if request is None:
             # A lock for each process, since a fork may copy one that is held.
-            with self._locks.setdefault(os.getpid(), threading.Lock()):
+            with self._locks.setdefault(os.getpid(), threading.RLock()):
                 wanted = names or self.output_names
                 request = Request(self._plan_for(wanted, overridden), self.feedable, wanted)
                 if not overridden:
                     _store(self.recent, names, request, _MAX_REQUESTS)
         return request
+
+    def check_feeds(self, feeds: Feeds) -> None:
+        if not isinstance(feeds, Mapping):
+            raise InvalidArgument(f"The feeds must be a dict from input names to values, not {type(feeds).__name__}.")
+        check_names(feeds, self.feedable, "input", self.inputs)
 
     def load(self, overridden: Collection[str] = ()) -> Model:
         return load_model(self.source, _plugins.installed().catalog, overridden, self.options._overrides)
@@ -84,11 +76,9 @@ class Planner:
 
     @contextlib.contextmanager
     def loading(self) -> Iterator[None]:
-        """Loading makes many objects and little garbage, so collecting would only slow it, and more than linearly."""
-        collecting = gc.isenabled()
+        """Keeps memory low while a plan is made, and gives any failure a class of ours."""
         try:
-            gc.disable()
-            with session_severity(self.options.log_severity_level), self.source.external.dropping_pages():
+            with dropping_pages(self.source.external.mappings):
                 yield
         except OpdockError:
             raise
@@ -96,9 +86,29 @@ class Planner:
             raise Fail(f"There is not enough memory to load the model. {error}".strip()) from error
         except Exception as error:
             raise InvalidGraph(f"The model cannot be loaded: {type(error).__name__}: {error}") from error
-        finally:
-            if collecting:
-                gc.enable()
+
+    def _at_load_settings(self, work: Callable[[], _Result]) -> _Result:
+        return at_severity(self.options.log_severity_level, lambda: without_collecting(work))
+
+    def _first_plan(self, checkpoint: Callable[[], None]) -> Plan:
+        checkpoint()
+        with self.loading():  # on its own, since only after it are there pages of external data to drop
+            model = self.load()
+        graph = model.graph
+        self.header = model.header
+        self.inputs: dict[str, ValueType | None] = dict(
+            zip((value.name for value in graph.inputs), graph.declared_inputs)
+        )
+        self.overridable: Mapping[str, ValueType | None] = model.overridable
+        self.output_names: tuple[str, ...] = tuple(value.name for value in graph.outputs)
+        self.value_names: frozenset[str] = frozenset(model.values)
+        checkpoint()
+        with self.loading():
+            context = self.prepare(model)
+            self.output_types = output_types(graph)
+            self._implied = dict(zip(self.output_names, _implied_outputs(graph)))
+            checkpoint()
+            return make_plan(graph, self.output_names, context, self.providers)
 
     def _plan_for(self, names: Sequence[str], overridden: frozenset[str]) -> Plan:
         implied = 0
@@ -109,13 +119,14 @@ class Planner:
             return self.main
         key = outputs, overridden
         try:
-            plan = self._plans.pop(key, None) or self._compile(sorted(outputs), overridden)
+            plan = self._plans.get(key) or self._at_load_settings(lambda: self._compile(sorted(outputs), overridden))
         except StaleModel:
             if overridden or not outputs <= set(self.output_names):
                 raise
             return self.main  # it computes more than is needed, but rightly
-        if (dropped := _store(self._plans, key, plan, MAX_EXTRA_PLANS)) is not None:
-            self.recent = {names: each for names, each in self.recent.items() if each.plan is not dropped}
+        _store(self._plans, key, plan, MAX_EXTRA_PLANS)
+        kept = {id(each) for each in (self.main, *self._plans.values())}
+        self.recent = {names: each for names, each in self.recent.items() if id(each.plan) in kept}
         return plan
 
     def _compile(self, names: Sequence[str], overridden: frozenset[str]) -> Plan:
@@ -146,7 +157,9 @@ def _implied_outputs(graph: Graph) -> list[int]:
     return [masks.get(value, own[value]) | constant for value in graph.outputs]
 
 
-def _store(cache: dict[_Key, Any], key: _Key, value: Any, limit: int) -> Any:
-    """Add to a bounded cache, and return the oldest entry if that had to go."""
+def _store(cache: dict[_Key, Any], key: _Key, value: Any, limit: int) -> None:
+    """Make this the newest entry of a bounded cache."""
+    cache.pop(key, None)
+    while len(cache) >= limit:
+        del cache[next(iter(cache))]
     cache[key] = value
-    return cache.pop(next(iter(cache))) if len(cache) > limit else None

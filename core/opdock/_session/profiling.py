@@ -13,6 +13,7 @@ from opdock._contract.provider import Provider
 from opdock._ir.types import TensorType
 from opdock._session.metadata import element_string
 from opdock._session.timing import MAX_LAUNCHES, Timed, time_launches
+from opdock._writing import write_files
 
 
 class Profiler:
@@ -20,6 +21,7 @@ class Profiler:
         self.start_time_ns = time.time_ns()
         self._origin = time.perf_counter()
         self._path = Path(f"{prefix}_{time.strftime('%Y-%m-%d_%H-%M-%S')}_{self.start_time_ns % 10**9:09}.json")
+        self._place = self._path.absolute()  # the program may change its folder
         self._events: list[dict[str, Any]] = []
 
     def record_loading(self) -> None:
@@ -37,10 +39,12 @@ class Profiler:
         self._add("Session", "model_run", start, seconds)
         return outputs, timed
 
+    def serialized(self) -> bytes:
+        return json.dumps(self._events, indent=0).encode()
+
     def write(self, path: Path | None = None) -> str:
-        path = path or self._path
-        path.write_text(json.dumps(self._events, indent=0))
-        return str(path)
+        write_files({path or self._place: self.serialized()})
+        return str(path or (self._path if self._path.absolute() == self._place else self._place))
 
     def _add(self, category: str, name: str, start: float, seconds: float, **arguments: Any) -> None:
         if len(self._events) < MAX_LAUNCHES:

@@ -11,7 +11,9 @@ from opdock import _plugins
 from opdock._contract.device import HOST, Device
 from opdock._contract.kernel_provider import KernelProvider
 from opdock._contract.provider import Provider, ProviderContext
+from opdock._interrupts import uninterrupted
 from opdock._plan.scheduler import Providers
+from opdock._session.arguments import instance, integer, items
 from opdock._session.cores import usable_cores
 from opdock.errors import EPFail, InvalidArgument, OpdockError, ProviderUnavailable
 
@@ -39,7 +41,8 @@ def get_all_providers() -> list[str]:
 
 def find_device(name: str, index: int = 0, preferred: Sequence[Provider] = ()) -> Device:
     """The device that is called `name`, or whose provider is. An `index` is that provider's option "device_id"."""
-    if name.lower() in ("cpu", HOST.name):
+    index = integer(index, "device_id")
+    if instance(name, str, "device_type").lower() in ("cpu", HOST.name):
         return HOST
     for provider in preferred:
         if name in (provider.name, provider.device.name):
@@ -70,10 +73,14 @@ def create_provider(name: str, options: Options | None = None, threads: int = 0)
     if name not in plugins.providers:
         raise ProviderUnavailable("opdock has no such provider")
     context = ProviderContext(
-        name=name, options=options or {}, threads=threads or usable_cores(), kernels=plugins.kernels(name)
+        name=name,
+        options=options or {},
+        threads=max(0, integer(threads, "threads")) or usable_cores(),
+        kernels=plugins.kernels(name),
     )
     try:
-        return plugins.providers[name].spec.create(context)
+        with uninterrupted():  # it may import modules and load a driver
+            return plugins.providers[name].spec.create(context)
     except OpdockError:
         raise
     except Exception as error:
@@ -125,15 +132,19 @@ def provider_requests(
     providers: ProviderList | None, provider_options: Sequence[Options] | None, in_front: Sequence[str]
 ) -> dict[str, tuple[Options, bool]]:
     """Each provider's options, in priority order, and whether it was asked for by its own name."""
-    if isinstance(providers, str):
-        raise InvalidArgument(f"providers must be a list, such as [{providers!r}].")
-    entries = [(entry, {}) if isinstance(entry, str) else entry for entry in providers or [CPU_ALIAS]]
+    entries: list[Any] = [
+        (entry, {}) if isinstance(entry, str) else entry for entry in items(providers or [CPU_ALIAS], "providers")
+    ]
     if not all(
-        isinstance(entry, tuple | list) and len(entry) == 2 and isinstance(entry[1], Mapping) for entry in entries
+        isinstance(entry, tuple | list)
+        and len(entry) == 2
+        and isinstance(entry[0], str)
+        and isinstance(entry[1], Mapping)
+        for entry in entries
     ):
         raise InvalidArgument("Each of providers must be a name, or a name and a dict of options.")
     if provider_options and providers:
-        if len(provider_options) != len(entries):
+        if len(provider_options) != len(entries) or not all(isinstance(each, Mapping) for each in provider_options):
             raise InvalidArgument("provider_options must have one dict for each of providers.")
         entries = [(name, {**own, **given}) for (name, own), given in zip(entries, provider_options)]
     requests: dict[str, tuple[Options, bool]] = {}
@@ -154,5 +165,5 @@ def _check_spelling(name: str) -> None:
     known = [*plugins.providers, CPU_ALIAS]
     nearest = difflib.get_close_matches(str(name), known, 1)
     hint = f"Did you mean {nearest[0]!r}?" if nearest else f"The installed ones are {', '.join(known)}."
-    broken = "".join(f"\nThe plugin {item.plugin} is broken: {item.reason}" for item in plugins.failures)
-    raise InvalidArgument(f"There is no provider {name!r}. {hint}{broken}")
+    broken = (f"The plugin {item.plugin} is broken: {item.reason}" for item in plugins.failures)
+    raise InvalidArgument(f"There is no provider {name!r}. {hint}", *broken)

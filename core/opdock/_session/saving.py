@@ -46,7 +46,7 @@ def save_optimized(planner: Planner) -> None:
 
 @contextlib.contextmanager
 def _staged(folder: Path) -> Iterator[Path]:
-    """A place to write files that then replace those in `folder` whole, since a session may have them mapped."""
+    """A place to write files that then replace those in `folder` whole, so that a failure leaves the old ones."""
     with tempfile.TemporaryDirectory(dir=folder) as staging:
         yield Path(staging)
         for file in list(Path(staging).iterdir()):

@@ -3,35 +3,36 @@
 import copy
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
-from typing import Any
-
-import numpy as np
+from dataclasses import replace
+from typing import Any, Self
 
 from opdock._contract.device import DeviceTensor
-from opdock._load.source import ModelLike, Source
+from opdock._load.source import ModelLike
 from opdock._plan.scheduler import Placement
-from opdock._session.binding import IOBinding, copy_of
-from opdock._session.logs import log, session_severity
+from opdock._session import background
+from opdock._session.arguments import instance, items, wrong_type
+from opdock._session.binding import IOBinding
+from opdock._session.feeds import convert
+from opdock._session.logs import at_severity, log
 from opdock._session.metadata import ModelMetadata, NodeArg, model_metadata, node_arg, node_args, type_string
-from opdock._session.options import (
-    NEVER_CANCELLED,
-    RunOptions,
-    SessionOptions,
-    open_source,
-    run_context,
-    session_options,
-)
-from opdock._session.ort_value import OrtValue, element_dtype
+from opdock._session.options import NEVER_CANCELLED, RunOptions, SessionOptions, run_context, session_options
+from opdock._session.ort_value import OrtValue, allocate, copy_of
+from opdock._session.pickling import reduced, with_state_of
 from opdock._session.planner import Planner
 from opdock._session.profiling import Profiler
 from opdock._session.providers import Options, ProviderList, find_device, open_providers
+from opdock._session.recipe import Recipe, take_providers, take_recipe
+from opdock._session.records import session_record
 from opdock._session.request import Feeds, Request
 from opdock._session.results import owned
 from opdock._session.saving import save_optimized
 from opdock._session.stepping import SteppedRun
-from opdock.errors import ModelLoadCanceled
+from opdock._session.unversioned_pickles import migrate_session
+from opdock.errors import InvalidArgument, ModelLoadCanceled, OpdockError
+
+_OWN_ATTRIBUTES = frozenset(
+    ("_recipe", "_planner", "_provider_options", "_model_path", "_from_bytes", "_profiler", "_profiling_start_time_ns")
+)
 
 
 class InferenceSession:
@@ -44,6 +45,8 @@ class InferenceSession:
         kwargs: onnxruntime's other keywords, which have no effect.
     """
 
+    _profiler: Profiler | None
+
     def __init__(
         self,
         model: ModelLike | None = None,
@@ -55,20 +58,17 @@ class InferenceSession:
         path_or_bytes: ModelLike | None = None,
         **kwargs: Any,
     ) -> None:
-        options = session_options(sess_options)
+        given = session_options(sess_options)
         model = path_or_bytes if model is None else model
-        # Libraries built on onnxruntime read these three.
-        self._model_path = os.fspath(model) if isinstance(model, str | os.PathLike) else None
-        self._model_bytes = model if isinstance(model, bytes) else None
-        self._sess_options = options
-        self._profiler = Profiler(options.profile_file_prefix) if options.enable_profiling else None
-        self._profiling_start_time_ns = self._profiler.start_time_ns if self._profiler else 0
-        source = open_source(model, options)
-        self._open(source, copy.deepcopy(options), providers or options._providers, provider_options, fallback)
-        if options.optimized_model_filepath:
+        recipe = take_recipe(model, given, providers, provider_options, fallback)
+        profiler = Profiler(recipe.options.profile_file_prefix) if recipe.options.enable_profiling else None
+        path = os.fspath(model) if isinstance(model, str | os.PathLike) else None
+        self._start(recipe, path, isinstance(model, bytes), given)
+        if recipe.options.optimized_model_filepath:
             save_optimized(self._planner)
-        if self._profiler:
-            self._profiler.record_loading()
+        if profiler:
+            profiler.record_loading()
+            self._profiler, self._profiling_start_time_ns = profiler, profiler.start_time_ns
 
     def run(
         self,
@@ -83,13 +83,17 @@ class InferenceSession:
         Any value of the main graph can be named, and only what those need is computed.
         """
         given: Any = input_feed if feeds is None else feeds
+        if output_names is None or type(output_names) is list:
+            names = tuple(output_names) if output_names else ()
+        else:
+            names = items(output_names, "The output names")
         try:
-            request = self._planner.recent[() if output_names is None else (*output_names,)]
+            request = self._planner.recent[names]
             inputs = request.exact_inputs(given)
         except (KeyError, TypeError, AttributeError):
             inputs = None
-        if inputs is None or type(output_names) is str:
-            request = self._planner.request(output_names, given)
+        if inputs is None:
+            request = self._planner.request(names, given)
             inputs = request.inputs(given)
         return owned(self._execute(request, inputs, run_options), inputs)
 
@@ -101,20 +105,34 @@ class InferenceSession:
         user_data: Any,
         run_options: RunOptions | None = None,
     ) -> None:
-        """Run on another thread, which then calls `callback(outputs, user_data, error)`. Without an error it is ""."""
-        feeds = dict(input_feed)
+        """Run on another thread, which then calls `callback(outputs, user_data, error)`. Without an error it is "".
+
+        The names and the feeds are copied now, so the caller may reuse them at once.
+        """
+        if not callable(callback):
+            raise wrong_type("callback", "a function", callback)
+        planner, refusal = self._planner, ""
+        try:
+            names = None if output_names is None else list(items(output_names, "The output names"))
+            planner.check_feeds(input_feed)
+            feeds = {
+                name: copy_of(convert(value, planner.feedable[name], f"Input {name!r}"))
+                for name, value in input_feed.items()
+            }
+        except OpdockError as error:
+            refusal = str(error)
 
         def work() -> None:
             try:
-                outputs, problem = self.run(output_names, feeds, run_options), ""
+                outputs, problem = [] if refusal else self.run(names, feeds, run_options), refusal
             except Exception as error:
-                outputs, problem = [], str(error)
+                outputs, problem = [], str(error) or type(error).__name__
             try:
                 callback(outputs, user_data, problem)
             except Exception:
                 log.exception("The callback of run_async failed.")
 
-        _background(os.getpid()).submit(work)
+        background.start(work)
 
     def run_with_ort_values(
         self, output_names: Sequence[str] | None, input_dict_ort_values: Feeds, run_options: RunOptions | None = None
@@ -128,18 +146,20 @@ class InferenceSession:
         return IOBinding(self)
 
     def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
-        request = iobinding._request(self)
+        request = instance(iobinding, IOBinding, "iobinding")._request(self)
         inputs = request.inputs(iobinding._feeds)
         iobinding._deliver(request.output_names, self._execute(request, inputs, run_options), inputs)
 
     def steps(
         self, feeds: Feeds | IOBinding, output_names: Sequence[str] | None = None, run_options: RunOptions | None = None
     ) -> SteppedRun:
-        """A run to advance a slice at a time. Host arrays are copied, so the caller may reuse them meanwhile."""
-        binding = feeds if isinstance(feeds, IOBinding) else None
-        given = feeds._feeds if isinstance(feeds, IOBinding) else feeds
+        """A run to advance a slice at a time. Its inputs are copied, so the caller may reuse them meanwhile."""
+        binding = feeds._as_now() if isinstance(feeds, IOBinding) else None
+        if binding and output_names:
+            raise InvalidArgument("A binding names its own outputs. Call bind_output for each, and pass no names.")
+        given: Any = binding._feeds if binding else feeds
         request = binding._request(self) if binding else self._planner.request(output_names, given)
-        inputs = [value.copy() if isinstance(value, np.ndarray) else value for value in request.inputs(given)]
+        inputs = copy_of(request.inputs(given))
 
         def finish(results: Sequence[Any]) -> list[OrtValue]:
             if binding is None:
@@ -147,7 +167,6 @@ class InferenceSession:
             binding._deliver(request.output_names, request.pick(results), inputs)
             return binding.get_outputs()
 
-        self._planner.source.external.check()
         context = run_context(run_options)
         return SteppedRun(request.plan.executable.launches(inputs, context), context, finish)
 
@@ -182,20 +201,21 @@ class InferenceSession:
         self, providers: ProviderList | None = None, provider_options: Sequence[Options] | None = None
     ) -> None:
         """Load the model again for another priority list. If that fails, the session stays as it was."""
-        planner = self._planner
-        self._open(planner.source, planner.options, providers, provider_options, planner.providers.fallback)
+        providers, provider_options = take_providers(providers, provider_options)
+        self._open(replace(self._recipe, providers=providers, provider_options=provider_options))
 
     def create_ortvalue_from_shape_and_type(
         self, shape: Sequence[int], element_type: Any, device_type: str, device_id: int = 0, vendor_id: int = -1
     ) -> OrtValue:
         """A tensor with any contents, on a device of this session's providers."""
         device = find_device(device_type, device_id, self._planner.providers.listed)
-        return OrtValue(device.allocate(tuple(shape), element_dtype(element_type)))
+        return OrtValue(allocate(device, shape, element_type))
 
     def end_profiling(self) -> str:
         """Write the trace that `enable_profiling` began, and return its path. Without one it is ""."""
-        profiler, self._profiler = self._profiler, None
-        return profiler.write() if profiler else ""
+        path = self._profiler.write() if self._profiler else ""
+        self._profiler = None  # only now, so that a trace that could not be written is not lost
+        return path
 
     def get_profiling_start_time_ns(self) -> int:
         return self._profiling_start_time_ns
@@ -206,43 +226,64 @@ class InferenceSession:
     def enable_fallback(self) -> None:
         """No effect."""
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        record = {**session_record(self._recipe), "path": self._model_path, "from_bytes": self._from_bytes}
+        return reduced(self, InferenceSession, record)
+
+    def __copy__(self) -> Self:
+        return with_state_of(self, self._twin(), None)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return with_state_of(self, self._twin(), memo)
+
     def __getstate__(self) -> dict[str, Any]:
-        planner = self._planner
-        recipe = planner.source, planner.options, *self._asked_providers, planner.providers.fallback
-        return {**vars(self), "_planner": recipe, "_profiler": None}
+        """The attributes that a subclass or the program has added."""
+        state = {name: value for name, value in vars(self).items() if name not in _OWN_ATTRIBUTES}
+        if type(self._sess_options) is SessionOptions:  # the record has them
+            del state["_sess_options"]
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._open(*state["_planner"])
+        vars(self).update(migrate_session(self, state) if "_planner" in state else state)
 
-    def _open(
-        self,
-        source: Source,
-        options: SessionOptions,
-        providers: ProviderList | None,
-        provider_options: Sequence[Options] | None,
-        fallback: bool,
+    @property
+    def _model_bytes(self) -> bytes | None:
+        """Libraries built on onnxruntime read this, `_model_path` and `_sess_options`."""
+        return self._recipe.source.serialized() if self._from_bytes else None
+
+    def _twin(self) -> Self:
+        twin = type(self).__new__(type(self))
+        twin._start(self._recipe, self._model_path, self._from_bytes)
+        return twin
+
+    def _start(
+        self, recipe: Recipe, path: str | None = None, from_bytes: bool = False, given: SessionOptions | None = None
     ) -> None:
+        self._model_path, self._from_bytes = path, from_bytes
+        self._sess_options = copy.copy(recipe.options) if given is None else given
+        self._profiler = None
+        self._profiling_start_time_ns = 0
+        self._open(recipe)
+
+    def _open(self, recipe: Recipe) -> None:
         def checkpoint() -> None:
             if self._sess_options._load_cancelled:
                 raise ModelLoadCanceled("Loading was cancelled through the session's options.")
 
-        with session_severity(options.log_severity_level):
-            opened, given = open_providers(providers, provider_options, options.intra_op_num_threads, fallback)
-        self._planner = Planner(source, options, opened, checkpoint)
-        self._provider_options = given
-        self._asked_providers = copy.deepcopy((providers and list(providers), provider_options))
+        options = recipe.options
+        arguments = recipe.providers, recipe.provider_options, options.intra_op_num_threads, recipe.fallback
+        opened, given = at_severity(options.log_severity_level, lambda: open_providers(*arguments))
+        planner = Planner(recipe.source, options, opened, checkpoint)
+        self._recipe, self._planner, self._provider_options = recipe, planner, given
 
     def _execute(self, request: Request, inputs: Sequence[Any], run_options: RunOptions | None) -> Sequence[Any]:
         context = NEVER_CANCELLED if run_options is None else run_context(run_options)
-        planner = self._planner
-        if planner.source.external.mapped:
-            planner.source.external.check()
-        if self._profiler is None:
+        profiler = self._profiler
+        if profiler is None:
             results = request.plan.executable.run(inputs, context)
         else:
             launches = request.plan.executable.launches(inputs, context)
-            results, _ = self._profiler.run(launches, context, planner.providers.everyone)
+            results, _ = profiler.run(launches, context, self._planner.providers.everyone)
         return results if request.picks is None else request.pick(results)
 
     def _ort_values(self, names: Sequence[str], results: Sequence[Any], inputs: Sequence[Any]) -> list[OrtValue]:
@@ -253,9 +294,3 @@ class InferenceSession:
         contents = [copy_of(result) if isinstance(result, DeviceTensor) else next(on_host) for result in results]
         kinds = map(types.get, names)
         return [OrtValue(item, type_string(kind) if kind else "") for item, kind in zip(contents, kinds)]
-
-
-@cache
-def _background(process: int) -> ThreadPoolExecutor:
-    """A pool for each process, since threads do not survive a fork."""
-    return ThreadPoolExecutor(thread_name_prefix="opdock-run")

@@ -2,9 +2,11 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from numbers import Real
 from typing import Any
 
 from opdock._contract.executable import Launch, Launches, RunContext
+from opdock._session.arguments import wrong_type
 from opdock._session.ort_value import OrtValue
 from opdock._session.results import owned
 from opdock.errors import Fail
@@ -36,6 +38,8 @@ class SteppedRun(Iterator[Launch]):
 
     def advance(self, seconds: float) -> bool:
         """Start at least one piece, and more until this much of the host's time has passed. Returns `done`."""
+        if not isinstance(seconds, Real):
+            raise wrong_type("seconds", "a number", seconds)
         deadline = time.perf_counter() + seconds
         for _ in self:
             if time.perf_counter() >= deadline:

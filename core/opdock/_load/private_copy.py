@@ -1,0 +1,175 @@
+"""Where a session keeps its model: in a mapped file with no name, which nobody else can change or delete.
+
+A weight that a provider reads as it is comes straight from there. One that it packs costs no memory afterwards, and is
+still at hand for another plan or a pickle. The system removes the file with its last array, however the process ends.
+"""
+
+import _thread
+import contextlib
+import ctypes
+import logging
+import mmap
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from opdock._ir.types import Array
+from opdock._load.files import Contents, OpenFile, Origin, Recalled
+from opdock.errors import NoSuchFile
+
+log = logging.getLogger("opdock")
+
+LARGEST_IN_MEMORY = 1 << 20
+"""So little is not worth a file."""
+SMALLEST_SHARED = 1 << 14
+"""A smaller tensor is copied out, since reading it would bring its neighbours' pages back."""
+_ALIGNMENT = 64
+_DROP_INTERVAL = 0.02
+_MAP_FIXED = 0x10
+
+
+class PrivateCopy:
+    """Takes parts of the given `lengths`. Use it in `contextlib.closing`: the parts outlive it."""
+
+    def __init__(self, lengths: Collection[int]) -> None:
+        size = sum(map(_padded, lengths))
+        self._is_small = size <= LARGEST_IN_MEMORY
+        self._file: IO[bytes] | None = None
+        if not self._is_small and (mapped := _mapped_file(size)):
+            self._file, self._memory = mapped
+        self._used = 0
+
+    def take(self, origin: Origin, start: int, length: int, *, is_weight: bool = True) -> Contents:
+        if self._file is not None:
+            try:
+                return self._write(self._file, origin, start, length)
+            except OSError as error:
+                if isinstance(error, NoSuchFile):  # it is the user's file that has failed
+                    raise
+                log.info("The copy of the model cannot be finished: %s", error)
+                self.close()
+        if is_weight and isinstance(origin, OpenFile) and length >= SMALLEST_SHARED and not self._is_small:
+            return Recalled(origin, start, length)
+        return Contents(origin.copy(start, length))
+
+    def close(self) -> None:
+        file, self._file = self._file, None
+        if file is not None:
+            with contextlib.suppress(OSError):  # it tries a write that has failed once more
+                file.close()
+
+    def _write(self, file: IO[bytes], origin: Origin, start: int, length: int) -> Contents:
+        place, self._used = self._used, self._used + _padded(length)
+        file.seek(place)
+        file.writelines(origin.chunks(start, length))
+        file.flush()
+        return Contents(self._memory[place : place + length])
+
+
+def private_array(array: Array) -> Array:
+    """A read-only copy."""
+    if array.dtype.hasobject or array.nbytes <= LARGEST_IN_MEMORY:
+        copy = np.array(array, order="C")
+        copy.flags.writeable = False
+        return copy
+    with contextlib.closing(PrivateCopy([array.nbytes])) as private:
+        contents = private.take(Origin(np.ascontiguousarray(array).reshape(-1).view(np.uint8)), 0, array.nbytes)
+    return contents.array().view(array.dtype).reshape(array.shape)
+
+
+def mapping_of(contents: Contents | Array) -> mmap.mmap | None:
+    """The private file that these bytes are in."""
+    if isinstance(contents, Recalled):
+        return None
+    owner: Any = contents.array() if isinstance(contents, Contents) else contents
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    return owner if isinstance(owner, _Mapping) else None
+
+
+def drop_pages(mappings: Collection[mmap.mmap | None]) -> None:
+    """Leave the pages to the system's file cache. They come back when they are next read."""
+    for mapping in filter(None, list(mappings)) if hasattr(mmap, "MADV_DONTNEED") else ():
+        with contextlib.suppress(OSError):  # as under mlockall
+            mapping.madvise(mmap.MADV_DONTNEED)
+
+
+@contextlib.contextmanager
+def dropping_pages(mappings: Collection[mmap.mmap | None]) -> Iterator[None]:
+    """While providers pack weights, keep the originals from adding to the process's memory."""
+    # These are primitives, since Ctrl-C can leave the locks inside an Event or a Thread held.
+    working = _thread.allocate_lock()
+
+    def drop() -> None:
+        while not working.acquire(timeout=_DROP_INTERVAL):
+            drop_pages(mappings)
+
+    with working:
+        if any(mappings):
+            with contextlib.suppress(RuntimeError):  # no more threads are allowed
+                _thread.start_new_thread(drop, ())
+        yield
+    drop_pages(mappings)
+
+
+class _Mapping(mmap.mmap):
+    """Of a private file. Dropping the pages of any other mapping could lose what was written to it."""
+
+
+def _padded(length: int) -> int:
+    return length + -length % _ALIGNMENT
+
+
+def _mapped_file(size: int) -> tuple[IO[bytes], Array] | None:
+    for folder in _folders():
+        with contextlib.suppress(OSError), contextlib.ExitStack() as unless_mapped:
+            if size <= shutil.disk_usage(folder).free // 2 and not _is_in_memory(folder):
+                file = unless_mapped.enter_context(tempfile.TemporaryFile(prefix="opdock-", dir=folder))
+                file.truncate(size)
+                memory = _map(file.fileno(), size)
+                unless_mapped.pop_all()
+                return file, memory
+    log.info("There is no folder with room for a copy of the model's %s bytes.", f"{size:,}")
+    return None
+
+
+def _folders() -> Iterator[str]:
+    if chosen := os.environ.get("OPDOCK_COPY_DIR"):
+        yield from [] if chosen == "none" else [chosen]
+        return
+    with contextlib.suppress(OSError):
+        yield tempfile.gettempdir()
+    if os.name == "posix":
+        yield "/var/tmp"
+
+
+def _is_in_memory(folder: str) -> bool:
+    """Many Linux systems keep /tmp there."""
+    if sys.platform != "linux":
+        return False
+    device = Path(folder).stat().st_dev
+    number = f" {os.major(device)}:{os.minor(device)} ".encode()
+    with contextlib.suppress(OSError):
+        mounts = Path("/proc/self/mountinfo").read_bytes().splitlines()
+        return any(number in mount and (b" - tmpfs " in mount or b" - ramfs " in mount) for mount in mounts)
+    return False
+
+
+def _map(descriptor: int, size: int) -> Array:
+    if sys.platform == "win32":
+        return np.frombuffer(_Mapping(descriptor, size, access=mmap.ACCESS_READ), np.uint8)
+    # Before Python 3.13, an mmap keeps a descriptor open. So it only reserves the addresses, and the file goes on top.
+    memory = np.frombuffer(_Mapping(-1, size, mmap.MAP_PRIVATE, mmap.PROT_READ), np.uint8)
+    system_mmap = ctypes.CDLL(None, use_errno=True).mmap
+    system_mmap.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long
+    system_mmap.restype = ctypes.c_void_p
+    address = memory.ctypes.data
+    if system_mmap(address, size, mmap.PROT_READ, mmap.MAP_SHARED | _MAP_FIXED, descriptor, 0) != address:
+        raise OSError(ctypes.get_errno(), "The file cannot be mapped")
+    return memory
