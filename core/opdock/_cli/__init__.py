@@ -29,24 +29,22 @@ _COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
+    if sys.stdout is None:
+        return _fail("Standard output is closed. To discard it, send it to /dev/null.")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a model's text may be beyond the terminal's encoding
     try:
         status: int = arguments.main(arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # as with `| head`
-        _discard_output()
+        _drop_unwritable_output()
         return 1
     except OpdockError as error:
         return _fail(str(error))
     except MemoryError as error:
         return _fail(f"There is not enough memory. {error}".strip())
-    except OSError as error:
-        try:
-            sys.stdout.flush()
-        except OSError:
-            _discard_output()
-            return _fail(f"Cannot write to standard output: {error.strerror}.")
+    except OSError as error:  # as when standard output is on a full disk
+        _drop_unwritable_output()
         return _fail(printable(error))
     except KeyboardInterrupt:
         return 130
@@ -58,9 +56,12 @@ def _fail(message: str) -> int:
     return 1
 
 
-def _discard_output() -> None:
+def _drop_unwritable_output() -> None:
     """Python would complain again when it flushes at exit."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -78,7 +78,8 @@ def _read(path: Path) -> list[Definition]:
     except OSError as error:
         raise NoSuchFile(f"Cannot read {str(path)!r}: {error.strerror}.") from None
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise InvalidArgument(f"{path} is not a list from `opdock kernels --json`: {error!r}.") from error
+        reason = f"{type(error).__name__}: {error}"
+        raise InvalidArgument(f"{path} is not a list from `opdock kernels --json`: {reason}.") from error
     return definitions
 
 
