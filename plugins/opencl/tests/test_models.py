@@ -26,8 +26,8 @@ def test_a_network_gives_numpys_results_and_a_new_shape_builds_nothing(network, 
 def test_layers_get_their_own_kernels_with_the_tails_inside():
     proto, feeds = networks.classifier()
     kernels = [name.rstrip(".x0123456789") for name in kernels_of(open_session(proto, schedule="cpu"), feeds(13))]
-    winograd = ["winograd.input", "winograd", "winograd.output"]
-    assert kernels[1:9] == ["pad", "conv", "pool", *winograd, "depthwise", "conv"]
+    winograd = ["winograd.survey", "winograd.survey", "winograd.input", "winograd", "winograd.output"]
+    assert kernels[1:11] == ["pad", "conv", "pool", *winograd, "depthwise", "conv"]
     assert not [name for name in kernels_of(open_session(proto, winograd=False), feeds(13)) if "winograd" in name]
 
 

@@ -1,6 +1,7 @@
 // The transforms of Winograd's F(4x4, 3x3), which samples polynomials at 0, P, -P, Q, -Q and infinity.
 // The sweep is over tiles and channels. With FORWARD, 6x6 pixels of the image x become 36 positions of y. Otherwise
 // 36 positions of x become 4x4 pixels of y. An image is [1, image, row, column, channel].
+// A tile that winograd_survey.cl found uneven gets its pixels by a direct convolution instead.
 
 #if CHANNELS_LAST
 #define TILE i3
@@ -39,6 +40,35 @@ INLINE void backward(floats *v, int step) {
 #define LOOP KEEP_ROLLED
 #endif
 
+#ifndef FORWARD
+// The 16 results of a tile that is not even, each from its own window alone.
+INLINE void convolve(
+    floats *sums, const Arguments *a, global const float *image, global const float *weights, int top, int left
+) {
+    UNROLL for (int at = 0; at < 16; at++) sums[at] = 0.0f;
+    KEEP_ROLLED for (int tap = 0; tap < 9; tap++) {
+        UNROLL for (int row = 0; row < 4; row++) {
+            const int h = top + row + tap / 3 - a->pads[0], w = left + tap % 3 - a->pads[1];
+            if ((uint)h >= a->input_size[0] || !a->input_size[1]) continue;
+            int offsets[4];  // a column in the padding reads the nearest, and is dropped
+            floats parts[4];
+            UNROLL for (int column = 0; column < 4; column++) {
+                offsets[column] = DOT(a->pixels_strides, 0, 0, h, clamp(w + column, 0, a->input_size[1] - 1), 0);
+                parts[column] = 0.0f;
+            }
+            KEEP_ROLLED for (int channel = 0; channel < a->input_size[2]; channel++) {
+                global const float *values = image + channel * a->pixels_strides[4];
+                const floats weight =
+                    load_float(weights + tap * a->weights_strides[0] + channel * a->weights_strides[1], 1, LANES, true);
+                UNROLL for (int column = 0; column < 4; column++) parts[column] += values[offsets[column]] * weight;
+            }
+            UNROLL for (int column = 0; column < 4; column++)
+                if ((uint)(w + column) < a->input_size[1]) sums[4 * row + column] += parts[column];
+        }
+    }
+}
+#endif
+
 KERNEL {
     SWEEP {
         int image = a.first_tile + TILE;
@@ -62,15 +92,21 @@ KERNEL {
                 FINISH_AT(values[6 * row + column], LANES, true, 0, 0, 6 * row + column, TILE, CHANNEL);
         }
 #else
-        LOOP for (int column = 0; column < 6; column++) {
-            UNROLL for (int row = 0; row < 6; row++) {
-                global const float *position = x + DOT(a.x_strides, 0, 0, 6 * row + column, TILE, CHANNEL);
-                values[6 * row + column] = load_float(position, 1, count, false);
+        if (is_even[a.first_tile + TILE]) {
+            LOOP for (int column = 0; column < 6; column++) {
+                UNROLL for (int row = 0; row < 6; row++) {
+                    global const float *position = x + DOT(a.x_strides, 0, 0, 6 * row + column, TILE, CHANNEL);
+                    values[6 * row + column] = load_float(position, 1, count, false);
+                }
+                backward(values + column, 6);
             }
-            backward(values + column, 6);
+            LOOP for (int row = 0; row < 4; row++) backward(values + 6 * row, 1);
+        } else {
+            floats sums[16];
+            convolve(sums, &a, pixels + image * a.pixels_strides[1], weights + CHANNEL, top, left);
+            LOOP for (int at = 0; at < 16; at++) values[at / 4 * 6 + at % 4] = sums[at];
         }
         LOOP for (int row = 0; row < 4; row++) {
-            backward(values + 6 * row, 1);
             LOOP for (int column = 0; column < 4; column++)
                 if (top + row < a.size[0] && left + column < a.size[1])
                     FINISH(values[6 * row + column], count, 0, image, top + row, left + column, CHANNEL);

@@ -27,8 +27,8 @@ _MOST_PHASES = 4096
 class Filters:
     """A convolution's weights, as one of the routines reads them."""
 
-    def __init__(self, method: str, shape: Sequence[int], groups: int, tensor: Tensor) -> None:
-        self._method, self._groups, self._tensor = method, groups, tensor
+    def __init__(self, method: str, shape: Sequence[int], groups: int, packed: Tensor | winograd.Weights) -> None:
+        self._method, self._groups, self._packed = method, groups, packed
         self._columns, self._channels, *self.kernel = shape
 
     @classmethod
@@ -38,8 +38,8 @@ class Filters:
             taps = np.zeros((weights[0].size, round_up(columns, PANEL)), np.float32)
             taps[:, :columns] = weights.reshape(columns, -1).T
             return cls("depthwise", weights.shape, groups, store.constant(taps))
-        if by_winograd:
-            return cls("winograd", weights.shape, groups, store.panels(winograd.transformed(weights)))
+        if by_winograd and (packed := winograd.packed(store, weights)):
+            return cls("winograd", weights.shape, groups, packed)
         matrices = np.moveaxis(weights.reshape(groups, columns // groups, channels, -1), (1, 3), (3, 1))
         return cls("direct", weights.shape, groups, store.panels(matrices.reshape(groups, -1, columns // groups)))
 
@@ -55,10 +55,11 @@ class Filters:
             raise ValueError(f"the weights are for an input with {self._channels * self._groups} channels")
         if bias is not None:
             tail = tail.after(ADD, per_channel(bias, self._columns, x.rank))
+        if isinstance(self._packed, winograd.Weights):
+            return winograd.convolve(trace, tail, x, self._packed, self._columns, window)
         if self._method == "depthwise":
-            return slide(trace, "depthwise", "SUM", tail, x, window, self._tensor)
-        routine = winograd if self._method == "winograd" else convolution
-        return routine.convolve(trace, tail, x, self._tensor, self._columns, window)
+            return slide(trace, "depthwise", "SUM", tail, x, window, self._packed)
+        return convolution.convolve(trace, tail, x, self._packed, self._columns, window)
 
 
 def _check_weights(shape: Sequence[int], attributes: dict[str, Any]) -> None:

@@ -1,24 +1,46 @@
 """3x3 convolution in 36 products for each 16 pixels, instead of 144."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from opdock.plugin import Array
 from opdock.toolkit import Window
-from opdock.toolkit.recording import Output, Tail, Tensor, ceil_div, round_up
+from opdock.toolkit.recording import Output, Tail, Tensor, ceil_div, round_up, winograd_scales
 from opdock_opencl.routines.product import multiply
 from opdock_opencl.routines.sweep import sweep
 from opdock_opencl.runtime.trace import Trace
+from opdock_opencl.runtime.weights import DeviceWeights
 from opdock_opencl.schedules import PANEL
 
 _P, _Q = 0.625, 1.5
 """These round less than the textbook's 1 and 2."""
 _POSITIONS = 36
 _FEWEST_TILES_IN_A_ROUND = 96
+_WIDEST_RANGE, _LARGEST_VALUE = 64.0, 1e30
+"""How far a tile's largest value may be above that of any of its windows, and how large before sums might overflow."""
 
 
-def transformed(weights: Array) -> Array:
+class Weights(NamedTuple):
+    transformed: Tensor
+    direct: Tensor
+    """[tap, channel, column], with room for a whole vector after each row's last column."""
+    scales: Tensor
+    """How much each channel weighs."""
+
+
+def packed(store: DeviceWeights, weights: Array) -> Weights | None:
+    """From [column, channel, 3, 3], or None if they need a direct convolution."""
+    if (scales := winograd_scales(weights)) is None:
+        return None
+    columns, channels = weights.shape[:2]
+    direct = np.zeros((9, channels, round_up(columns, PANEL)), np.float32)
+    direct[..., :columns] = weights.reshape(columns, channels, 9).T
+    return Weights(store.panels(_transformed(weights)), store.constant(direct), store.constant(scales))
+
+
+def _transformed(weights: Array) -> Array:
     """[column, channel, 3, 3] as [position, channel, column]."""
     points = np.array([0, _P, -_P, _Q, -_Q])
     lagrange = (points[:, None] - points + np.eye(len(points))).prod(1)
@@ -28,7 +50,7 @@ def transformed(weights: Array) -> Array:
     return (np.kron(sample, sample) @ taps).reshape(_POSITIONS, channels, columns)
 
 
-def convolve(trace: Trace, tail: Tail, x: Tensor, panels: Tensor, columns: int, window: Window) -> Tensor:
+def convolve(trace: Trace, tail: Tail, x: Tensor, weights: Weights, columns: int, window: Window) -> Tensor:
     """The tiles go in rounds, so that on a CPU they stay in the cache between the three kernels."""
     images, channels = x.shape[:2]
     y = trace.image((images, columns, *window.output), tail.dtype())
@@ -39,14 +61,42 @@ def convolve(trace: Trace, tail: Tail, x: Tensor, panels: Tensor, columns: int, 
     most = max(trace.schedule.scratch_bytes // (4 * _POSITIONS * (channels + columns)), _FEWEST_TILES_IN_A_ROUND)
     each = min(round_up(ceil_div(tiles, ceil_div(tiles, most)), 12), tiles)
     buffers = _positions(trace, each, channels), _positions(trace, each, columns)
+    source = {"x": _as_image(x), "size": x.shape[2:], "pads": window.pads_begin}
+    direct = {"pixels": _as_image(x), "input_size": (*x.shape[2:], channels), "pads": window.pads_begin}
+    direct |= {"weights": weights.direct, "is_even": _even_tiles(trace, x, weights.scales, window, grid)}
     for first in range(0, tiles, each):
         inputs, sums = (buffer.sliced(1, range(min(each, tiles - first))) for buffer in buffers)
         place = {"first_tile": first, "tiles": grid}
-        source = {"x": _as_image(x), "size": x.shape[2:], "pads": window.pads_begin}
         _transform(trace, "input", inputs, Tail().into(inputs.with_axis(0).with_axis(0)), place | source, FORWARD=1)
-        multiply(trace, inputs, panels, Tail().into(sums), "winograd")
-        _transform(trace, "output", sums, output, place | {"x": sums.with_axis(0).with_axis(0), "size": window.output})
+        multiply(trace, inputs, weights.transformed, Tail().into(sums), "winograd")
+        _transform(
+            trace, "output", sums, output, place | direct | {"x": sums.with_axis(0).with_axis(0), "size": window.output}
+        )
     return y
+
+
+def _even_tiles(trace: Trace, x: Tensor, scales: Tensor, window: Window, grid: tuple[int, ...]) -> Tensor:
+    """Which tiles the method suits. Its error follows a tile's largest value, and a convolution's that of a window."""
+    (images, channels, *size), name, file = x.shape, "winograd.survey", "winograd_survey.cl"
+    peaks, is_even = trace.empty((1, 1, images, *size), "uint32"), trace.empty((1, 1, images, *grid), "uint8")
+    pixels = {"x": x.permuted((0, 2, 3, 1)).with_axis(0), "scales": scales, "channels": channels}
+    defines = {"WIDTH": trace.schedule.lanes}
+    sweep(
+        trace,
+        name,
+        file,
+        peaks.shape,
+        Tail().into(peaks),
+        pixels,
+        reads=channels,
+        defines=defines,
+        lanes=1,
+        incoming="uint32",
+    )
+    tiles = {"peaks": peaks, "size": size, "pads": window.pads_begin, "results": window.output}
+    tiles |= {"widest": _WIDEST_RANGE, "largest": _LARGEST_VALUE}
+    sweep(trace, name, file, is_even.shape, Tail().into(is_even), tiles, reads=_POSITIONS, lanes=1, incoming="uint8")
+    return is_even
 
 
 def _as_image(x: Tensor) -> Tensor:
