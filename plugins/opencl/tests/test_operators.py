@@ -82,6 +82,25 @@ def test_integer_division_by_zero_names_its_node_among_fused_ones():
         session.run(None, {"x": x, "d": np.array([2, 2, 0], np.int32)})
 
 
+@pytest.mark.parametrize(
+    ("op_type", "inputs", "attributes"),
+    [
+        ("Gather", [noise(3, 0), np.array([1, 3])], {}),
+        ("GatherND", [noise(3, 0), np.array([[-4]])], {}),
+        ("GlobalAveragePool", [noise(3)], {}),
+        ("GlobalLpPool", [noise(1, 2, 3)], {"p": 0}),
+        ("Div", [np.int32([1, -(2**31)]), np.int32([-1, -1])], {}),
+        ("Div", [np.int64([-(2**63)]), np.int64([-1])], {}),
+    ],
+)
+def test_it_refuses_what_cpu_numpy_refuses(op_type, inputs, attributes):
+    proto, feeds = node_model(op_type, inputs, **attributes)
+    with pytest.raises(InvalidArgument):
+        run(proto, feeds)
+    with pytest.raises(InvalidArgument):
+        open_session(proto).run(None, feeds)
+
+
 def test_a_large_odd_exponent_keeps_the_sign():
     proto, feeds = node_model("Pow", [np.array([-1, -1, -2], np.float32), np.array([2**24 + 1, 2**40, -3])])
     assert open_session(proto).run(None, feeds)[0].tolist() == [-1, 1, -0.125]

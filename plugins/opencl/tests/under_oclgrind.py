@@ -30,7 +30,7 @@ def exact_buffers(monkeypatch, request):
     """The pool rounds sizes up, which would hide a small overrun. So would the slack, which only a CPU needs."""
     assert "Oclgrind" in open_device("").description
     monkeypatch.setattr(memory.Memory, "pooled", lambda self, size: self.exact(max(size, 1)))
-    if "'cpu'" not in request.node.name:
+    if "cpu" not in request.node.name:
         monkeypatch.setattr(memory, "_SLACK", 0)
 
 
@@ -57,6 +57,15 @@ def test_tile(tile, extra, splits, dtype, monkeypatch):
 @pytest.mark.parametrize("op_type", ["Softmax", "ArgMax"])
 def test_teams_of_several_sizes(op_type, length):
     assert_like_numpy(*node_model(op_type, [noise(3, length)], axis=1), schedule="gpu")
+
+
+@pytest.mark.parametrize("schedule", ["cpu", "gpu"])
+def test_the_paths_for_missing_values(schedule):
+    x, values, mask = noise(1, 32, 9, 11), noise(1, 2, 3, 5), np.array([True, False, True])
+    x[0, 3, 8, 0], values[:, :, 1] = 1e9, np.nan
+    convolution = node_model("Conv", [x, noise(17, 32, 3, 3)], constant=(1,), pads=[1] * 4)
+    assert_like_numpy(*convolution, schedule=schedule)
+    assert_like_numpy(*node_model("Attention", [noise(1, 2, 3, 5)] * 2 + [values, mask], opset=23), schedule=schedule)
 
 
 def test_a_wild_index_reads_nothing_outside():

@@ -29,7 +29,6 @@ _REMAINDERS = {
 for _snippet, _types in (
     *((snippet, NUMBERS) for snippet in (ADD, SUBTRACT, MULTIPLY)),
     (DIVIDE, FLOATS),
-    (Snippet("Div", "x y", f"{_SAFELY} by == y ? x / by : -x", refuses=_BY_ZERO), INTEGERS),
     (Snippet("PRelu", "x slope", "x < (T)0 ? x * slope : x"), NUMBERS),
     (Snippet("Equal", "x y", "x == y", test=True), ELEMENTS),
     (Snippet("Less", "x y", "x < y", test=True), NUMBERS),
@@ -41,6 +40,17 @@ for _snippet, _types in (
 for _op_type, _sign in ("And", "&"), ("Or", "|"), ("Xor", "^"):
     pointwise(_op_type, ["bool"], since=7)(Snippet(_op_type, "x y", f"x {_sign} y"))
     pointwise(f"Bitwise{_op_type}", INTEGERS)(Snippet(f"Bitwise{_op_type}", "x y", f"x {_sign} y"))
+
+
+_QUOTIENT = Snippet("Div", "x y", f"{_SAFELY} by == y ? x / by : -x", refuses=_BY_ZERO)
+_IS_LEAST = "x == (T)1 << (T)(8 * sizeof(T) / LANES - 1)"
+_DIVIDEND = Snippet("Div", "x y", "x", refuses=(f"y == (T)-1 && {_IS_LEAST}", "the least integer over -1 overflows"))
+
+
+@pointwise("Div", INTEGERS, since=7)
+def whole_quotient(x: Term, y: Term) -> Term:
+    """Narrower types wrap, as they do in C."""
+    return _QUOTIENT(_DIVIDEND(x, y) if x.dtype in ("int32", "int64") else x, y)
 
 
 @pointwise("Mod", NUMBERS)

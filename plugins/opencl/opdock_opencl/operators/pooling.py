@@ -9,7 +9,7 @@ from opdock.toolkit import average_divisors, pool_window, sliding_window
 from opdock.toolkit.recording import Tail, Tensor
 from opdock_opencl.codegen.terms import Snippet
 from opdock_opencl.operators.binary import DIVIDE
-from opdock_opencl.operators.reductions import POWER_OF_MAGNITUDE, ROOT, SQUARE
+from opdock_opencl.operators.reductions import ROOT, SQUARE, powers
 from opdock_opencl.operators.registry import no_extra_outputs, producer
 from opdock_opencl.routines.window import SPATIAL_AXES, slide
 from opdock_opencl.runtime.trace import Trace
@@ -36,8 +36,8 @@ def average_pool(trace: Trace, tail: Tail, x: Tensor, *, count_include_pad: int 
 
 @producer("LpPool", where=_is_sliding)
 def norm_pool(trace: Trace, tail: Tail, x: Tensor, *, p: float, node: Node) -> Tensor:
-    powers = trace.mapped(POWER_OF_MAGNITUDE, x, Tensor.scalar(p))
-    return slide(trace, "pool", "SUM", tail.after(ROOT, Tensor.scalar(p)), powers, pool_window(x.shape[2:], node))
+    window = pool_window(x.shape[2:], node)
+    return slide(trace, "pool", "SUM", tail.after(ROOT, Tensor.scalar(p)), powers(trace, x, p), window)
 
 
 @producer("LRN")

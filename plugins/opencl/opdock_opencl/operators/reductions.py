@@ -16,7 +16,7 @@ from opdock_opencl.routines.reduce import Kind, positions, reduce, scan
 from opdock_opencl.runtime.trace import Trace
 
 SQUARE = Snippet("Square", "x", "x * x")
-POWER_OF_MAGNITUDE = Snippet("Power", "x p", "pow(fabs(x), p)")
+_POWER_OF_MAGNITUDE = Snippet("Power", "x p", "pow(fabs(x), p)")
 ROOT = Snippet("Root", "x p", "pow(x, 1 / p)")
 _SHIFTED_EXP = Snippet("Exp", "x peak", "exp(x - (isfinite(peak) ? peak : 0))")
 _SHIFTED_LOG = Snippet("Log", "x peak", "log(x) + (isfinite(peak) ? peak : 0)")
@@ -119,10 +119,16 @@ def spatial_maximum(trace: Trace, x: Tensor) -> Tensor:
     return greatest(trace, x, spatial_axes(x))
 
 
+def powers(trace: Trace, x: Tensor, p: float) -> Tensor:
+    """The terms of a p-norm."""
+    if not p:
+        raise ValueError("p must not be 0")
+    return trace.mapped(_POWER_OF_MAGNITUDE, x, Tensor.scalar(p))
+
+
 @operator("GlobalLpPool")
 def spatial_norm(trace: Trace, x: Tensor, *, p: float) -> Tensor:
-    powers = trace.mapped(POWER_OF_MAGNITUDE, x, Tensor.scalar(p))
-    return trace.mapped(ROOT, total(trace, powers, spatial_axes(x)), Tensor.scalar(p))
+    return trace.mapped(ROOT, total(trace, powers(trace, x, p), spatial_axes(x)), Tensor.scalar(p))
 
 
 @operator("ArgMax", NUMBERS)

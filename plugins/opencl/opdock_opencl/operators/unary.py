@@ -3,8 +3,6 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from opdock.plugin import Node
 from opdock.toolkit.recording import FLOATS, INTEGERS, NUMBERS, SINGLE
 from opdock_opencl.codegen.terms import Snippet, Term
@@ -75,12 +73,8 @@ _AT_LEAST, _AT_MOST = Snippet("Clip", "x min", "x < min ? min : x"), Snippet("Cl
 
 @pointwise("Clip", NUMBERS, since=11)
 def clip(x: Term, low: Term | None = None, high: Term | None = None) -> Term:
-    """A bound that is left out is the largest finite value."""
-    if x.dtype in FLOATS:
-        limit = float(np.finfo(x.dtype).max)
-        x = _AT_LEAST(x, min=-limit) if low is None else _AT_LEAST(x, low)
-        return _AT_MOST(x, max=limit) if high is None else _AT_MOST(x, high)
-    x = x if low is None else _AT_LEAST(x, low)
+    if low is not None:
+        x = _AT_LEAST(x, low)
     return x if high is None else _AT_MOST(x, high)
 
 
