@@ -1,21 +1,27 @@
 """The disk cache, and code for other processors than this one."""
 
 import dataclasses
+import errno
 import os
+import sys
+from pathlib import Path
 
 import pytest
 
 from guard_zones import run_guarded
 from jit_cases import ragged_model
 from opdock._record import disk_cache
+from opdock.toolkit.recording import Tail
 from opdock_jit import provider
+from opdock_jit.codegen import cache_key
 from opdock_jit.codegen.compiler import DISK_CACHE, Compiler
 from opdock_jit.codegen.target import host_target
 from opdock_jit.routines.attention import Attention
 from opdock_jit.routines.elementwise import Copy
+from opdock_jit.routines.formula import Finish
 from opdock_jit.routines.microkernel import Multiply
 from opdock_jit.routines.winograd import Winograd
-from support import assert_same, run
+from support import assert_same, python, run
 
 x86_only = pytest.mark.skipif(not host_target().is_x86, reason="llvmlite generates only for its own architecture")
 
@@ -38,6 +44,58 @@ def compiles(monkeypatch, tmp_path):
 def test_code_is_reused_only_for_the_same_routine_and_processor(compiles):
     assert [compiles(), compiles(), compiles(Copy(8))] == [True, False, True]
     assert compiles(target=dataclasses.replace(host_target(), cpu="generic"))
+
+
+def formula_routine(source):
+    """An elementwise routine whose function comes from another package, and always has the same name."""
+    namespace = {"__name__": "acme"}
+    exec(f"def activation(x): return {source}", namespace)
+    return Finish(Tail().after(namespace["activation"]).formulas)
+
+
+def test_a_changed_formula_from_another_package_is_compiled_again(compiles):
+    assert [compiles(formula_routine(source)) for source in ("x * 2", "x * 2", "x * 3")] == [True, False, True]
+
+
+def test_the_key_covers_the_tools_and_the_source(compiles, monkeypatch):
+    assert sys.implementation.cache_tag.replace("cpython-", "") in cache_key._TOOLS
+    compiles()
+    for name in "_TOOLS", "_SOURCES":
+        monkeypatch.setattr(cache_key, name, "another")
+        assert compiles()
+
+
+def test_without_its_source_code_is_keyed_by_what_was_generated(compiles, monkeypatch):
+    monkeypatch.setattr(cache_key, "_SOURCES", None)
+    assert [compiles(), compiles()] == [True, False]
+    monkeypatch.setattr(Copy, "build", lambda self, b: None)
+    assert compiles()
+
+
+def test_a_failed_write_leaves_no_file(compiles, monkeypatch):
+    def fill_the_disk(path, data):
+        path.write_text("half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_bytes", fill_the_disk)
+    assert compiles() and not list(DISK_CACHE.folder.iterdir())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it relies on where Linux places mappings")
+def test_code_links_when_the_free_pages_are_gigabytes_apart():
+    script = """
+import mmap, numpy as np, opdock, support
+def apply(op_type):
+    return support.run(*support.node_model(op_type, [np.ones(9, np.float32)]), "cpu-jit")[0]
+apply("Neg")
+near = [mmap.mmap(-1, 1) for _ in range(3000)]
+gulf = mmap.mmap(-1, 6 << 30, prot=0)
+far = [mmap.mmap(-1, 1) for _ in range(3000)]
+for page, op_type in zip(near[::2], ["Erf", "Sigmoid", "Log"]):
+    page.close()
+    print(round(float(apply(op_type)[0]), 3))
+"""
+    assert python("-c", script, cwd=Path(__file__).parents[1]).stdout.split() == ["0.843", "0.731", "0.0"]
 
 
 @pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:-9], lambda data: data[:-1] + b"\x01"])

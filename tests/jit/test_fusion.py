@@ -7,7 +7,7 @@ import opdock
 from guard_zones import run_guarded
 from jit_cases import ragged_draw
 from opdock.errors import InvalidArgument
-from support import assert_same, model, run
+from support import assert_same, model, node_model, run
 
 HEADS = {
     "Conv <pads = [1, 1, 1, 1]> (x, w)": (17, 17, 3, 3),
@@ -54,6 +54,19 @@ def test_bias_activation_and_residual_are_one_launch():
         constants={"w": np.eye(8, dtype=np.float32), "b": np.ones(8, np.float32)},
     )
     assert kernels_of(proto, {"x": np.ones((5, 8), np.float32)}) == ["gemm"]
+
+
+def test_a_tail_that_is_larger_than_its_head_leaves_no_launch_behind():
+    proto = model("g (float[] x, float[] w, float[] z) => (float[] y) { p = MatMul(x, w) y = Add(p, z) }")
+    feeds = {"x": np.ones((1, 8), np.float32), "w": np.ones((8, 3), np.float32)}
+    fused = kernels_of(proto, feeds | {"z": np.ones((1, 3), np.float32)})
+    assert kernels_of(proto, feeds | {"z": np.ones((5, 3), np.float32)}) == [*fused, "elementwise"]
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_clip_without_a_bound_stops_at_the_limit_of_the_type(dtype):
+    (y,) = run(*node_model("Clip", [np.array([-np.inf, np.inf], dtype)]), "cpu-jit")
+    assert y.tolist() == [np.finfo(dtype).min, np.finfo(dtype).max]
 
 
 def test_images_keep_one_layout_between_layers():

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 from onnx import TensorProto
 
 from opdock._contract.executable import node_error
@@ -49,6 +50,15 @@ class _Chain(NamedTuple):
 def _working_dtype(value: Value) -> str:
     name = dtype_name(value.dtype) if value.dtype is not None else ""
     return "float32" if name == "float16" else name
+
+
+def _stated_inputs(node: Node) -> Sequence[Value | None]:
+    """A bound that Clip leaves out is the limit of its type, which a formula on float32 could not tell."""
+    dtype = node.operands[0].dtype
+    if node.operator != "Clip" or node.version < 11 or dtype is None or dtype.kind != "f":
+        return node.inputs
+    limits = np.finfo(dtype).min, np.finfo(dtype).max
+    return [node.input(0), *(node.input(at) or Value.constant("", np.array(x)) for at, x in enumerate(limits, 1))]
 
 
 class Lowering:
@@ -98,13 +108,14 @@ class Lowering:
     def _chain(self, cluster: Cluster) -> _Chain:
         incoming = cluster.head.results[0] if cluster.head else None
         results = [node.results[0] for node in cluster.chain]
-        operands = dict.fromkeys(value for node in cluster.chain for value in node.operands)
+        inputs = {node: _stated_inputs(node) for node in cluster.chain}
+        operands = dict.fromkeys(value for each in inputs.values() for value in each if value is not None)
         leaves = [value for value in operands if value is not incoming and value not in results]
         positions = {value: position for position, value in enumerate([incoming, *leaves])}
         steps: list[Step] = []
         for node in cluster.chain:
             bound: Any = self._kernels[node].bind(as_computed(node))
-            arguments = tuple(value and positions[value] for value in node.inputs)
+            arguments = tuple(value and positions[value] for value in inputs[node])
             if (
                 node.operator == "Cast" and rounds(node) and is_float16(node.inputs[0])
             ):  # a Cast reads what float16 would hold

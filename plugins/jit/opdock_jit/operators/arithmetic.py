@@ -3,7 +3,6 @@
 import math
 import operator
 from functools import reduce
-from typing import Any
 
 import numpy as np
 
@@ -96,9 +95,8 @@ def total(*values: Expr) -> Expr:
 
 @pointwise("Clip", NUMBERS, since=11)
 def clip(x: Expr, low: Expr | None = None, high: Expr | None = None) -> Expr:
-    """A bound that is left out is the type's limit, so an infinity becomes finite."""
-    limits: Any = np.finfo(x.dtype) if x.is_float else np.iinfo(x.dtype)
-    return x.at_least(limits.min if low is None else low).at_most(limits.max if high is None else high)
+    x = x if low is None else x.at_least(low)
+    return x if high is None else x.at_most(high)
 
 
 @pointwise("Clip", FLOATS, until=6)

@@ -25,9 +25,8 @@ def integer_relu(x: Array) -> Array:
 
 @arithmetic("Clip", since=11)
 def clip(x: Array, low: Array | None = None, high: Array | None = None, *, node: Node) -> Array:
-    """A bound that is left out is the limit of the node's type. float16 is computed with float32's range."""
-    declared = node.operands[0].dtype
-    lowest, highest = type_range(x.dtype if declared is None or declared == np.float16 else declared)
+    """A bound that is left out is the limit of the node's type, which a widened `x` no longer shows."""
+    lowest, highest = type_range(node.operands[0].dtype or x.dtype)
     return x.clip(lowest if low is None else scalar(low, "min"), highest if high is None else scalar(high, "max"))
 
 
