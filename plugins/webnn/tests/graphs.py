@@ -1,8 +1,11 @@
-"""Building and running a WebNN graph in one call."""
+"""Building and running a WebNN graph in one call, and watching what the provider builds."""
 
 import numpy as np
 
+import opdock
 from opdock_webnn import MLGraphBuilder, create_context
+from opdock_webnn.api import builder as builder_module
+from opdock_webnn.api.operands import Operation
 
 
 def dispatched(builder, context, outputs, feeds):
@@ -29,3 +32,21 @@ def compute(make, *arrays, providers=("cpu-numpy",)):
 
 def numbers(*shape):
     return np.random.default_rng(shape).standard_normal(shape, np.float32)
+
+
+def on_webnn(proto, feeds, **options):
+    """All outputs from the provider, with no fallback."""
+    providers = [("webnn", {"providers": "cpu-numpy", **options})]
+    return opdock.InferenceSession(proto, providers=providers, fallback=False).run(None, feeds)
+
+
+def recorded_calls(monkeypatch):
+    """A list that gains the operations of each graph that is built."""
+    calls, lower = [], builder_module.lower
+
+    def spy(sources, outputs):
+        calls.extend(source for source in sources.values() if isinstance(source, Operation))
+        return lower(sources, outputs)
+
+    monkeypatch.setattr(builder_module, "lower", spy)
+    return calls

@@ -1,7 +1,6 @@
 """The export, and with OPDOCK_BROWSER its page in a browser that has WebNN."""
 
 import json
-import os
 import re
 
 import numpy as np
@@ -10,7 +9,6 @@ import pytest
 
 import browser
 from graphs import numbers
-from opdock_webnn.export.command import main
 from support import model, node_model, run
 
 HOSTILE = ['"];globalThis.hacked=1;//', "__proto__", "</script><img src=x onerror=hacked=1>", "${hacked=1}`\n\u2028*/"]
@@ -43,19 +41,6 @@ def hostile_model():
     return onnx.helper.make_model(onnx.helper.make_graph(nodes, total, infos[:2], infos[2:]))
 
 
-@pytest.fixture
-def export(tmp_path):
-    """Returns the exit status. The export is in `tmp_path / "out"`."""
-
-    def export(proto, *arguments):
-        path = tmp_path / "model.onnx" if isinstance(proto, onnx.ModelProto) else proto
-        if path is not proto:
-            onnx.save(proto, path)
-        return main(["export", str(path), "-o", str(tmp_path / "out"), *arguments])
-
-    return export
-
-
 def stored(folder, side, shapes):
     entries, data = json.loads((folder / "sample.json").read_text())[side], (folder / "sample.bin").read_bytes()
     return {
@@ -83,6 +68,28 @@ def test_an_input_file_gives_the_sample_and_its_sizes(export, tmp_path):
     assert export(NET, "--input", f"x={tmp_path / 'x.npy'}", "--dim", "batch=2") == 1
 
 
+def test_a_forgotten_input_is_not_invented(export, tmp_path, capsys):
+    proto = model("g (float[2] x, float[2] mask) => (float[2] y) { y = Mul(x, mask) }")
+    np.save(tmp_path / "x.npy", numbers(2).astype(">f4"))
+    given = "--input", f"x={tmp_path / 'x.npy'}"
+    assert export(proto, *given) == 1
+    assert "No --input is given for 'mask'" in capsys.readouterr().err
+    assert export(proto, *given, "--generate-missing") == 0
+    assert np.array_equal(stored(tmp_path / "out", "inputs", [(2,), (2,)])["x"], numbers(2))
+
+
+def test_errors_and_warnings_escape_the_models_names(export, capsys):
+    proto = node_model("Abs", [np.arange(3)])[0]
+    proto.graph.node[0].name = "\x1b[2Jnode"
+    assert export(proto) == 0
+    proto.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "\x1b[2Jsize\n"
+    assert export(proto) == 1
+    message = capsys.readouterr().err
+    assert "\x1b" not in message
+    assert "[2Jnode" in message
+    assert "[2Jsize\\n=N" in message
+
+
 def test_names_from_the_model_appear_only_in_string_literals(export, tmp_path):
     assert export(hostile_model()) == 0
     script = (tmp_path / "out/model.js").read_text()
@@ -99,6 +106,10 @@ def test_names_from_the_model_appear_only_in_string_literals(export, tmp_path):
     [
         (NET, [], ["--dim batch=N"]),
         (NET, ["--dim", "bach=1"], ["no free dimension 'bach'", "'batch'"]),
+        (NET, ["--dim", "batch=1", "--dim", "batch=2"], ["twice for 'batch'"]),
+        (NET, ["--input", "x=absent.npy"], ["Cannot read 'absent.npy'"]),
+        (NET, ["--input", f"x={__file__}"], ["not a .npy file"]),
+        (node_model("Div", [np.ones(99, np.int32)] * 2)[0], [], ["division by zero", "generated", "--input"]),
         (model("g (float[?] x) => (float[?] y) { y = Relu(x) }"), [], ["no name", "--input"]),
         (
             model("g (float[2] x) => (float[2] y) { [one] a = Acos(x) b = Relu(a) [two] y = Asin(b) }"),
@@ -141,14 +152,6 @@ def test_outputs_that_no_node_computes_are_exported_too(export, tmp_path):
     assert f"{2**60 + 1}n" in (tmp_path / "out/model.js").read_text()
 
 
-@pytest.fixture(scope="module")
-def chromium():
-    if not os.environ.get("OPDOCK_BROWSER"):
-        pytest.skip("OPDOCK_BROWSER names no browser with WebNN")
-    with browser.launched(os.environ["OPDOCK_BROWSER"]) as launched:
-        yield launched
-
-
 def assert_passes(chromium, folder):
     with browser.opened(chromium, folder) as page:
         assert page.inner_text("#verdict").startswith("Passed"), page.inner_text("body")
@@ -186,15 +189,7 @@ def oddities():
     return ODDITIES
 
 
-def tied_neighbours():
-    return node_model("Resize", [numbers(1, 1, 4, 4), None, None, np.array([1, 1, 2, 2])], constant=[3])[0]
-
-
-def padded_lp_pool():
-    return node_model("LpPool", [numbers(1, 1, 4, 4)], kernel_shape=[2, 2], auto_pad="SAME_UPPER")[0]
-
-
-@pytest.mark.parametrize("make", [mobilenet_v2, oddities, tied_neighbours, padded_lp_pool])
+@pytest.mark.parametrize("make", [mobilenet_v2, oddities])
 def test_a_model_gives_opdocks_result_in_the_browser(chromium, export, tmp_path, make):
     assert export(make(), "--limits", "chromium") == 0
     assert_passes(chromium, tmp_path / "out")
@@ -205,7 +200,9 @@ def test_minilm_gives_opdocks_result_in_the_browser(chromium, export, tmp_path):
 
     np.save(tmp_path / "ids.npy", np.random.default_rng(0).integers(1000, 20000, (2, 32)))
     path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-    assert export(path, "--limits", "chromium", "--input", f"input_ids={tmp_path / 'ids.npy'}") == 0
+    assert (
+        export(path, "--limits", "chromium", "--generate-missing", "--input", f"input_ids={tmp_path / 'ids.npy'}") == 0
+    )
     assert_passes(chromium, tmp_path / "out")
 
 
@@ -219,3 +216,18 @@ def test_the_page_notices_a_wrong_result_in_the_browser(chromium, export, tmp_pa
     (tmp_path / "out/weights.bin").write_bytes((WEIGHTS["w"] * np.float32(1.01)).tobytes())
     with browser.opened(chromium, tmp_path / "out") as page:
         assert page.inner_text("#verdict") == "Failed: 1 of 1 outputs differ from opdock's"
+
+
+def test_a_bad_index_is_an_error_and_any_byte_is_true_in_the_browser(chromium, export, tmp_path):
+    proto = model("""g (bool[3] x, int64[1] at) => (float[1] failures) {
+        [pick] picked = Gather(x, at)
+        failures = Cast<to=1>(picked) }""")
+    assert export(proto) == 0
+    script = """async (at) => {
+        const run = await (await import("./model.js")).load();
+        const feeds = {x: Uint8Array.of(0, 0, 200), at: BigInt64Array.of(BigInt(at))};
+        return run(feeds).then((results) => Object.values(results).map((each) => each[0]), String); }"""
+    with browser.opened(chromium, tmp_path / "out") as page:
+        assert page.evaluate(script, -1) == [1]
+        for at in 3, -4, 2**32:
+            assert re.match(r"RangeError: Node 'pick'.*out of bounds", page.evaluate(script, at))

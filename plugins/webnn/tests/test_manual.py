@@ -20,8 +20,7 @@ def test_the_apis_example_convolves():
 
 
 def test_the_providers_example_lists_what_chromium_would_refuse(tmp_path, monkeypatch, capsys):
-    graph = 'g (float[3] x) => (float[5] y) { [act] r = Relu(x) [border] y = Pad<mode = "edge">(r, pads) }'
-    onnx.save(model(graph, constants={"pads": np.array([1, 1])}), tmp_path / "model.onnx")
+    onnx.save(model("g (int64[3] x) => (int64[3] y) { [flip] n = Neg(x) [size] y = Abs(n) }"), tmp_path / "model.onnx")
     monkeypatch.chdir(tmp_path)
     exec(PROVIDER, {})
-    assert capsys.readouterr().out == 'border webnn: pad: Chromium has no padding mode "edge"\n'
+    assert capsys.readouterr().out == "size webnn: abs: input is int64, and must be one of float32, float16, int32\n"

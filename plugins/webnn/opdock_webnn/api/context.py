@@ -121,9 +121,7 @@ class MLContext:
             array = constant_contents(*contents)
         except MemoryError as error:
             raise UnknownError(f"Cannot allocate a constant tensor: {error}") from error
-        tensor = MLTensor(array.dtype.name, array.shape, False, False, True, self)
-        self._contents[tensor] = array
-        return tensor
+        return self._constant_tensor_of(array)
 
     def write_tensor(self, tensor: MLTensor, data: Any) -> None:
         """Copy an array of the tensor's type and size, or its bytes, into it."""
@@ -177,6 +175,12 @@ class MLContext:
     def _check_alive(self) -> None:
         if self._lost.done():
             raise InvalidStateError("The context is lost.")
+
+    def _constant_tensor_of(self, array: Array) -> MLTensor:
+        """With no copy, for an array that never changes."""
+        tensor = MLTensor(array.dtype.name, array.shape, False, False, True, self)
+        self._contents[tensor] = array
+        return tensor
 
     def _adopt(self, executable: Executable, inputs: dict[str, MLOperand], outputs: dict[str, MLOperand]) -> MLGraph:
         self._check_alive()

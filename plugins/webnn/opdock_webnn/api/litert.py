@@ -1,8 +1,8 @@
 """What Chromium's CPU back end, LiteRT, refuses or gets wrong although `opSupportLimits()` allows it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from opdock_webnn.api.operands import MLOperand, Operation
+from opdock_webnn.api.operands import MLOperand, Operation, Sizes
 from opdock_webnn.api.operators.windows import image_size, window_reach
 from opdock_webnn.errors import LimitError, NotSupportedError
 
@@ -22,6 +22,8 @@ def check(operation: Operation, is_constant: Callable[[MLOperand], bool]) -> Non
             raise NotSupportedError('Chromium has no padding mode "edge"')
         case "gather_elements" | "scatter_elements" if not is_constant(given["indices"]):
             raise NotSupportedError("Chromium takes only constant indices here")
+        case "concat" if operation.results[0].data_type == "uint64":
+            raise NotSupportedError("Chromium fails to build a concat of uint64")
         case "slice" if any(stride > size for stride, size in zip(given["strides"] or (), given["sizes"])):
             raise LimitError("Chromium takes no stride that exceeds its size")
 
@@ -34,12 +36,14 @@ def _reaches_outside(pool: Operation) -> bool:
 
 
 def _has_implicit_padding(convolution: Operation) -> bool:
-    """Whether it has none, or what "same" gives the ordinary convolution that leads back from its result."""
     given = convolution.arguments
-    size, taps = (
-        image_size(convolution.results[0], given["input_layout"]),
-        image_size(given["filter"], given["filter_layout"]),
+    size = image_size(convolution.results[0], given["input_layout"])
+    return pads_implicitly(
+        given["padding"], size, image_size(given["filter"], given["filter_layout"]), given["strides"]
     )
-    totals = [max(span - 1 - (length - 1) % stride, 0) for length, span, stride in zip(size, taps, given["strides"])]
-    same = tuple(side for total in totals for side in (total // 2, total - total // 2))
-    return not any(given["padding"]) or given["padding"] == same
+
+
+def pads_implicitly(padding: Sizes, size: Sequence[int], taps: Sizes, strides: Sizes) -> bool:
+    """Whether a transposed convolution has no padding, or what "same" gives the one that leads back from its `size`."""
+    totals = [max(span - 1 - (length - 1) % stride, 0) for length, span, stride in zip(size, taps, strides)]
+    return not any(padding) or padding == tuple(side for total in totals for side in (total // 2, total - total // 2))

@@ -13,6 +13,8 @@ from opdock.plugin import Array
 FLOATS = ("float32", "float16")
 DATA_TYPES = (*FLOATS, "int32", "uint32", "int64", "uint64", "int8", "uint8")
 MOST_ELEMENTS = 2**31 - 1
+MOST_PARTS = 8192
+"""Of a concat or a split."""
 
 Number: TypeAlias = int | float
 Sizes: TypeAlias = tuple[int, ...]

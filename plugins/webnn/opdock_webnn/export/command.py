@@ -5,9 +5,13 @@ import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TypeVar
 
-from opdock.errors import OpdockError
+from opdock.errors import InvalidArgument, OpdockError
+from opdock.toolkit import printable
 from opdock_webnn import LimitError
+
+_Value = TypeVar("_Value")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -16,14 +20,25 @@ def main(argv: Sequence[str] | None = None) -> int:
     from opdock_webnn.export.folder import export
 
     try:
-        doubts = export(arguments.model, arguments.output, dict(arguments.dim), dict(arguments.input), arguments.limits)
+        sizes, samples = _once_each(arguments.dim, "--dim"), _once_each(arguments.input, "--input")
+        warnings = export(
+            arguments.model, arguments.output, sizes, samples, arguments.limits, arguments.generate_missing
+        )
     except (OpdockError, LimitError, OSError) as error:
-        print(f"opdock-webnn: {error}", file=sys.stderr)
+        print(f"opdock-webnn: {error if isinstance(error, OpdockError) else printable(str(error))}", file=sys.stderr)
         return 1
-    if doubts:
-        print("Warning: Chromium on a CPU cannot run these nodes:", *doubts, sep="\n  ", file=sys.stderr)
-    print(f"Wrote {arguments.output}. To check it, serve that folder and open it in a browser with WebNN.")
+    for line in warnings:
+        print(printable(line), file=sys.stderr)
+    print(printable(f"Wrote {arguments.output}. To check it, serve that folder and open it in a browser with WebNN."))
     return 0
+
+
+def _once_each(pairs: Sequence[tuple[str, _Value]], option: str) -> dict[str, _Value]:
+    named = dict(pairs)
+    for name, value in pairs:
+        if named[name] != value:
+            raise InvalidArgument(f"{option} is given twice for {name!r}.")
+    return named
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -44,6 +59,9 @@ def _parser() -> argparse.ArgumentParser:
         default=[],
         metavar="NAME=FILE",
         help="a .npy file for the page to check with, instead of seeded values. It also fixes that input's shape",
+    )
+    command.add_argument(
+        "--generate-missing", action="store_true", help="use seeded values for the inputs that --input leaves out"
     )
     command.add_argument(
         "--limits", metavar="BROWSER", help='refuse what a browser would: "chromium", or its opSupportLimits() as JSON'

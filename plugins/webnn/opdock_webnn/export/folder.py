@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from opdock import InferenceSession, SessionOptions
-from opdock.errors import NotImplemented
+from opdock.errors import InvalidArgument, NotImplemented
 from opdock.plugin import Array, dtype_name
 from opdock_webnn import MLOperand, create_context
+from opdock_webnn.export.ownership import KEPT, Pieces, write_export
 from opdock_webnn.export.samples import given_inputs, seeded_inputs
 from opdock_webnn.export.script import Blob, ScriptBuilder
 from opdock_webnn.provider.kernels.registry import TYPES
@@ -20,19 +21,31 @@ from opdock_webnn.provider.translator import as_data
 
 
 def export(
-    model: Path, folder: Path, sizes: Mapping[str, int], samples: Mapping[str, Path], limits: str | None
+    model: Path,
+    folder: Path,
+    sizes: Mapping[str, int],
+    samples: Mapping[str, Path],
+    limits: str | None,
+    generate_missing: bool,
 ) -> list[str]:
-    """Writes nothing if the model is refused. With no `limits`, returns the nodes that Chromium would refuse."""
+    """Writes nothing if the model is refused. Returns the lines of any warnings."""
     reference = InferenceSession(model)
-    feeds, sizes = given_inputs(reference.get_inputs(), sizes, samples)
+    feeds, sizes = given_inputs(reference.get_inputs(), sizes, samples, generate_missing)
     options = SessionOptions()
     for name, size in sizes.items():
         options.add_free_dimension_override_by_name(name, size)
     translations, refusals = _place(model, options, limits)
     if refusals:
-        raise NotImplemented("\n  ".join(["WebNN cannot express these nodes:", *refusals]))
-    feeds |= seeded_inputs((each for each in reference.get_inputs() if each.name not in feeds), sizes)
-    expected = dict(zip((output.name for output in reference.get_outputs()), reference.run(None, feeds)))
+        raise NotImplemented("WebNN cannot express these nodes:", *refusals)
+    seeded = seeded_inputs((each for each in reference.get_inputs() if each.name not in feeds), sizes)
+    feeds |= seeded
+    try:
+        expected = dict(zip((output.name for output in reference.get_outputs()), reference.run(None, feeds)))
+    except InvalidArgument as error:
+        if not seeded:
+            raise
+        hint = f"The values of {', '.join(map(repr, seeded))} were generated. Give real ones with --input."
+        raise InvalidArgument(*error.args, hint) from error
     for name, value in expected.items():
         if not isinstance(value, np.ndarray) or not value.size or dtype_name(value.dtype) not in TYPES:
             raise NotImplemented(f"The output {name!r} is not a tensor of WebNN's types with at least one element.")
@@ -40,15 +53,21 @@ def export(
     script, weights, used = builder.write(outputs)
     data = Blob()
     sample = {"inputs": _stored({name: feeds[name] for name in used}, data), "outputs": _stored(expected, data)}
+    lacking = [] if limits else _place(model, options, "chromium")[1]
+    warnings = ["Warning: Chromium on a CPU cannot run these nodes:", *lacking] if lacking else []
 
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "model.js").write_text(script, "ascii")
-    (folder / "sample.json").write_text(json.dumps(sample, indent=2), "ascii")
-    weights.save(folder / "weights.bin")
-    data.save(folder / "sample.bin")
-    for name in ("index.html", "check.js"):
-        (folder / name).write_bytes((files("opdock_webnn.export") / "page" / name).read_bytes())
-    return [] if limits else _place(model, options, "chromium")[1]
+    page = files("opdock_webnn.export") / "page"
+    contents: dict[str, Pieces] = {
+        "model.js": lambda: [script.encode("ascii")],
+        "weights.bin": weights.pieces,
+        "sample.json": lambda: [json.dumps(sample, indent=2).encode("ascii")],
+        "sample.bin": data.pieces,
+        "index.html": lambda: [(page / "index.html").read_bytes()],
+        "check.js": lambda: [(page / "check.js").read_bytes()],
+    }
+    if write_export(folder, contents):
+        warnings.append(f"The files of an older release's export may have been edited, so {KEPT}/ has copies of them.")
+    return warnings
 
 
 def _place(model: Path, options: SessionOptions, limits: str | None) -> tuple[list[Translation], list[str]]:
@@ -60,14 +79,14 @@ def _place(model: Path, options: SessionOptions, limits: str | None) -> tuple[li
 
     session = InferenceSession(model, options, [("webnn", {"limits": limits, "_on_compile": collect})])
     refusals = [
-        f"{row.node!r} ({row.op_type}): {row.reason.removeprefix('webnn: ') or 'WebNN has no control flow'}"
+        f"  {row.node!r} ({row.op_type}): {row.reason.removeprefix('webnn: ') or 'WebNN has no control flow'}"
         for row in session.placement()
         if row.provider == "core" or row.reason.startswith("webnn: ")
     ]
     for partition in (translation.partition for translation in translations):
         read = partition.host_values.intersection(partition.inputs)
         refusals += (
-            f"{node.name!r} ({node.op_type}): WebNN needs {value.name!r} to be constant"
+            f"  {node.name!r} ({node.op_type}): WebNN needs {value.name!r} to be constant"
             for node in partition.nodes
             for value in read.intersection(node.operands)
         )
@@ -90,7 +109,7 @@ def _build(
     for name, array in expected.items():
         result = computed.get(name)
         if not isinstance(result, MLOperand):  # no node computes it from data
-            result = builder.fed(name, as_data(array)) if name in feeds else builder.constant(as_data(array))
+            result = builder.fed(name, array) if name in feeds else builder.constant(as_data(array))
         outputs[name] = builder.as_output(result)
     return builder, outputs
 

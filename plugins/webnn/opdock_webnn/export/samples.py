@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 
 from opdock import NodeArg
-from opdock.errors import InvalidArgument, NotImplemented
+from opdock.errors import InvalidArgument, NoSuchFile, NotImplemented
 from opdock.plugin import Array
 from opdock_webnn.api.operands import MOST_ELEMENTS
 from opdock_webnn.provider.kernels.registry import TYPES
@@ -15,13 +16,18 @@ _DATA_TYPES = {f"tensor({'float' if name == 'float32' else name})": name for nam
 
 
 def given_inputs(
-    inputs: Sequence[NodeArg], sizes: Mapping[str, int], files: Mapping[str, Path]
+    inputs: Sequence[NodeArg], sizes: Mapping[str, int], files: Mapping[str, Path], generate_missing: bool
 ) -> tuple[dict[str, Array], dict[str, int]]:
     """The inputs that have files, and the sizes of all named dimensions."""
     dimensions = list(dict.fromkeys(dim for each in inputs for dim in each.shape if isinstance(dim, str)))
     for given, known, what in (sizes, dimensions, "free dimension"), (files, [each.name for each in inputs], "input"):
         for name in given.keys() - set(known):
             raise InvalidArgument(f"The model has no {what} {name!r}. It has {', '.join(map(repr, known)) or 'none'}.")
+    if files and not generate_missing and (forgotten := [each.name for each in inputs if each.name not in files]):
+        raise InvalidArgument(
+            f"No --input is given for {', '.join(map(repr, forgotten))}. "
+            "Give every input, or add --generate-missing for seeded values."
+        )
     feeds = {name: _read(path) for name, path in files.items()}
     sizes = dict(sizes)
     for each in inputs:
@@ -41,9 +47,12 @@ def seeded_inputs(inputs: Iterable[NodeArg], sizes: Mapping[str, int]) -> dict[s
 def _read(path: Path) -> Array:
     try:
         with path.open("rb") as file:
-            return np.lib.format.read_array(file)
-    except ValueError as error:
-        raise InvalidArgument(f"{path} is not a .npy file of numbers: {error}.") from None
+            array = np.lib.format.read_array(file)
+        return array.astype(array.dtype.newbyteorder("="), copy=False)
+    except OSError as error:
+        raise NoSuchFile(f"Cannot read {str(path)!r}: {error.strerror or error}.") from None
+    except (ValueError, EOFError, MemoryError, OverflowError, TokenError) as error:
+        raise InvalidArgument(f"{str(path)!r} is not a .npy file of numbers: {error}.") from None
 
 
 def _seeded(input: NodeArg, sizes: Mapping[str, int], random: np.random.Generator) -> Array:

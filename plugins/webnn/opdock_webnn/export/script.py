@@ -2,10 +2,10 @@
 
 import inspect
 import json
+import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from importlib.resources import files
-from pathlib import Path
 from string import Template
 from typing import Any
 
@@ -13,10 +13,10 @@ import numpy as np
 
 from opdock.plugin import Array
 from opdock.toolkit.recording import round_up
-from opdock_webnn import MLGraphBuilder, MLOperand
+from opdock_webnn import MLContext, MLGraphBuilder, MLOperand
 from opdock_webnn.api.operands import Operation
 from opdock_webnn.api.support import standard_name
-from opdock_webnn.provider.translator import Translator
+from opdock_webnn.provider.chromium import ChromiumTranslator
 
 _LARGEST_EXACT = 2**53
 
@@ -34,23 +34,34 @@ class Blob:
         self._arrays[offset], self._end = array, offset + array.nbytes
         return offset
 
-    def save(self, path: Path) -> None:
-        with path.open("wb") as file:
-            for offset, array in self._arrays.items():
-                file.write(bytes(offset - file.tell()))
-                file.write(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data)
+    def pieces(self) -> Iterator[bytes | memoryview]:
+        end = 0
+        for offset, array in self._arrays.items():
+            yield bytes(offset - end)
+            yield np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data
+            end = offset + array.nbytes
 
 
-class ScriptBuilder(Translator):
+class ScriptBuilder(ChromiumTranslator):
+    def __init__(self, context: MLContext) -> None:
+        super().__init__(context)
+        self._fed: dict[str, MLOperand] = {}
+
     def fed(self, name: str, like: Array) -> MLOperand:
-        """The input of that name, made now if no node has read it."""
-        made = (operand for operand, source in self._sources.items() if isinstance(source, str) and source == name)
-        return next(made, None) or self.input(name, like.dtype.name, like.shape)
+        """Made only once for each name. A page may feed any byte for true, so the graph makes it 1."""
+        if name not in self._fed:
+            x = super().fed(name, like)
+            if like.dtype == np.bool_:
+                x = self.shaped(self.logical_not(self.logical_not(self.shaped(x, [math.prod(x.shape)]))), x.shape)
+            self._fed[name] = x
+        return self._fed[name]
 
     def write(self, outputs: Mapping[str, MLOperand]) -> tuple[str, Blob, list[str]]:
         """The module, its weights, and the names of the inputs that it takes."""
         body, inputs = _Body(), dict[str, MLOperand]()
-        for operand, source in self._needed_for(outputs).items():
+        # Longer than every output's name, so that it is none of them.
+        checks = {"failures".ljust(max(map(len, outputs)) + 1, "_"): self.failures()} if self.checks else {}
+        for operand, source in self._needed_for({**outputs, **checks}).items():
             if isinstance(source, str):
                 body.declare("input", [operand], f"input(inputs[{len(inputs)}])")
                 inputs[source] = operand
@@ -58,11 +69,14 @@ class ScriptBuilder(Translator):
                 body.constant(operand, source)
             elif operand not in body.variables:
                 body.call(source, next(filter(None, map(self.node_names.get, source.results)), ""))
-        named = (f"    [outputs[{at}].name]: {body.variables[each]}," for at, each in enumerate(outputs.values()))
-        template = Template((files("opdock_webnn.export") / "page" / "model.js.template").read_text())
+        named = [f"    [outputs[{at}].name]: {body.variables[each]}," for at, each in enumerate(outputs.values())]
+        named += (f"    ...(checked && {{[checks[0].name]: {body.variables[each]}}})," for each in checks.values())
+        template = Template((files("opdock_webnn.export") / "page" / "model.js.template").read_text("ascii"))
         script = template.substitute(
             inputs=_descriptors(inputs),
             outputs=_descriptors(outputs),
+            checks=_descriptors(checks),
+            complaints=_list(_json(check.complaint) for check in self.checks),
             body="\n".join(body.lines),
             results="\n".join(named),
         )
@@ -122,8 +136,12 @@ def _json(value: Any) -> str:
 
 
 def _descriptors(operands: Mapping[str, MLOperand]) -> str:
-    rows = (
-        f'  {{name: {_json(name)}, dataType: "{each.data_type}", shape: {list(each.shape)}}},\n'
+    return _list(
+        f'{{name: {_json(name)}, dataType: "{each.data_type}", shape: {list(each.shape)}}}'
         for name, each in operands.items()
     )
-    return f"[\n{''.join(rows)}]"
+
+
+def _list(items: Iterable[str]) -> str:
+    rows = "".join(f"  {item},\n" for item in items)
+    return f"[\n{rows}]" if rows else "[]"

@@ -22,8 +22,8 @@ def lower(sources: Mapping[MLOperand, Source], outputs: Mapping[str, MLOperand])
         elif not isinstance(source, Operation):
             values[operand] = Value.constant(f"constant{len(values)}", source)
         elif operand not in values:
-            rule, widens = RULES[source.name]
-            emitter = Emitter(source, values, nodes, widens)
-            emitter.deliver(rule(emitter, **source.arguments))
+            rule = RULES[source.name]
+            emitter = Emitter(source, values, nodes, rule)
+            emitter.deliver(rule.function(emitter, **source.arguments))
     inputs = [values[operand] for operand, source in sources.items() if isinstance(source, str)]
     return Graph(inputs, nodes, [values[operand] for operand in outputs.values()], "webnn")

@@ -59,7 +59,7 @@ def prelu(g: Emitter, input: MLOperand, slope: MLOperand) -> Value:
     return g("Where", g("Less", input, 0), g("Mul", input, slope), input)
 
 
-@lowers("clamp")
+@lowers("clamp", exact=True)
 def clamp(g: Emitter, input: MLOperand, min_value: Number | None, max_value: Number | None) -> Value:
     def bound(number: Number | None, otherwise: float) -> Number:
         return otherwise if number is None or number != number else number
@@ -67,12 +67,12 @@ def clamp(g: Emitter, input: MLOperand, min_value: Number | None, max_value: Num
     return g("Clip", input, bound(min_value, -math.inf), bound(max_value, math.inf))
 
 
-@lowers("cast")
+@lowers("cast", exact=True)
 def cast(g: Emitter, input: MLOperand, data_type: str) -> Value:
     return g.cast(input, data_type)
 
 
-@lowers("where")
+@lowers("where", exact=True)
 def where(g: Emitter, condition: MLOperand, true_value: MLOperand, false_value: MLOperand) -> Value:
     return g("Where", g.cast(condition, "bool"), true_value, false_value)
 

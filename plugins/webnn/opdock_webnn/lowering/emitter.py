@@ -1,7 +1,7 @@
 """What the rules write ONNX nodes with."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -13,17 +13,25 @@ Term: TypeAlias = MLOperand | Value | Array | Sequence[int] | Number | None
 
 _Rule = TypeVar("_Rule", bound=Callable[..., Any])
 
-RULES: dict[str, tuple[Callable[..., Any], bool]] = {}
+
+class Rule(NamedTuple):
+    function: Callable[..., Any]
+    widens: bool
+    is_exact: bool
 
 
-def lowers(*names: str, widen: bool = False) -> Callable[[_Rule], _Rule]:
+RULES: dict[str, Rule] = {}
+
+
+def lowers(*names: str, widen: bool = False, exact: bool = False) -> Callable[[_Rule], _Rule]:
     """Declare the rule for operators. It takes an `Emitter`, then their arguments by name, and returns the results.
 
-    With `widen` it gets float16 as float32, so that a rule of several nodes rounds only once.
+    With `widen` it gets float16 as float32, so that a rule of several nodes rounds only once. The back end may keep
+    a float16 result in float32, so a Cast rounds each, unless the rule is `exact`: it only moves or picks elements.
     """
 
     def declare(rule: _Rule) -> _Rule:
-        RULES.update(dict.fromkeys(names, (rule, widen)))
+        RULES.update(dict.fromkeys(names, Rule(rule, widen, exact)))
         return rule
 
     return declare
@@ -32,12 +40,12 @@ def lowers(*names: str, widen: bool = False) -> Callable[[_Rule], _Rule]:
 class Emitter:
     """Adds the nodes of one operation. Calling it adds a node, and gives the output."""
 
-    def __init__(self, operation: Operation, values: dict[MLOperand, Value], nodes: list[Node], widens: bool) -> None:
+    def __init__(self, operation: Operation, values: dict[MLOperand, Value], nodes: list[Node], rule: Rule) -> None:
         self.name, self.result, self.results = operation.name, operation.results[0], operation.results
         self._label, self._values, self._nodes = operation.label or operation.name, values, nodes
-        self._widens, self._stored_type = widens, operation.operands[0].data_type
+        self._widens, self._is_exact, self._stored_type = rule.widens, rule.is_exact, operation.operands[0].data_type
         self._widened: dict[MLOperand, Value] = {}
-        self.data_type = "float32" if widens and self._stored_type == "float16" else self._stored_type
+        self.data_type = "float32" if rule.widens and self._stored_type == "float16" else self._stored_type
         """The type that the first operand comes in."""
 
     def __call__(self, op_type: str, *inputs: Term, **attributes: Any) -> Value:
@@ -68,8 +76,8 @@ class Emitter:
 
     def deliver(self, produced: Value | Sequence[Value]) -> None:
         for result, value in zip(self.results, [produced] if isinstance(produced, Value) else produced):
-            narrows = self._widens and result.data_type == "float16"
-            self._values[result] = self.cast(value, "float16") if narrows else value
+            rounds = result.data_type == "float16" and not self._is_exact
+            self._values[result] = self.cast(value, "float16") if rounds else value
 
     def _value(self, term: Term) -> Value:
         if isinstance(term, Value):

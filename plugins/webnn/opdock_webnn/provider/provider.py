@@ -1,13 +1,16 @@
 """The provider: its options, and what it accepts."""
 
 from collections.abc import Callable
+from functools import partial
 
 from opdock.errors import InvalidArgument
 from opdock.plugin import Executable, Node, Partition, Provider, ProviderContext
 from opdock_webnn import NotSupportedError, create_context
+from opdock_webnn.provider.chromium import ChromiumTranslator
 from opdock_webnn.provider.executable import WebNNExecutable
 from opdock_webnn.provider.kernels.registry import TYPES
 from opdock_webnn.provider.translation import Translation
+from opdock_webnn.provider.translator import Translator
 from opdock_webnn.provider.trial import refusal
 
 _OPTIONS = ("limits", "providers", "max_graphs")
@@ -32,6 +35,8 @@ class WebNNProvider(Provider):
             self._context = create_context(providers, limits=options.get("limits"), threads=context.threads)
         except (TypeError, NotSupportedError) as error:
             raise InvalidArgument(f"webnn cannot use its options: {error}") from error
+        is_for_chromium = self._on_compile is not None or self._context._limits.are_litert
+        self._new_builder = partial(ChromiumTranslator if is_for_chromium else Translator, self._context)
 
     def check(self, node: Node) -> str | None:
         kernel = self.kernels.resolve(node)
@@ -44,10 +49,10 @@ class WebNNProvider(Provider):
             return kernel
         if any(value.dtype is None for value in (*node.operands, *node.results)):
             return "the type of an input or an output is unknown"
-        return refusal(self._context, node, kernel.bind(node), on_host)
+        return refusal(self._new_builder, node, kernel.bind(node), on_host)
 
     def compile(self, graph: Partition) -> Executable:
         translation = Translation(self, self._context, graph)
         if self._on_compile is not None:
             self._on_compile(translation)
-        return WebNNExecutable(translation, self._most_graphs)
+        return WebNNExecutable(translation, self._new_builder, self._most_graphs)

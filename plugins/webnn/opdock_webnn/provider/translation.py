@@ -9,8 +9,9 @@ import numpy as np
 from opdock.errors import NotImplemented
 from opdock.plugin import Array, Graph, Kernel, Node, Partition, Provider, RunContext, TensorType, Value, node_error
 from opdock.toolkit import GraphCompiler
-from opdock_webnn import MLContext, MLOperand, MLTensor, NotSupportedError
-from opdock_webnn.provider.translator import Translator, as_data, data_type_of, is_worth_knowing, may_be_empty
+from opdock_webnn import MLContext, MLOperand, NotSupportedError
+from opdock_webnn.provider.kernels.registry import call
+from opdock_webnn.provider.translator import Check, Translator, may_be_empty
 
 
 class Translated(NamedTuple):
@@ -28,13 +29,13 @@ class _Step(NamedTuple):
 
 
 class Translation:
-    """Holds the weights as constant tensors, so that all graphs which it builds share them."""
+    """Holds the partition's constants, so that all graphs which it builds share one copy of the weights."""
 
     def __init__(self, provider: Provider, context: MLContext, partition: Partition) -> None:
         self.partition, self.context = partition, context
         self._steps: list[_Step] = []
         self._arrays: dict[Value, Array] = {}
-        self._tensors: dict[Value, MLTensor] = {}
+        weights: dict[Value, int] = {}
         for node in partition.nodes:
             if node in partition.host_nodes:
                 step = _Step(node, partition.host_nodes[node], None)
@@ -45,12 +46,10 @@ class Translation:
             self._steps.append(step)
             for index, value in enumerate(node.inputs):
                 if value is not None and value.const is not None:
-                    is_data = step.on_host is not None and index not in step.on_host
-                    if is_data and value.const.size and value not in self._tensors:
-                        self._tensors[value] = context.create_constant_tensor(as_data(value.const))
-                    if not is_data or is_worth_knowing(value.const):
-                        self._arrays[value] = value.const
-        self.weight_bytes = sum(tensor.byte_length for tensor in self._tensors.values())
+                    self._arrays[value] = value.const
+                    if step.on_host is not None and index not in step.on_host:
+                        weights[value] = value.const.nbytes
+        self.weight_bytes = sum(weights.values())
 
     def translate(self, builder: Translator, inputs: Sequence[Array]) -> Translated:
         """Only the shapes of the inputs count, except for those of `partition.host_values`."""
@@ -63,30 +62,29 @@ class Translation:
         def as_operand(value: Value) -> MLOperand | Array:
             if value in operands:
                 return operands[value]
-            array = arrays.get(value)
-            if array is not None and not array.size:
+            array = arrays[value]
+            if not array.size:
                 return array
-            if array is not None and value in fed:
+            if value in fed:
                 name = value.name if value.name and value.name not in names else f"{value.name}#{positions[value]}"
                 names[name] = positions[value]
-                operands[value] = builder.input(name, data_type_of(array.dtype), array.shape)
+                operands[value] = builder.fed(name, array)
             else:
-                operands[value] = builder.constant(self._tensors.get(value) or as_data(arrays[value]))
-                if array is not None:
-                    builder.known[operands[value]] = array
+                operands[value] = builder.known_constant(array)
             return operands[value]
 
         def as_array(value: Value) -> Array:
             """Zeros where the contents are not known, for those who need only a shape."""
             if value in arrays and value not in fed:
                 return arrays[value]
-            shape = (arrays[value] if value in arrays else operands.get(value) or self._tensors[value]).shape
+            shape = (arrays[value] if value in arrays else operands[value]).shape
             return np.broadcast_to(np.zeros((), value.dtype), shape)
 
         for node, function, on_host in self._steps:
             if on_host is None:
                 results = function([value and as_array(value) for value in node.inputs])
             else:
+                earlier = len(builder.checks)
                 try:
                     given = [
                         value and (as_array(value) if index in on_host else as_operand(value))
@@ -94,11 +92,16 @@ class Translation:
                     ]
                     results = _call(node, function, builder, given, on_host)
                 except (TypeError, ValueError, LookupError, ArithmeticError, NotSupportedError) as error:
+                    del builder.checks[earlier:]
                     unknown = (value for value in node.operands if value in fed or value not in arrays)
                     has_data = any(as_array(value).size for value in unknown)
                     results = _without_webnn(
                         node, [value and as_array(value) for value in node.inputs], has_data, error
                     )
+                builder.checks[earlier:] = [
+                    _blamed(check, node, [value and as_array(value) for value in node.inputs])
+                    for check in builder.checks[earlier:]
+                ]
             for value, result in zip(node.outputs, results):
                 if isinstance(result, MLOperand) and value is not None:
                     if result not in map(operands.get, node.operands):  # a node that changes nothing makes no call
@@ -116,8 +119,12 @@ def _call(
     empty = [index for index, item in enumerate(given) if index not in on_host and isinstance(item, np.ndarray)]
     if not all(may_be_empty(node, index) for index in empty):
         raise NotSupportedError("WebNN has no empty tensors")
-    results = function(builder, *given)
-    return results if isinstance(results, list | tuple) else [results]
+    return call(function, builder, node, given)
+
+
+def _blamed(check: Check, node: Node, inputs: Sequence[Array | None]) -> Check:
+    """With the message that the other providers give a node that fails."""
+    return check._replace(complaint=str(node_error(node, inputs, ValueError(check.complaint))))
 
 
 def _without_webnn(node: Node, inputs: Sequence[Array | None], has_data: bool, cause: Exception) -> Sequence[Array]:

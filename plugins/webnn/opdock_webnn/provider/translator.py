@@ -1,11 +1,13 @@
 """The builder that kernels call. It adds shorthands, all of them made of the standard's methods."""
 
 from collections.abc import Sequence
+from typing import NamedTuple, overload
 
 import numpy as np
 
 from opdock.plugin import Array, DType, Node, dtype_name
 from opdock_webnn import MLContext, MLGraphBuilder, MLOperand
+from opdock_webnn.api.operands import MOST_PARTS, cast_number
 
 
 def data_type_of(dtype: DType) -> str:
@@ -14,27 +16,52 @@ def data_type_of(dtype: DType) -> str:
 
 
 def as_data(array: Array) -> Array:
-    return array.view(np.uint8) if array.dtype == np.bool_ else array
-
-
-def is_worth_knowing(constant: Array) -> bool:
-    """A single number may become an option, and a browser may need indices to be constant. Weights are neither."""
-    return constant.size <= 1 or constant.dtype in (np.int32, np.int64)
+    """Any byte but 0 is true, and WebNN gets it as 1."""
+    return np.asarray(array.view(np.uint8) != 0).view(np.uint8) if array.dtype == np.bool_ else array
 
 
 def may_be_empty(node: Node, index: int) -> bool:
     """Whether the node's kernel does without an empty input, which then comes as an array."""
-    return node.op_type == "Concat" or (node.op_type, index) == ("CastLike", 1)
+    return node.op_type in ("Concat", "Attention") or (node.op_type, index) == ("CastLike", 1)
+
+
+class Check(NamedTuple):
+    """Something that is an error in ONNX. WebNN reports none, so the graph computes whether it has happened."""
+
+    failed: MLOperand
+    """int32[1]."""
+    complaint: str
 
 
 class Translator(MLGraphBuilder):
     def __init__(self, context: MLContext) -> None:
         super().__init__(context)
         self.known: dict[MLOperand, Array] = {}
-        """The contents of the constants that are worth knowing."""
+        """The contents of constants. They may become options, or show that a check is not needed."""
         self.node_names: dict[MLOperand, str] = {}
         """The node of the model that each computed operand stands for."""
+        self.checks: list[Check] = []
         self._outputs: set[MLOperand] = set()
+
+    def forbid(self, condition: MLOperand, complaint: str) -> None:
+        """Make it an error for the run if any element of the condition is true."""
+        self.checks.append(Check(self.shaped(self.reduce_max(self.cast(condition, "int32")), [1]), complaint))
+
+    def failures(self) -> MLOperand:
+        """An output with an element for each check, which is 1 where that has failed."""
+        flags = [check.failed for check in self.checks]
+        groups = [self.concat(flags[at : at + MOST_PARTS], 0) for at in range(0, len(flags), MOST_PARTS)]
+        return groups[0] if len(groups) == 1 else self.concat(groups, 0)
+
+    def fed(self, name: str, like: Array) -> MLOperand:
+        """The input that takes such arrays, once `as_data` has been applied to them."""
+        return self.input(name, data_type_of(like.dtype), like.shape)
+
+    def known_constant(self, contents: Array) -> MLOperand:
+        """With no copy, for an array that never changes."""
+        operand = self.constant(self._context._constant_tensor_of(as_data(contents)))
+        self.known[operand] = contents
+        return operand
 
     def as_output(self, x: MLOperand) -> MLOperand:
         """An input or a constant cannot be an output, and Chromium takes no operand under two names."""
@@ -50,7 +77,7 @@ class Translator(MLGraphBuilder):
         """As int32, which every browser takes, and still constant if they were."""
         if isinstance(positions, MLOperand) and positions not in self.known:
             return self.typed(positions, "int32")
-        return self.constant(
+        return self.known_constant(
             (self.known[positions] if isinstance(positions, MLOperand) else positions).astype(np.int32)
         )
 
@@ -59,6 +86,18 @@ class Translator(MLGraphBuilder):
 
     def typed(self, x: MLOperand, data_type: str) -> MLOperand:
         return x if x.data_type == data_type else self.cast(x, data_type)
+
+    @overload
+    def widened(self, x: MLOperand) -> MLOperand: ...
+    @overload
+    def widened(self, x: None) -> None: ...
+    def widened(self, x: MLOperand | None) -> MLOperand | None:
+        """float16 as float32, for a kernel whose intermediate values need the range or the precision."""
+        return self.cast(x, "float32") if x is not None and x.data_type == "float16" else x
+
+    def holding(self, x: MLOperand, *options: float) -> MLOperand:
+        """In a type that holds these numbers exactly, since WebNN converts an option to its operand's type."""
+        return x if all(cast_number(each, x.data_type).item() == each for each in options) else self.widened(x)
 
     def along(self, x: MLOperand, axis: int, rank: int) -> MLOperand:
         """A vector, shaped to broadcast along one of `rank` axes."""

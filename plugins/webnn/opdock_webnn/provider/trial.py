@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opdock.plugin import Node, Value
-from opdock_webnn import LimitError, MLContext, NotSupportedError
-from opdock_webnn.provider.translator import Translator, as_data, data_type_of, is_worth_knowing, may_be_empty
+from opdock_webnn import LimitError, NotSupportedError
+from opdock_webnn.provider.kernels.registry import call
+from opdock_webnn.provider.translator import Translator, data_type_of, may_be_empty
 
 _ANY_SIZE = 24
 
@@ -23,7 +24,9 @@ class _Guess(NamedTuple):
     """Makes the contents of a shape argument."""
 
 
-def refusal(context: MLContext, node: Node, function: Callable[..., Any], on_host: Collection[int]) -> str | None:
+def refusal(
+    new_builder: Callable[[], Translator], node: Node, function: Callable[..., Any], on_host: Collection[int]
+) -> str | None:
     """Where something is guessed, only a limit counts as a refusal, since any other error may be the guess's."""
     data = [value for index, value in enumerate(node.inputs) if value is not None and index not in on_host]
     empty = [index for index, value in enumerate(node.inputs) if value and index not in on_host and _is_empty(value)]
@@ -32,13 +35,13 @@ def refusal(context: MLContext, node: Node, function: Callable[..., Any], on_hos
     is_fed = any(value.const is None for index, value in enumerate(node.inputs) if value and index in on_host)
     is_exact, reason = not is_fed and all(map(_is_static, data)), None
     for guess in _guesses(node, data, is_fed):
-        builder = Translator(context)
+        builder = new_builder()
         try:
             inputs = [
                 value and (_argument(value, guess) if index in on_host else _operand(builder, value, index, guess))
                 for index, value in enumerate(node.inputs)
             ]
-            function(builder, *inputs)
+            call(function, builder, node, inputs)
         except (LimitError, NotSupportedError) as error:
             reason = reason or str(error)
         except (TypeError, ValueError, LookupError, ArithmeticError) as error:
@@ -78,8 +81,6 @@ def _operand(builder: Translator, value: Value, index: int, guess: _Guess) -> An
     shape, dtype = _shape(value, guess.rank, guess.size), np.dtype(value.dtype)
     if 0 in shape:
         return np.empty(shape, dtype)
-    if value.const is None or not is_worth_knowing(value.const):
+    if value.const is None:
         return builder.input(str(index), data_type_of(dtype), shape)
-    operand = builder.constant(as_data(value.const))
-    builder.known[operand] = value.const
-    return operand
+    return builder.known_constant(value.const)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from opdock.toolkit.recording import ceil_div
-from opdock_webnn.api.operands import MLOperand, Number, cast_number, unsigned, unsigned_list
+from opdock_webnn.api.operands import MOST_PARTS, MLOperand, Number, cast_number, unsigned, unsigned_list
 from opdock_webnn.api.operators.checks import (
     check_axes,
     check_axis,
@@ -16,8 +16,6 @@ from opdock_webnn.api.operators.checks import (
     stretches_to,
 )
 from opdock_webnn.api.recording import Recorder, operators
-
-_MOST_PARTS = 8192
 
 
 @operators
@@ -42,7 +40,7 @@ class Movement(Recorder):
         return like(input)
 
     def concat(self, inputs: Sequence[MLOperand], axis: int, *, label: str = "") -> MLOperand:
-        require(isinstance(inputs, tuple) and 1 <= len(inputs) <= _MOST_PARTS, f"it takes 1 to {_MOST_PARTS} operands")
+        require(isinstance(inputs, tuple) and 1 <= len(inputs) <= MOST_PARTS, f"it takes 1 to {MOST_PARTS} operands")
         first = inputs[0]
         same_type(*inputs)
         check_axis(axis, first)
@@ -57,7 +55,7 @@ class Movement(Recorder):
         """`splits` is the number of equal parts, or their sizes."""
         check_axis(axis, input)
         count = len(splits) if isinstance(splits, tuple) else unsigned(splits, "splits")
-        require(1 <= count <= _MOST_PARTS, f"it gives 1 to {_MOST_PARTS} parts")
+        require(1 <= count <= MOST_PARTS, f"it gives 1 to {MOST_PARTS} parts")
         length = input.shape[axis]
         sizes = unsigned_list(splits, "splits", least=1) if isinstance(splits, tuple) else (length // count,) * count
         require(sum(sizes) == length, f"cannot split an axis of size {length} into {splits}")

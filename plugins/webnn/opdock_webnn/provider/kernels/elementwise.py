@@ -10,7 +10,7 @@ from opdock.plugin import Node
 from opdock_webnn import MLOperand
 from opdock_webnn.api.operands import FLOATS
 from opdock_webnn.counterparts import ARITHMETIC, COMPARISONS, LOGIC, UNARY
-from opdock_webnn.provider.kernels.registry import kernel, lacks
+from opdock_webnn.provider.kernels.registry import TYPES, kernel, lacks
 from opdock_webnn.provider.translator import Translator, data_type_of
 
 
@@ -25,7 +25,8 @@ def _calling(method: str) -> Callable[..., MLOperand]:
 for _method, _op_type in UNARY.items():
     kernel(_op_type)(_calling(_method))
 for _method, _op_type in {**ARITHMETIC, **COMPARISONS, **LOGIC, "prelu": "PRelu"}.items():
-    kernel(_op_type, since=7)(_calling(_method))  # earlier versions broadcast by rules of their own
+    _types = FLOATS if _op_type == "Div" else TYPES
+    kernel(_op_type, types=_types, since=7)(_calling(_method))  # earlier versions broadcast by rules of their own
 kernel("IsNaN", "T1")(_calling("is_nan"))
 kernel("Not")(_calling("logical_not"))
 kernel("Where")(_calling("where"))
@@ -36,24 +37,16 @@ kernel("Where")(_calling("where"))
 @kernel("Sum")
 @kernel("Mean")
 def fold(b: Translator, *operands: MLOperand, node: Node) -> MLOperand:
-    y = reduce({"Max": b.max, "Min": b.min}.get(node.op_type, b.add), operands)
+    if node.op_type in ("Max", "Min"):
+        return reduce(b.max if node.op_type == "Max" else b.min, operands)
+    y = reduce(b.add, (b.widened(each) for each in operands))
     return b.div(y, b.scalar(len(operands), y)) if node.op_type == "Mean" else y
 
 
-@kernel("Pow", since=7)
+@kernel("Pow", types=FLOATS, since=7)
 def power(b: Translator, x: MLOperand, exponent: MLOperand) -> MLOperand:
-    if exponent.data_type in FLOATS and x.data_type not in FLOATS:
-        raise lacks("power of an integer with a float")
+    x = x if exponent.data_type == x.data_type else b.widened(x)
     return b.pow(x, b.typed(exponent, x.data_type))
-
-
-@kernel("Mod", types=("int8", "int32", "int64", "uint8", "uint32", "uint64"))
-def modulo(b: Translator, x: MLOperand, divisor: MLOperand, *, fmod: int) -> MLOperand:
-    rest = b.sub(x, b.mul(b.div(x, divisor), divisor))
-    if fmod or x.data_type.startswith("u"):
-        return rest
-    opposed = b.lesser(b.mul(b.sign(rest), b.sign(divisor)), b.scalar(0, x))
-    return b.where(opposed, b.add(rest, divisor), rest)
 
 
 @kernel("IsInf", "T1")
@@ -65,22 +58,22 @@ def is_infinite(b: Translator, x: MLOperand, *, detect_negative: int, detect_pos
 
 @kernel("Elu")
 def elu(b: Translator, x: MLOperand, *, alpha: float) -> MLOperand:
-    return b.elu(x, alpha=alpha)
+    return b.elu(b.holding(x, alpha), alpha=alpha)
 
 
 @kernel("Selu")
 def selu(b: Translator, x: MLOperand, *, alpha: float, gamma: float) -> MLOperand:
-    return b.linear(b.elu(x, alpha=alpha), alpha=gamma)
+    return b.linear(b.elu(b.widened(x), alpha=alpha), alpha=gamma)
 
 
 @kernel("LeakyRelu")
 def leaky_relu(b: Translator, x: MLOperand, *, alpha: float) -> MLOperand:
-    return b.leaky_relu(x, alpha=alpha)
+    return b.leaky_relu(b.holding(x, alpha), alpha=alpha)
 
 
 @kernel("HardSigmoid")
 def hard_sigmoid(b: Translator, x: MLOperand, *, alpha: float, beta: float) -> MLOperand:
-    return b.hard_sigmoid(x, alpha=alpha, beta=beta)
+    return b.hard_sigmoid(b.holding(x, alpha, beta), alpha=alpha, beta=beta)
 
 
 @kernel("Gelu")
@@ -89,9 +82,9 @@ def gelu(b: Translator, x: MLOperand, *, approximate: str) -> MLOperand:
         return b.gelu(x)
     if approximate != "tanh":
         raise lacks(f"approximation {approximate!r}")
-    wide, factor = b.typed(x, "float32"), math.sqrt(8 / math.pi)
+    wide, factor = b.widened(x), math.sqrt(8 / math.pi)
     inner = b.mul(wide, b.linear(b.mul(wide, wide), alpha=0.044715 * factor, beta=factor))
-    return b.typed(b.mul(wide, b.sigmoid(inner)), x.data_type)  # (1 + tanh(u)) / 2 is sigmoid(2u), which cancels less
+    return b.mul(wide, b.sigmoid(inner))  # (1 + tanh(u)) / 2 is sigmoid(2u), which cancels less
 
 
 @kernel("Clip", until=6)
@@ -101,6 +94,10 @@ def clamp(b: Translator, x: MLOperand, *, min: float = -math.inf, max: float = m
 
 @kernel("Clip", since=11)
 def clip(b: Translator, x: MLOperand, low: MLOperand | None = None, high: MLOperand | None = None) -> MLOperand:
+    """A float32 bound that is left out is the largest finite number."""
+    if x.data_type == "float32":
+        largest = np.finfo(np.float32).max
+        low, high = low or b.known_constant(np.array(-largest)), high or b.known_constant(np.array(largest))
     bounds = {name: bound for name, bound in {"min": low, "max": high}.items() if bound is not None}
     if x.data_type in FLOATS and all(bound in b.known for bound in bounds.values()):
         return clamp(b, x, **{name: b.known[bound].item() for name, bound in bounds.items()})

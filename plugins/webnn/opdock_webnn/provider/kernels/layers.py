@@ -1,4 +1,7 @@
-"""Matrix products and normalisations."""
+"""Matrix products and normalisations.
+
+A normalisation is done in float32, since float16 holds neither a small epsilon nor the square of 256.
+"""
 
 import math
 
@@ -30,6 +33,8 @@ def gemm(
     transA: int,
     transB: int,
 ) -> MLOperand:
+    if (alpha, beta) != (1, 1):  # float16 may hold neither them nor the product before it is scaled
+        x, y, c = b.widened(x), b.widened(y), b.widened(c)
     return b.gemm(x, y, c=c, alpha=alpha, beta=beta, a_transpose=bool(transA), b_transpose=bool(transB))
 
 
@@ -40,8 +45,8 @@ def _infers(node: Node) -> str | None:
 
 @kernel("BatchNormalization", since=7, where=_infers)
 def batch_normalization(b: Translator, x: MLOperand, *parameters: MLOperand, epsilon: float) -> MLOperand:
-    scale, bias, mean, variance = (b.typed(each, x.data_type) for each in parameters)
-    rows = b.shaped(x, (*x.shape, 1)) if x.rank == 1 else x
+    scale, bias, mean, variance = (b.widened(each) for each in parameters)
+    rows = b.shaped(b.widened(x), (*x.shape, 1) if x.rank == 1 else x.shape)
     return b.shaped(b.batch_normalization(rows, mean, variance, scale=scale, bias=bias, epsilon=epsilon), x.shape)
 
 
@@ -49,6 +54,7 @@ def batch_normalization(b: Translator, x: MLOperand, *parameters: MLOperand, eps
 def instance_normalization(
     b: Translator, x: MLOperand, scale: MLOperand, bias: MLOperand, *, epsilon: float
 ) -> MLOperand:
+    x, scale, bias = b.widened(x), b.widened(scale), b.widened(bias)
     image = x if x.rank == 4 else b.shaped(x, (*x.shape[:2], 1, math.prod(x.shape[2:])))
     return b.shaped(b.instance_normalization(image, scale=scale, bias=bias, epsilon=epsilon), x.shape)
 
@@ -57,6 +63,7 @@ def instance_normalization(
 def group_normalization(
     b: Translator, x: MLOperand, scale: MLOperand, bias: MLOperand, *, epsilon: float, num_groups: int
 ) -> MLOperand:
+    x, scale, bias = b.widened(x), b.widened(scale), b.widened(bias)
     groups = b.shaped(x, (x.shape[0], num_groups, x.shape[1] // num_groups * math.prod(x.shape[2:])))
     y = b.shaped(b.layer_normalization(groups, axes=[2], epsilon=epsilon), x.shape)
     return b.add(b.mul(y, b.along(scale, 1, x.rank)), b.along(bias, 1, x.rank))
@@ -73,6 +80,7 @@ def layer_normalization(
     epsilon: float,
     node: Node,
 ) -> list[MLOperand]:
+    x, scale, bias = b.widened(x), b.widened(scale), b.widened(bias)
     axes = range(normalize_axis(axis, x.rank), x.rank)
     if all(each is None or each.shape == x.shape[axes.start :] for each in (scale, bias)):
         y = b.layer_normalization(x, scale=scale, bias=bias, axes=axes, epsilon=epsilon)
@@ -81,16 +89,18 @@ def layer_normalization(
         y = y if bias is None else b.add(y, bias)
     if len(node.outputs) == 1:
         return [y]
-    wide = b.typed(x, "float32")
-    mean = b.reduce_mean(wide, axes=axes, keep_dimensions=True)
-    return [y, mean, b.reciprocal(_root_mean_square(b, b.sub(wide, mean), axes, epsilon))]
+    first = b.cut(x, dict.fromkeys(axes, range(1)))
+    near_zero = b.sub(x, first)  # or the mean's rounding would count as variance
+    offset = b.reduce_mean(near_zero, axes=axes, keep_dimensions=True)
+    mean = b.reduce_mean(x, axes=axes, keep_dimensions=True)
+    return [y, mean, b.reciprocal(_root_mean_square(b, b.sub(near_zero, offset), axes, epsilon))]
 
 
 @kernel("RMSNormalization", "T V")
 def rms_normalization(b: Translator, x: MLOperand, scale: MLOperand, *, axis: int, epsilon: float) -> MLOperand:
-    wide = b.typed(x, "float32")
+    wide = b.widened(x)
     y = b.div(wide, _root_mean_square(b, wide, range(normalize_axis(axis, x.rank), x.rank), epsilon))
-    return b.mul(b.typed(y, scale.data_type), scale)
+    return b.mul(y, b.widened(scale))
 
 
 def _root_mean_square(b: Translator, x: MLOperand, axes: range, epsilon: float) -> MLOperand:
@@ -100,8 +110,8 @@ def _root_mean_square(b: Translator, x: MLOperand, axes: range, epsilon: float) 
 @kernel("LRN")
 def local_response(b: Translator, x: MLOperand, *, alpha: float, beta: float, bias: float, size: int) -> MLOperand:
     """The mean over neighbouring channels is a pool, with the channels as the height."""
-    wide = b.typed(x, "float32")
+    wide = b.widened(x)
     squares = b.reshape(b.mul(wide, wide), (x.shape[0], 1, x.shape[1], math.prod(x.shape[2:])))
     padded = b.pad(squares, [0, 0, (size - 1) // 2, 0], [0, 0, size // 2, 0])
     means = b.reshape(b.average_pool2d(padded, window_dimensions=[size, 1]), x.shape)
-    return b.typed(b.div(wide, b.pow(b.linear(means, alpha=alpha, beta=bias), b.scalar(beta, wide))), x.data_type)
+    return b.div(wide, b.pow(b.linear(means, alpha=alpha, beta=bias), b.scalar(beta, wide)))

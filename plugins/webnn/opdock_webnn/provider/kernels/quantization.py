@@ -1,4 +1,7 @@
-"""Linear quantisation. WebNN has only the blockwise form, of which the other two are special cases."""
+"""Linear quantisation. WebNN has only the blockwise form, of which the other two are special cases.
+
+It defines them only for positive scales, so they are spelled out unless the scale is a constant that shows it.
+"""
 
 import math
 
@@ -8,7 +11,7 @@ from opdock.plugin import Node
 from opdock.toolkit import normalize_axis
 from opdock.toolkit.recording import ceil_div
 from opdock_webnn import MLOperand
-from opdock_webnn.provider.kernels.registry import kernel
+from opdock_webnn.provider.kernels.registry import kernel, lacks
 from opdock_webnn.provider.translator import Translator
 
 
@@ -22,31 +25,67 @@ def _divides_in_its_own_type(node: Node) -> str | None:
 def quantize_linear(
     b: Translator, x: MLOperand, scale: MLOperand, zero_point: MLOperand | None = None, *, node: Node
 ) -> MLOperand:
-    return b.quantize_linear(x, *_blockwise(b, node, x, scale, zero_point, np.dtype(node.results[0].dtype).name))
+    parameters = _blockwise(b, node, x, scale, zero_point, np.dtype(node.results[0].dtype).name)
+    return b.quantize_linear(x, *parameters) if _is_positive(b, scale) else spelled_quantize(b, x, *parameters)
 
 
 @kernel("DequantizeLinear", "")
 def dequantize_linear(
     b: Translator, x: MLOperand, scale: MLOperand, zero_point: MLOperand | None = None, *, node: Node
 ) -> MLOperand:
-    scale = b.typed(scale, np.dtype(node.results[0].dtype).name)
-    return b.dequantize_linear(x, *_blockwise(b, node, x, scale, zero_point, x.data_type))
+    is_positive, scale = _is_positive(b, scale), scale if node.results[0].dtype == np.float16 else b.widened(scale)
+    parameters = _blockwise(b, node, x, scale, zero_point, x.data_type)
+    if is_positive:
+        return b.dequantize_linear(x, *parameters)
+    steps, zero_points = (_spread(b, each, x) for each in parameters)
+    return b.mul(b.sub(b.typed(x, "float32"), zero_points), steps)
+
+
+def spelled_quantize(b: Translator, x: MLOperand, scale: MLOperand, zero_point: MLOperand) -> MLOperand:
+    """quantizeLinear for any scale. A quotient that is NaN gives 0, as it does on the other providers."""
+    if zero_point.data_type not in ("int8", "uint8"):
+        raise lacks(f"quantisation to {zero_point.data_type}")
+    bounds, steps = np.iinfo(zero_point.data_type), b.div(b.widened(x), _spread(b, scale, x))
+    shifted = b.add(b.round_even(steps), _spread(b, zero_point, x))
+    saturated = b.clamp(shifted, min_value=bounds.min, max_value=bounds.max)
+    return b.cast(b.where(b.is_nan(steps), b.scalar(0, steps), saturated), zero_point.data_type)
+
+
+def _is_positive(b: Translator, scale: MLOperand) -> bool:
+    """A back end may take a subnormal float32 for 0."""
+    least = np.finfo(np.float32).smallest_normal
+    return scale in b.known and bool((np.isfinite(b.known[scale]) & (b.known[scale] >= least)).all())
+
+
+def _spread(b: Translator, blocks: MLOperand, x: MLOperand) -> MLOperand:
+    """A blockwise parameter as float32 that broadcasts to `x`."""
+    blocks = b.typed(blocks, "float32")
+    for axis, (count, length) in enumerate(zip(blocks.shape, x.shape)):
+        if count not in (1, length):
+            blocks = b.gather(blocks, b.indices(np.arange(length) // (length // count)), axis=axis)
+    return blocks
 
 
 def _blockwise(
     b: Translator, node: Node, x: MLOperand, scale: MLOperand, zero_point: MLOperand | None, quantized: str
 ) -> list[MLOperand]:
     """The scale and the zero point, with the input's rank."""
-    parameters = scale, zero_point or b.constant(np.zeros(scale.shape, quantized))
-    if math.prod(scale.shape) == 1:
-        return [b.shaped(each, [1] * x.rank) for each in parameters]
+    zero_point = zero_point or b.constant(np.zeros(scale.shape, quantized))
+    if math.prod(scale.shape + zero_point.shape) == 1:
+        return [b.shaped(each, [1] * x.rank) for each in (scale, zero_point)]
     axis = 0 if x.rank == 1 else normalize_axis(node.attributes.get("axis", 1), x.rank)
     length, block = x.shape[axis], node.attributes.get("block_size", 0)
+    expected = (*x.shape[:axis], ceil_div(length, block), *x.shape[axis + 1 :]) if block > 0 else (length,)
+    for each in scale, zero_point:
+        if each.shape != expected and math.prod(each.shape) != 1:
+            raise ValueError(f"a scale or zero point has the shape {list(each.shape)}; expected {list(expected)}")
+    parameters = [
+        each if each.shape == expected else b.expand(b.shaped(each, ()), expected) for each in (scale, zero_point)
+    ]
     if block <= 0:
-        return [b.shaped(each, [length if at == axis else 1 for at in range(x.rank)]) for each in parameters]
-    shape = (*x.shape[:axis], ceil_div(length, block), *x.shape[axis + 1 :])
-    blocks = [b.shaped(each, shape) for each in parameters]
+        return [b.along(each, axis, x.rank) for each in parameters]
     # WebNN's blocks are all of one size, so a short last one means a block for each element.
     return [
-        b.gather(each, b.indices(np.arange(length) // block), axis=axis) if length % block else each for each in blocks
+        b.gather(each, b.indices(np.arange(length) // block), axis=axis) if length % block else each
+        for each in parameters
     ]

@@ -10,6 +10,9 @@ from opdock_webnn.counterparts import REDUCTIONS
 from opdock_webnn.provider.kernels.registry import kernel
 from opdock_webnn.provider.translator import Translator
 
+_SELECTING = ("reduce_max", "reduce_min")
+"""The others have sums or products on the way, which float16 may not hold though it holds the result."""
+
 
 def _reducing(method: str) -> Callable[..., MLOperand]:
     def reduce(
@@ -22,7 +25,9 @@ def _reducing(method: str) -> Callable[..., MLOperand]:
         noop_with_empty_axes: int = 0,
     ) -> MLOperand:
         chosen = distinct_axes(integers(given, axes) or range(0 if noop_with_empty_axes else x.rank), x.rank)
-        return getattr(b, method)(x, axes=chosen, keep_dimensions=bool(keepdims))
+        return getattr(b, method)(
+            x if method in _SELECTING else b.widened(x), axes=chosen, keep_dimensions=bool(keepdims)
+        )
 
     reduce.__name__ = method
     return reduce
@@ -35,7 +40,7 @@ for _method, _op_type in REDUCTIONS.items():
 @kernel("GlobalAveragePool")
 @kernel("GlobalMaxPool")
 def global_pool(b: Translator, x: MLOperand, *, node: Node) -> MLOperand:
-    reduce = b.reduce_max if node.op_type == "GlobalMaxPool" else b.reduce_mean
+    reduce, x = (b.reduce_max, x) if node.op_type == "GlobalMaxPool" else (b.reduce_mean, b.widened(x))
     return reduce(x, axes=range(2, x.rank), keep_dimensions=True)
 
 
@@ -53,6 +58,7 @@ def position(
 
 @kernel("CumSum")
 def cumulative_sum(b: Translator, x: MLOperand, axis: Array, *, exclusive: int, reverse: int) -> MLOperand:
+    x = b.widened(x)
     return b.cumulative_sum(x, normalize_axis(axis.item(), x.rank), exclusive=bool(exclusive), reversed=bool(reverse))
 
 
@@ -64,23 +70,23 @@ def softmax(b: Translator, x: MLOperand, *, axis: int) -> MLOperand:
 @kernel("LogSoftmax", since=13)
 def log_softmax(b: Translator, x: MLOperand, *, axis: int) -> MLOperand:
     """The largest terms stay out of the sum, whose logarithm is near 0 and would lose the small ones."""
-    axes, wide = [normalize_axis(axis, x.rank)], b.typed(x, "float32")
+    axes, wide = [normalize_axis(axis, x.rank)], b.widened(x)
     shifted = b.sub(wide, b.reduce_max(wide, axes=axes, keep_dimensions=True))
     largest = b.cast(b.equal(shifted, b.scalar(0, wide)), "float32")
     small, ties = (
         b.reduce_sum(each, axes=axes, keep_dimensions=True) for each in (b.sub(b.exp(shifted), largest), largest)
     )
-    return b.typed(b.sub(shifted, log1p(b, b.add(small, b.linear(ties, beta=-1)))), x.data_type)
+    return b.sub(shifted, log1p(b, b.add(small, b.linear(ties, beta=-1))))
 
 
 @kernel("Log1p")
 def log1p(b: Translator, x: MLOperand) -> MLOperand:
     """Goldberg's correction for the rounding of 1 + x."""
-    wide = b.typed(x, "float32")
+    wide = b.widened(x)
     total = b.linear(wide, beta=1)
     kept = b.linear(total, beta=-1)
     corrected = b.where(b.equal(kept, wide), b.log(total), b.mul(b.log(total), b.div(wide, kept)))
-    return b.typed(b.where(b.equal(kept, b.scalar(0, wide)), wide, corrected), x.data_type)
+    return b.where(b.equal(kept, b.scalar(0, wide)), wide, corrected)
 
 
 @kernel("Softmax", until=12)

@@ -33,6 +33,7 @@ def resize(
         raise lacks("empty tensors")
     if x.rank == 4 and x.data_type in FLOATS and _is_centred(steps, x.shape, shape, attributes["mode"]):
         return b.resample2d(x, mode="linear" if attributes["mode"] == "linear" else "nearest-neighbor", sizes=shape[2:])
+    x = x if attributes["mode"] == "nearest" else b.widened(x)
     for step in steps:
         taps = [b.gather(x, b.indices(positions), axis=step.axis) for positions in step.indices]
         x = taps[0] if step.weights is None else _blend(b, taps, step.weights, step.axis)
@@ -51,6 +52,8 @@ def _is_centred(steps: Sequence[Resampling], source: Sequence[int], shape: Seque
     """Whether resample2d does the same. The standard breaks a tie downwards and Chromium upwards, so none may arise."""
     if mode not in ("nearest", "linear") or shape[:2] != source[:2]:
         return False
+    if any(step.weights is not None and not step.weights.all() for step in steps):
+        return False  # it may multiply a neighbour by zero, which spreads a NaN
     for rounding in "round_prefer_floor", "round_prefer_ceil":
         attributes = {"mode": mode, "coordinate_transformation_mode": "half_pixel", "nearest_mode": rounding}
         _, centred = resize_plan(source, attributes, None, np.array(shape))
@@ -67,4 +70,11 @@ def _reads_alike(one: Resampling, other: Resampling) -> bool:
 
 def _blend(b: Translator, taps: Sequence[MLOperand], weights: Array, axis: int) -> MLOperand:
     factors = weights.astype(taps[0].data_type).reshape(*weights.shape, *[1] * (taps[0].rank - 1 - axis))
-    return reduce(b.add, (b.mul(tap, b.constant(factor)) for tap, factor in zip(taps, factors)))
+    return reduce(b.add, (_weighted(b, tap, factor) for tap, factor in zip(taps, factors)))
+
+
+def _weighted(b: Translator, tap: MLOperand, factor: Array) -> MLOperand:
+    """A neighbour with no weight is not read, whatever it holds."""
+    if not factor.all():
+        tap = b.where(b.constant((factor != 0).astype(np.uint8)), tap, b.scalar(0, tap))
+    return b.mul(tap, b.constant(factor))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from opdock.plugin import Node
-from opdock.toolkit import Window, sliding_window, transposed_window
+from opdock.toolkit import Window, pool_window, sliding_window, transposed_window
 from opdock_webnn import MLOperand
 from opdock_webnn.api.operators.windows import window_reach
 from opdock_webnn.provider.kernels.registry import kernel, lacks
@@ -62,13 +62,13 @@ def _is_plain(node: Node) -> str | None:
 @kernel("MaxPool", where=_is_plain)
 @kernel("LpPool", since=2, where=_is_plain)
 def pool2d(b: Translator, x: MLOperand, *, node: Node, **attributes: Any) -> MLOperand:
-    image, window = _image(b, x), sliding_window(x.shape[2:], attributes["kernel_shape"], attributes)
+    image, window = _image(b, x), pool_window(x.shape[2:], node)
+    image = image if node.op_type == "MaxPool" else b.widened(image)
     begins, sizes = window.pads_begin, x.shape[2:]
-    # Zeros add nothing to an Lp pool, whose own padding Chromium gets wrong where it is "same".
-    if (attributes.get("count_include_pad") or node.op_type == "LpPool") and any(begins + window.pads_end):
+    if attributes.get("count_include_pad") and any(begins + window.pads_end):
         image = b.pad(image, [0, 0, *_planar(begins, 0)], [0, 0, *_planar(window.pads_end, 0)])
         begins, sizes = (0,) * len(sizes), image.shape[-len(sizes) :]
-    # Padding to the end of the last window stands for ceil_mode, which WebNN defines otherwise.
+    # Padding to the end of the last window stands for an overhang, which WebNN defines otherwise.
     reaches = window_reach(window.output, window.strides, window.kernel, window.dilations)
     ends = [max(reach - begin - size, 0) for reach, begin, size in zip(reaches, begins, sizes)]
     pool = {"AveragePool": b.average_pool2d, "MaxPool": b.max_pool2d, "LpPool": b.l2_pool2d}[node.op_type]
