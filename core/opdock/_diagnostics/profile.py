@@ -1,6 +1,5 @@
 """Where a run's time goes."""
 
-import json
 import os
 import time
 from collections.abc import Sequence
@@ -83,7 +82,7 @@ def profile(
         cut=tuple(measured.cut),
         shapes_vary=measured.shapes_vary,
     )
-    files = {trace_file: json.dumps(profiler._events, indent=0).encode()} if trace_file else {}
+    files = {trace_file: profiler.serialized()} if trace_file else {}
     if page_file:
         title = Path(model).name if isinstance(model, str | os.PathLike) else planner.header.graph.name
         files[page_file] = render_page(result, title).encode("ascii")
