@@ -151,3 +151,9 @@ def test_a_string_that_an_archive_would_cut_is_refused(cli):
     onnx.save(model("g (string[1] x) => (y) { y = Identity(x) }"), "model.onnx")
     Path("x.json").write_text(json.dumps(["a\0"]))
     assert "ends in NUL" in cli(*RUN, "--input", "x.json", "--output", "out.npz")[2]
+
+
+def test_an_output_whose_name_is_not_utf8_is_refused(cli):
+    proto = model("g (float[2] x) => (QQ) { QQ = Neg(x) }")
+    Path("model.onnx").write_bytes(proto.SerializeToString().replace(b"QQ", b"\xff\xfe"))
+    assert r"\xff\xfe" in cli(*RUN, "--output", "out.npz")[2]

@@ -23,9 +23,9 @@ class OutputArchive:
     """Refuses at once whatever the names of the outputs, and of the files that the run reads, can show."""
 
     def __init__(self, path: str, names: Iterable[str], read: Mapping[Path, str]) -> None:
-        self._names = set(names)
+        self._names = dict.fromkeys(names)
         self._destination = Destination(file_path(path, "the outputs"), "the outputs", self._may_be_own)
-        _check_keys((name, name) for name in sorted(self._names))
+        _check_keys((name, name) for name in self._names)
         check_not_read([self._destination], read)
         self._destination.check()
 
@@ -66,7 +66,8 @@ def _check_keys(keys: Iterable[tuple[str, str]]) -> None:
     """Each key, given with its output's name, must lead `numpy.load` to its own array."""
     owners: dict[str, str] = {}
     for key, name in keys:
-        if zipfile.ZipInfo(key).filename != key or len(key.encode()) > _LONGEST_NAME:
+        # Protobuf gives bytes for a name that is not UTF-8.
+        if not isinstance(key, str) or zipfile.ZipInfo(key).filename != key or len(key.encode()) > _LONGEST_NAME:
             raise InvalidArgument(f"An .npz cannot hold the name of the output {name[:200]!r}. Rename it in the model.")
         for spelling in (key, f"{key}.npy"):  # numpy.load takes either
             if (other := owners.setdefault(spelling, name)) != name:

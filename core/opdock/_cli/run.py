@@ -27,7 +27,7 @@ def main(arguments: Namespace) -> int:
     given = FeedArguments(path, arguments)
     if arguments.output is not None:
         model = Source(path).read()
-        names = [str(output.name) for output in model.graph.output]
+        names = [output.name for output in model.graph.output]
         archive = OutputArchive(arguments.output, names, {**given.files, **model_files(path, model)})
         del model  # it holds the weights
     feeds = given.gather()
