@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
+from applications import FEATURES, decoder_int4, forest, tokens
 from onnx import helper
 
 Feeds = dict[str, Any]
@@ -167,4 +168,7 @@ WORKLOADS = {
         from_hub("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"), phonemes
     ),
     "tiny_mlp": Workload(tiny_mlp, tensors(1, 64)),
+    "decoder_int4": Workload(decoder_int4, tokens),
+    "forest_1": Workload(forest, tensors(1, FEATURES)),
+    "forest_10k": Workload(forest, tensors(10_000, FEATURES)),
 }

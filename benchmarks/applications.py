@@ -1,0 +1,91 @@
+"""A language model and a forest, with seeded weights."""
+
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+
+LAYERS, WIDTH, HEADS, KEY_HEADS, HEAD, HIDDEN, VOCABULARY = 30, 576, 9, 3, 64, 1536, 49152
+"""The sizes of SmolLM2-135M."""
+CACHES = [f"{kind}_{layer}" for layer in range(LAYERS) for kind in ("keys", "values")]
+FEATURES = 30
+
+
+def decoder_int4(folder: Path) -> Path:
+    """4-bit products and GroupQueryAttention, as onnxruntime-genai's builder writes them, without the embeddings."""
+    rng, nodes, weights = np.random.default_rng(0), [], []
+
+    def add(op_type: str, *operands: Any, outputs: tuple[str, ...] = (), **attributes: Any) -> str:
+        names = [each if isinstance(each, str) else f"weight_{len(nodes)}_{at}" for at, each in enumerate(operands)]
+        weights.extend(onnx.numpy_helper.from_array(x, name) for x, name in zip(operands, names) if x is not name)
+        nodes.append(helper.make_node(op_type, names, [f"value_{len(nodes)}", *outputs], **attributes))
+        return nodes[-1].output[0]
+
+    def product(x: str, depth: int, columns: int) -> str:
+        codes = rng.integers(0, 256, (columns, depth // 32, 16), np.uint8)
+        scales = rng.uniform(-0.01, 0.01, columns * depth // 32).astype(np.float32)
+        settings = {"K": depth, "N": columns, "bits": 4, "block_size": 32, "accuracy_level": 4}
+        return add("MatMulNBits", x, codes, scales, domain="com.microsoft", **settings)
+
+    def norm(x: str) -> str:
+        return add("SimplifiedLayerNormalization", x, np.ones(WIDTH, np.float32))
+
+    x, heads = "x", {"num_heads": HEADS, "kv_num_heads": KEY_HEADS, "do_rotary": 1, "domain": "com.microsoft"}
+    angles = np.outer(np.arange(2048), 1e4 ** -np.linspace(0, 1, HEAD // 2)).astype(np.float32)
+    weights += (onnx.numpy_helper.from_array(getattr(np, name)(angles), name) for name in ("cos", "sin"))
+    for caches in zip(CACHES[::2], CACHES[1::2]):
+        packed, presents = product(norm(x), WIDTH, (HEADS + 2 * KEY_HEADS) * HEAD), tuple(f"new_{c}" for c in caches)
+        operands = packed, "", "", *caches, "last", "total", "cos", "sin"
+        x = add("Add", x, product(add("GroupQueryAttention", *operands, outputs=presents, **heads), WIDTH, WIDTH))
+        normed = norm(x)
+        gate, up = product(normed, WIDTH, HIDDEN), product(normed, WIDTH, HIDDEN)
+        x = add("Add", x, product(add("Mul", add("Mul", gate, add("Sigmoid", gate)), up), HIDDEN, WIDTH))
+    logits, info = product(norm(x), WIDTH, VOCABULARY), helper.make_tensor_value_info
+    inputs = [info("x", 1, [1, "tokens", WIDTH]), info("last", 6, [1]), info("total", 6, [])]
+    inputs += (info(name, 1, [1, KEY_HEADS, "past", HEAD]) for name in CACHES)
+    outputs = [info(name, 1, None) for name in (logits, *(f"new_{name}" for name in CACHES))]
+    return _saved(helper.make_graph(nodes, "decoder", inputs, outputs, weights), "com.microsoft", folder)
+
+
+def tokens() -> Iterator[dict[str, Any]]:
+    """One at a time, after a context that grows from 16 to 116."""
+    rng = np.random.default_rng(0)
+    for past in itertools.cycle(range(16, 116)):
+        lengths = {"last": np.array([past], np.int32), "total": np.array(past + 1, np.int32)}
+        caches = dict.fromkeys(CACHES, rng.standard_normal((1, KEY_HEADS, past, HEAD), np.float32))
+        yield {"x": rng.standard_normal((1, 1, WIDTH), np.float32), **lengths, **caches}
+
+
+def forest(folder: Path) -> Path:
+    """500 regression trees of 64 leaves."""
+    rng = np.random.default_rng(0)
+    trees, ids = np.divmod(np.arange(500 * 127), 127)
+    is_leaf = ids >= 63
+    node = helper.make_node(
+        *("TreeEnsembleRegressor", ["x"], ["y"]),
+        domain="ai.onnx.ml",
+        n_targets=1,
+        nodes_treeids=trees,
+        nodes_nodeids=ids,
+        nodes_modes=np.where(is_leaf, "LEAF", "BRANCH_LEQ").tolist(),
+        nodes_featureids=rng.integers(0, FEATURES, len(ids)),
+        nodes_values=rng.standard_normal(len(ids)),
+        nodes_truenodeids=np.where(is_leaf, 0, 2 * ids + 1),
+        nodes_falsenodeids=np.where(is_leaf, 0, 2 * ids + 2),
+        target_treeids=trees[is_leaf],
+        target_nodeids=ids[is_leaf],
+        target_ids=np.zeros_like(ids[is_leaf]),
+        target_weights=rng.standard_normal(is_leaf.sum()),
+    )
+    x, y = helper.make_tensor_value_info("x", 1, ["rows", FEATURES]), helper.make_tensor_value_info("y", 1, ["rows", 1])
+    return _saved(helper.make_graph([node], "forest", [x], [y]), "ai.onnx.ml", folder)
+
+
+def _saved(graph: onnx.GraphProto, domain: str, folder: Path) -> Path:
+    imports, path = [helper.make_opsetid("", 21), helper.make_opsetid(domain, 1)], folder / f"{graph.name}.onnx"
+    onnx.save(helper.make_model(graph, ir_version=10, opset_imports=imports), path)
+    return path
