@@ -77,8 +77,9 @@ class Heads(NamedTuple):
             raise ValueError("past_key and past_value must come together")
         if past_k is not None and past_v is not None:
             k, v = concat(trace, past_k, k, axis=2), concat(trace, past_v, v, axis=2)
-        (batch, heads, queries, depth), (_, groups, keys, _) = q.shape, k.shape
-        if k.shape[:3] != v.shape[:3] or (k.shape[0], k.shape[3]) != (batch, depth) or not groups or heads % groups:
+        (_, heads, queries, depth), (_, groups, keys, _) = q.shape, k.shape
+        (batch,) = broadcast_shapes(*(x.shape[:1] for x in (q, k, v)))
+        if k.shape[1:3] != v.shape[1:3] or k.shape[3] != depth or not groups or heads % groups:
             raise ValueError("the shapes of Q, K and V do not agree")
 
         presents, hides = (k, v), mask is not None and mask.dtype == "bool"

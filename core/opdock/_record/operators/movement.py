@@ -69,6 +69,7 @@ def _known_pad_mode(node: Node) -> str | None:
 def pad_by_inputs(
     trace: Trace, x: Tensor, pads: Array, fill: Tensor | None = None, axes: Array | None = None, *, mode: str
 ) -> Tensor:
+    fill = fill if mode == "constant" else None
     if fill is not None and fill.size > 1:
         raise ValueError("the constant value is not one element")
     fill = trace.reshaped(fill, ()) if fill is not None and fill.size else Tensor.scalar(0, x.dtype)

@@ -17,6 +17,7 @@ from opdock_jit.routines.panels import pack_filters
 from opdock_jit.runtime.trace import Trace
 from opdock_jit.runtime.weights import WeightStore
 
+_FEWEST_CHANNELS_TO_ADD = 8
 _WINOGRAD_FEWEST_CHANNELS = 16
 _WINOGRAD_FEWEST_TILES = 8
 """Its weights are four times as large, and with fewer tiles reading them costs more than it saves."""
@@ -124,12 +125,15 @@ class ConvTranspose(Packing):
 
     def __call__(self, trace: Trace, tail: Tail, x: Tensor, _: None, bias: Tensor | None = None) -> Tensor:
         check_image(x, self._shape[0], len(self._shape))
+        # With few channels, the parts are added up much faster along the rows than pixel by pixel.
+        is_planar = len(self._parts) > 1 and self._shape[1] < _FEWEST_CHANNELS_TO_ADD
 
         def convolve(part: int, window: Window, bias: Tensor | None) -> Tensor:
             columns, weights = self._parts[part]
             own_tail = Tail().after(add, per_channel(bias, columns, x.rank)) if bias else Tail()
-            y, output = new_image(trace, own_tail, (x.shape[0], columns, *window.output))
-            gemm.convolve(trace, channels_last(x), weights, planar(window), output)
+            shape = x.shape[0], columns, *window.output
+            y = trace.empty(shape) if is_planar else trace.image(shape)
+            gemm.convolve(trace, channels_last(x), weights, planar(window), own_tail.into(y).viewed(channels_last))
             return y
 
         return trace.apply_tail(tail, self._phases.sum_of_parts(trace, x, bias, convolve, add))

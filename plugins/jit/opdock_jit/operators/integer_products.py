@@ -47,6 +47,9 @@ def _constant_bytes(node: Node) -> str | None:
     fits = given is None or given.size == 1 or given.shape == (values.shape[0 if is_conv else 1],)
     if not fits or (own is not None and own.shape not in ((), (1,))):
         return "its kernel takes one zero point for the input, or one for each column"
+    others = (node.input(position) for position in (1, 6, 7) if node.op_type.startswith("QLinear"))
+    if any(each is not None and each.shape not in ((), (1,)) for each in others):
+        return "its kernel takes one scale for the input, and one scale and zero point for the result"
     return None
 
 

@@ -1,7 +1,9 @@
 """Matrix products."""
 
 import math
+import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +25,7 @@ def check_factors(a: Array, b: Array) -> None:
         raise ValueError("the inner dimensions of the matrices differ")
 
 
-@arithmetic("Gemm")
+@arithmetic("Gemm", since=29)
 def gemm(
     a: Array,
     b: Array,
@@ -41,6 +43,14 @@ def gemm(
         return y
     c = _scaled(c, beta)
     return np.add(y, c, out=y if y.dtype == c.dtype else np.empty(y.shape))
+
+
+@arithmetic("Gemm", until=28)
+def gemm_of_matrices(a: Array, b: Array, c: Array | None = None, **attributes: Any) -> Array:
+    """Before opset 29, A has no batch."""
+    if a.ndim != 2:
+        raise ValueError("A must be a matrix")
+    return gemm(a, b, c, **attributes)
 
 
 def _scaled(x: Array, factor: float) -> Array:
@@ -68,6 +78,8 @@ def grouped_matmul(x: Array, weights: Array, groups: Array, bias: Array | None =
 
 @arithmetic("Einsum")
 def einsum(*operands: Array, equation: str) -> Array:
+    if not re.fullmatch(r"[A-Za-z.,>\- ]*", equation):
+        raise ValueError(f"the equation {equation!r} has a label that is not a letter")
     equation = equation.replace(" ", "")
     dtype = sum_type(operands[0].dtype, _terms(equation, operands))
     return np.einsum(equation, *(x.astype(dtype, copy=False) for x in operands), optimize=len(operands) > 1)

@@ -39,6 +39,10 @@ def rms_normalization(x: Array, scale: Array, *, axis: int = -1, epsilon: float,
 
 @arithmetic("InstanceNormalization")
 def instance_normalization(x: Array, scale: Array, bias: Array, *, epsilon: float) -> Array:
+    if x.ndim < 2:
+        raise ValueError("the input needs a batch axis and a channel axis")
+    if scale.ndim != 1 or bias.ndim != 1:
+        raise ValueError("the scale and the bias must be vectors")
     return _scale_channels(_standardize(x, 2, epsilon)[0], scale, bias)
 
 
@@ -84,6 +88,8 @@ def local_response_normalization(x: Array, *, alpha: float, beta: float, bias: f
 def batch_normalization(
     x: Array, scale: Array, bias: Array, mean: Array, var: Array, *, epsilon: float, momentum: float, training_mode: int
 ) -> Array | tuple[Array, ...]:
+    if not scale.shape == bias.shape == mean.shape == var.shape:
+        raise ValueError("the scale, the bias, the mean and the variance must have one shape")
     if training_mode:
         return _train(x, scale, bias, mean, var, epsilon, momentum)
     return _infer(x, scale, bias, mean, var, epsilon)

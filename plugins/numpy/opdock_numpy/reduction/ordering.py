@@ -65,6 +65,7 @@ def _smallest(keys: Array, count: int) -> Array:
 
 @arithmetic("Unique")
 def unique(x: Array, *, sorted: int, axis: int | None = None) -> tuple[Array, Array, Array, Array]:
+    x = x != 0 if x.dtype == bool else x  # NumPy sorts bools by their bytes, and any but 0 is true
     if axis is None:
         x, axis = x.reshape(-1), 0
     keys = np.moveaxis(x, axis, 0)

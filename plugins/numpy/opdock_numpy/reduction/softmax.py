@@ -17,7 +17,7 @@ def _normalization(op_type: str) -> Callable[[Callable[..., Array]], Callable[..
 
     def declare(function: Callable[..., Array]) -> Callable[..., Array]:
         def flattened(x: Array, *, axis: int) -> Array:
-            return function(flatten(x, axis=axis), axis=1).reshape(x.shape)
+            return function(flatten(x, axis=normalize_axis(axis, x.ndim)), axis=1).reshape(x.shape)
 
         flattened.__name__ = f"{function.__name__}_flattened"
         arithmetic(op_type, until=12)(flattened)
