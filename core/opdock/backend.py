@@ -14,6 +14,8 @@ import onnx
 from onnx.backend import base
 
 import opdock
+from opdock._session.arguments import instance
+from opdock._session.ort_value import host_tensor
 from opdock.errors import InvalidArgument
 
 __all__ = ["Backend", "BackendRep", "is_compatible", "prepare", "run", "run_model", "run_node", "supports_device"]
@@ -40,7 +42,7 @@ class Backend(base.Backend):
     @classmethod
     def supports_device(cls, device: str) -> bool:
         """Tensors come and go on the host. `providers` says where they are worked on."""
-        return device.partition(":")[0] == "CPU"
+        return instance(device, str, "device").partition(":")[0] == "CPU"
 
     @classmethod
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
@@ -60,11 +62,14 @@ class Backend(base.Backend):
         cls, node: onnx.NodeProto, inputs: Any, device: str = "CPU", outputs_info: Any = None, **kwargs: Any
     ) -> tuple[Any, ...]:
         """Run one node, at `opset_version` or else the newest. There is one value for each input that it names."""
-        feeds = _by_name([name for name in node.input if name], inputs)
+        feeds = _by_name([name for name in instance(node, onnx.NodeProto, "node").input if name], inputs)
         graph = onnx.helper.make_graph(
             [node],
             node.op_type,
-            [onnx.helper.make_value_info(name, _type_of(value)) for name, value in feeds.items()],
+            [
+                onnx.helper.make_value_info(instance(name, str, "An input's name"), _type_of(value))
+                for name, value in feeds.items()
+            ],
             [onnx.ValueInfoProto(name=name) for name in node.output if name],
         )
         _, newest = onnx.defs.C.schema_version_map().get(node.domain, (1, 1))
@@ -84,7 +89,8 @@ def _by_name(names: Sequence[str], inputs: Any) -> dict[str, Any]:
 def _type_of(value: Any) -> onnx.TypeProto:
     if isinstance(value, list) and value and isinstance(value[0], np.ndarray):
         return onnx.helper.make_sequence_type_proto(_type_of(value[0]))
-    return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(np.asarray(value).dtype), None)
+    dtype = host_tensor(value, "An input").dtype
+    return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(dtype), None)
 
 
 is_compatible = Backend.is_compatible

@@ -1,10 +1,12 @@
 import logging
+import sys
 
 import numpy as np
 import pytest
 
 import opdock
 from fake_providers import claiming, install, plugin
+from opdock import _plugins
 from opdock._session.cores import usable_cores
 from opdock.errors import InvalidArgument, NotImplemented, PluginError
 from opdock.plugin import API_VERSION, KernelProvider, KernelSet, ProviderUnavailable, Schema, hookimpl
@@ -37,6 +39,28 @@ def test_plugins_are_found_by_entry_point_and_a_broken_one_stops_no_other(tmp_pa
     assert rows["good"] == "good good 1.0 host"
     assert rows["bad"] == "bad bad 1.0 - unusable: ModuleNotFoundError: No module named 'a_library_that_is_missing'"
     assert "cpu-numpy" in rows
+
+
+def test_no_damage_to_any_packages_metadata_stops_the_scan(tmp_path, monkeypatch, caplog):
+    declaration = b"[opdock]\nname = %s\n"
+    for name, contents in {
+        "cut": {"entry_points.txt": b"[console_scripts]\ncut_short\n"},
+        "binary": {"entry_points.txt": b"\xff\xfe\0", "METADATA": b"\xff"},
+        "folder": {"entry_points.txt/inner": b""},
+        "empty": {"entry_points.txt": b"", "METADATA": b""},
+        "cutplugin": {"entry_points.txt": b"[opdock]\ncut_short\n", "METADATA": b"Name: cutplugin\n"},
+        "nonsense": {"entry_points.txt": declaration % b"not a module!"},
+        "nameless": {"entry_points.txt": declaration % b"nameless_plugin", "METADATA": b"\xff"},
+    }.items():
+        for file, data in contents.items():
+            (path := tmp_path / f"{name}-1.dist-info" / file).parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(data)
+    (tmp_path / "cut.zip").write_bytes(b"PK\x03\x04")
+    monkeypatch.setitem(sys.modules, "nameless_plugin", plugin({"nameless": KernelProvider}))
+    monkeypatch.setattr(sys, "path", [str(tmp_path), str(tmp_path / "cut.zip"), "null\0", *sys.path])
+    assert _plugins.installed.__wrapped__().providers.keys() >= {"cpu-numpy", "nameless"}
+    assert len(caplog.messages) == 2  # for the two that are plugins
+    assert "cutplugin" in caplog.text
 
 
 def failing_hook():
@@ -186,6 +210,22 @@ def test_a_provider_gets_its_options_and_the_thread_count(monkeypatch):
                 "sys/fs/cgroup/pod/box/cpu.max": "8 1",
             },
             2,
+        ),
+        *(
+            (
+                {
+                    "proc/self/cgroup": f"5:cpuset:/\n4:{listed}:/pod/box",
+                    f"sys/fs/cgroup/{mount}/{group}/cpu.cfs_quota_us": "300000",
+                    f"sys/fs/cgroup/{mount}/{group}/cpu.cfs_period_us": "100000",
+                },
+                3,
+            )
+            for listed, mount in (
+                ("cpuacct,cpu", "cpu,cpuacct"),
+                ("cpu,cpuacct", "cpuacct,cpu"),
+                ("cpuacct,cpu", "cpu"),
+            )
+            for group in ("pod/box", "pod", ".")
         ),
     ],
 )

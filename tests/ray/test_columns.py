@@ -112,6 +112,8 @@ def test_a_classifiers_maps_become_a_struct(one_batch, batch):
         ("int8[n]", [300], "holds 300"),
         ("int64[n]", [1, None], "Column 'x', for the input 'x', has nulls"),
         ("float[n,1]", [[1.0], None], "has nulls"),
+        ("int64[n,2]", [[1, None]], "has nulls"),
+        ("float[n,2,1]", [[[1], None]], "has nulls"),
         ("float[n]", ["one"], "not made of real numbers"),
         ("float[n,2,2]", [[[1], [2, 3]]], "ragged"),
         ("float[n,3]", [[1, 2]], r"Input 'x' \(from 'x'\) is float32\[1,2\].*Axis 1 must have size 3"),

@@ -10,6 +10,7 @@ from opdock._ir.graph import Graph, Value
 from opdock._ir.types import Array, TensorType, ValueType, dtype_from_onnx, type_from_proto
 from opdock._load.local_functions import LocalFunctions
 from opdock._load.reader import Reader, Scope, read_opsets
+from opdock._load.repairs import constant_names, needed_opsets
 from opdock._load.source import Source
 from opdock._load.tensors import stored_tensors
 from opdock.errors import InvalidArgument
@@ -52,10 +53,10 @@ def load_model(
     reader = Reader(catalog, opsets, source.external, functions)
     graph = reader.graph(proto.graph, scope, overridden, overrides.initializers)
     functions.check_inlined(graph)
-    stored = stored_tensors(proto.graph)
+    stored = {*stored_tensors(proto.graph), *constant_names(proto.graph.node)}
     overridable = {info.name: type_from_proto(info.type) for info in proto.graph.input if info.name in stored}
     values = {name: value for name, value in scope.values.items() if value is not None}
-    return Model(graph, opsets, values, overridable, _header(proto))
+    return Model(graph, {**needed_opsets(graph), **opsets}, values, overridable, _header(proto))
 
 
 def _fix_sizes(graph: onnx.GraphProto, overrides: Overrides) -> None:

@@ -33,13 +33,41 @@ def read_feed(table: pa.Table, feed: Feed) -> Rows:
 
 def _read_column(table: pa.Table, column: str, feed: Feed) -> Rows:
     kind, subject = TensorType(feed.type.dtype), f"Column {column!r}, for the input {feed.name!r},"
+    refusal = InvalidArgument(f"{subject} has nulls; the model takes {feed.type}. Fill them, or filter those rows out.")
+    levels = [_levels(chunk) for chunk in table[column].chunks]
+    if any(level.null_count for each in levels for level in each[:-1]):
+        raise refusal
+    elements = [each[-1] for each in levels]
+    lacks_numbers = any(each.null_count for each in elements)
+    is_number = elements and (pa.types.is_floating(elements[0].type) or pa.types.is_integer(elements[0].type))
+    if lacks_numbers and not (is_number and is_float(kind.dtype)):
+        raise refusal
     values = BlockAccessor.for_block(table).to_numpy([column])[column]
-    # Arrow gives a missing number as NaN, which is how a model with floating-point inputs expects it.
-    if table[column].null_count and not (values.dtype.kind == "f" and is_float(kind.dtype)):
-        raise InvalidArgument(f"{subject} has nulls; the model takes {feed.type}. Fill them, or filter those rows out.")
+    # A model with floating-point inputs expects a missing number as NaN. Arrow gives that, but Ray's tensors do not.
+    if lacks_numbers and isinstance(table[column].type, pa.BaseExtensionType):
+        values = _shaped_like(values, np.concatenate([each.to_numpy(zero_copy_only=False) for each in elements]))
     if values.dtype.hasobject and isinstance(values[0], np.ndarray | list):
         return [_cast(row, kind, subject) for row in values]
     return _cast(values, kind, subject)
+
+
+def _levels(array: pa.Array) -> list[pa.Array]:
+    """The rows, then what they hold, and so on down to the elements. Any of them may have nulls."""
+    if isinstance(array, pa.ExtensionArray):
+        is_ragged_tensor = pa.types.is_struct(array.storage.type) and array.storage.type.get_field_index("data") >= 0
+        return [array, *_levels(array.storage.field("data"))] if is_ragged_tensor else _levels(array.storage)
+    if isinstance(array, pa.DictionaryArray):
+        return _levels(array.dictionary_decode())
+    return [array, *_levels(array.flatten())] if hasattr(array.type, "value_field") else [array]
+
+
+def _shaped_like(rows: Array, elements: Array) -> Array:
+    if not rows.dtype.hasobject:
+        return elements.reshape(rows.shape)
+    shaped, ends = np.empty(len(rows), object), np.cumsum([row.size for row in rows])
+    for index, (row, end) in enumerate(zip(rows, ends)):
+        shaped[index] = elements[end - row.size : end].reshape(row.shape)
+    return shaped
 
 
 def _cast(values: Any, kind: TensorType, subject: str) -> Array:

@@ -26,6 +26,13 @@ def integer(value: Any, name: str) -> int:
         raise wrong_type(name, "an integer", value) from None
 
 
+def flag(value: Any, name: str) -> bool:
+    try:
+        return bool(value)
+    except (TypeError, ValueError):
+        raise wrong_type(name, "True or False", value) from None
+
+
 def items(values: Any, name: str) -> tuple[Any, ...]:
     """What a list, a generator or the like has now."""
     if isinstance(values, str):

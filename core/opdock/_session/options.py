@@ -14,7 +14,7 @@ from opdock._contract.executable import RunContext
 from opdock._ir.types import Array
 from opdock._load.model import Overrides
 from opdock._load.private_copy import private_array
-from opdock._session.arguments import instance, integer, rows, wrong_type
+from opdock._session.arguments import flag, instance, integer, rows, wrong_type
 from opdock._session.ort_value import host_tensor
 from opdock._session.pickling import reduced, with_state_of
 from opdock.errors import InvalidArgument, NotImplemented, RuntimeException
@@ -114,7 +114,7 @@ class SessionOptions:
 
     def set_load_cancellation_flag(self, cancelled: bool, /) -> None:
         """Make a session that is loading with these options stop after its present stage."""
-        self._load_cancelled = bool(cancelled)
+        self._load_cancelled = flag(cancelled, "The flag")
 
     def set_provider_selection_policy(self, policy: Any, /) -> None:
         """No effect: the priority list alone chooses providers."""
@@ -190,10 +190,10 @@ def plain_setting(options: SessionOptions, name: str) -> bool | int | str:
     default: Any = _DEFAULTS[name]
     value = default if getattr(options, name) is None else getattr(options, name)
     if isinstance(default, bool):
-        return bool(value)
+        return flag(value, name)
     if isinstance(default, int):
         return int(integer(value, name))
-    return instance(os.fspath(value) if isinstance(value, os.PathLike) else value, str, name)
+    return _text(os.fspath(value) if isinstance(value, os.PathLike) else value, name)
 
 
 def _fill(given: SessionOptions, twin: _Options) -> _Options:
@@ -232,7 +232,7 @@ class RunOptions:
 
     @terminate.setter
     def terminate(self, value: bool) -> None:
-        self._context.cancelled = value
+        self._context.cancelled = flag(value, "terminate")
 
     def add_run_config_entry(self, key: str, value: str, /) -> None:
         self._config[instance(key, str, "The key")] = _entry_value(value)
@@ -267,7 +267,14 @@ def _entry_value(value: object) -> str:
     """Entries are text. A number or a path is written out, so that True and 1 do what "1" does."""
     if not isinstance(value, str | int | float | np.number | os.PathLike):
         raise wrong_type("The value of an entry", "a str", value)
-    return os.fsdecode(value) if isinstance(value, os.PathLike) else str(+value if isinstance(value, bool) else value)
+    text = os.fsdecode(value) if isinstance(value, os.PathLike) else str(+value if isinstance(value, bool) else value)
+    return _text(text, "The value of an entry")
+
+
+def _text(value: object, name: str) -> str:
+    if "\0" in (text := instance(value, str, name)):
+        raise InvalidArgument(f"{name} cannot have a null character.")
+    return text
 
 
 def _size(dimension: str, size: int) -> int:

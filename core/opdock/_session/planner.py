@@ -1,12 +1,16 @@
 """A session's plans: one made at once for the model's own outputs, and others when a run needs them."""
 
+from __future__ import annotations
+
 import contextlib
 import os
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from opdock import _plugins
+from opdock._contract.executable import CompileFailure
 from opdock._ir.graph import Graph, Value
 from opdock._ir.types import ValueType
 from opdock._load.model import Model, load_model
@@ -15,13 +19,13 @@ from opdock._load.source import Source
 from opdock._plan.plan import Plan, make_plan, prepare
 from opdock._plan.scheduler import Providers
 from opdock._session.arguments import items
-from opdock._session.logs import at_severity
+from opdock._session.logs import at_severity, log
 from opdock._session.metadata import output_types
 from opdock._session.options import GraphOptimizationLevel, SessionOptions
 from opdock._session.process_state import without_collecting
 from opdock._session.request import Feeds, Request, check_names
 from opdock._simplify.context import Context, Level
-from opdock.errors import Fail, InvalidArgument, InvalidGraph, OpdockError, StaleModel
+from opdock.errors import Fail, InvalidArgument, InvalidGraph, NotImplemented, OpdockError, StaleModel
 
 MAX_EXTRA_PLANS = 4
 _MAX_REQUESTS = 64
@@ -44,6 +48,7 @@ class Planner:
         self.recent: dict[tuple[str, ...], Request] = {(): Request(self.main, self.feedable, self.output_names)}
         """The requests that override no initializer, by the output names as they were given."""
         self._plans: dict[tuple[frozenset[str], frozenset[str]], Plan] = {}
+        self._successors: dict[str, Planner] = {}
         self._locks: dict[int, threading.RLock] = {}
 
     def request(self, output_names: Sequence[str] | None, feeds: Feeds) -> Request:
@@ -53,8 +58,7 @@ class Planner:
         overridden = frozenset(feeds.keys() - self.inputs.keys())
         request = None if overridden else self.recent.get(names)
         if request is None:
-            # A lock for each process, since a fork may copy one that is held.
-            with self._locks.setdefault(os.getpid(), threading.RLock()):
+            with self._lock():
                 wanted = names or self.output_names
                 request = Request(self._plan_for(wanted, overridden), self.feedable, wanted)
                 if not overridden:
@@ -65,6 +69,21 @@ class Planner:
         if not isinstance(feeds, Mapping):
             raise InvalidArgument(f"The feeds must be a dict from input names to values, not {type(feeds).__name__}.")
         check_names(feeds, self.feedable, "input", self.inputs)
+
+    def without(self, failure: CompileFailure) -> Planner:
+        """The planner that gives no node to the provider that has failed. If there can be none, `failure` is raised."""
+        with self._lock():
+            if failure.provider not in self._successors:
+                failed = {**self.providers.failed, failure.provider: failure.reason}
+                try:
+                    successor = Planner(self.source, self.options, replace(self.providers, failed=failed), lambda: None)
+                except (NotImplemented, StaleModel):
+                    raise failure from failure.__cause__
+                self._successors[failure.provider] = successor
+                log.warning(
+                    "%s failed to compile, so its nodes run on the next provider: %s", failure.provider, failure.reason
+                )
+            return self._successors[failure.provider]
 
     def load(self, overridden: Collection[str] = ()) -> Model:
         return load_model(self.source, _plugins.installed().catalog, overridden, self.options._overrides)
@@ -86,6 +105,10 @@ class Planner:
             raise Fail(f"There is not enough memory to load the model. {error}".strip()) from error
         except Exception as error:
             raise InvalidGraph(f"The model cannot be loaded: {type(error).__name__}: {error}") from error
+
+    def _lock(self) -> threading.RLock:
+        """One for each process, since a fork may copy one that is held."""
+        return self._locks.setdefault(os.getpid(), threading.RLock())
 
     def _at_load_settings(self, work: Callable[[], _Result]) -> _Result:
         return at_severity(self.options.log_severity_level, lambda: without_collecting(work))

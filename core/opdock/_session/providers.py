@@ -132,9 +132,8 @@ def provider_requests(
     providers: ProviderList | None, provider_options: Sequence[Options] | None, in_front: Sequence[str]
 ) -> dict[str, tuple[Options, bool]]:
     """Each provider's options, in priority order, and whether it was asked for by its own name."""
-    entries: list[Any] = [
-        (entry, {}) if isinstance(entry, str) else entry for entry in items(providers or [CPU_ALIAS], "providers")
-    ]
+    listed = () if providers is None else items(providers, "providers")
+    entries: list[Any] = [(entry, {}) if isinstance(entry, str) else entry for entry in listed or [CPU_ALIAS]]
     if not all(
         isinstance(entry, tuple | list)
         and len(entry) == 2
@@ -143,7 +142,7 @@ def provider_requests(
         for entry in entries
     ):
         raise InvalidArgument("Each of providers must be a name, or a name and a dict of options.")
-    if provider_options and providers:
+    if provider_options and listed:
         if len(provider_options) != len(entries) or not all(isinstance(each, Mapping) for each in provider_options):
             raise InvalidArgument("provider_options must have one dict for each of providers.")
         entries = [(name, {**own, **given}) for (name, own), given in zip(entries, provider_options)]

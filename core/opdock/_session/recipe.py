@@ -8,7 +8,7 @@ from typing import Any
 
 from opdock._load.source import ModelLike, Source
 from opdock._load.tensors import external_locations, stored_tensors
-from opdock._session.arguments import items
+from opdock._session.arguments import flag, items
 from opdock._session.logs import log
 from opdock._session.options import SessionOptions, settled
 from opdock._session.providers import Options, ProviderList
@@ -42,7 +42,7 @@ def take_recipe(
     providers, provider_options = take_providers(providers, provider_options)
     source = Source(model, options._config.get(_FOLDER_ENTRY), files)
     _check_option_names(source, options, list(files))
-    fallback = bool(fallback) and options._config.get(_NO_FALLBACK_ENTRY) != "1"
+    fallback = flag(fallback, "fallback") and options._config.get(_NO_FALLBACK_ENTRY) != "1"
     return Recipe(source, options, providers or options._providers, provider_options, fallback)
 
 

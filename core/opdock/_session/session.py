@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 from opdock._contract.device import DeviceTensor
+from opdock._contract.executable import CompileFailure, Launches, RunContext
 from opdock._load.source import ModelLike
 from opdock._plan.scheduler import Placement
 from opdock._session import background
@@ -163,12 +164,12 @@ class InferenceSession:
 
         def finish(results: Sequence[Any]) -> list[OrtValue]:
             if binding is None:
-                return self._ort_values(request.output_names, request.pick(results), inputs)
-            binding._deliver(request.output_names, request.pick(results), inputs)
+                return self._ort_values(request.output_names, results, inputs)
+            binding._deliver(request.output_names, results, inputs)
             return binding.get_outputs()
 
         context = run_context(run_options)
-        return SteppedRun(request.plan.executable.launches(inputs, context), context, finish)
+        return SteppedRun(self._launches(request, inputs, context), context, finish)
 
     def placement(self) -> list[Placement]:
         """Where each node runs, and why not on a provider before that one."""
@@ -279,12 +280,33 @@ class InferenceSession:
     def _execute(self, request: Request, inputs: Sequence[Any], run_options: RunOptions | None) -> Sequence[Any]:
         context = NEVER_CANCELLED if run_options is None else run_context(run_options)
         profiler = self._profiler
-        if profiler is None:
-            results = request.plan.executable.run(inputs, context)
-        else:
-            launches = request.plan.executable.launches(inputs, context)
-            results, _ = profiler.run(launches, context, self._planner.providers.everyone)
+        try:
+            if profiler is None:
+                results = request.plan.executable.run(inputs, context)
+            else:
+                launches = request.plan.executable.launches(inputs, context)
+                results, _ = profiler.run(launches, context, self._planner.providers.everyone)
+        except CompileFailure as failure:
+            return self._execute(*self._fall_back(failure, request, inputs), run_options)
         return results if request.picks is None else request.pick(results)
+
+    def _launches(self, request: Request, inputs: Sequence[Any], context: RunContext) -> Launches:
+        try:
+            return request.pick((yield from request.plan.executable.launches(inputs, context)))
+        except CompileFailure as failure:
+            return (yield from self._launches(*self._fall_back(failure, request, inputs), context))
+
+    def _fall_back(self, failure: CompileFailure, request: Request, inputs: Sequence[Any]) -> tuple[Request, list[Any]]:
+        """The same call, on plans without the provider that failed. No run writes its inputs, so it can start again."""
+        if all(row.provider != failure.provider for row in request.plan.placements):
+            raise failure  # leaving that provider out would change nothing
+        if failure.provider not in self._planner.providers.failed:  # or another thread has got here first
+            self._planner = self._planner.without(failure)
+        feeds = dict(zip(request.plan.input_names, inputs))
+        request = self._planner.request(request.output_names, feeds)
+        if any(row.provider == failure.provider for row in request.plan.placements):
+            raise failure
+        return request, request.inputs(feeds)
 
     def _ort_values(self, names: Sequence[str], results: Sequence[Any], inputs: Sequence[Any]) -> list[OrtValue]:
         """The results as the caller's own, each left on its device."""
