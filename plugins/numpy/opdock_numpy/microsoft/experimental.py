@@ -5,7 +5,7 @@ from functools import partial
 
 from opdock_numpy.microsoft.body import Body
 from opdock_numpy.microsoft.declaration import operator
-from opdock_numpy.type_groups import IEEE_FLOATS, INTEGERS
+from opdock_numpy.type_groups import IEEE_FLOATS, ORIGINAL_TYPES
 
 _on_floats = partial(operator, inputs="input: T", outputs="output: T", domain="", T=IEEE_FLOATS)
 
@@ -26,13 +26,20 @@ def image_scaler(g: Body, x: str, *, scale: float = 1.0, bias: Sequence[float] |
 
 
 @_on_floats("ParametricSoftplus", widen=True)
-def parametric_softplus(g: Body, x: str, *, alpha: float, beta: float) -> str:
-    return g.Mul(g.Softplus(g.Mul(x, beta)), alpha)
+def parametric_softplus(g: Body, x: str, *, alpha: float | None = None, beta: float | None = None) -> str:
+    return between_factors(g, "ParametricSoftplus", x, alpha, beta)
 
 
 @_on_floats("ScaledTanh", widen=True)
-def scaled_tanh(g: Body, x: str, *, alpha: float, beta: float) -> str:
-    return g.Mul(g.Tanh(g.Mul(x, beta)), alpha)
+def scaled_tanh(g: Body, x: str, *, alpha: float | None = None, beta: float | None = None) -> str:
+    return between_factors(g, "ScaledTanh", x, alpha, beta)
+
+
+def between_factors(g: Body, activation: str, x: str, alpha: float | None, beta: float | None) -> str:
+    """ParametricSoftplus or ScaledTanh: `alpha` times the plain function of `beta` times `x`."""
+    if alpha is None or beta is None:
+        raise ValueError(f"{activation} needs an alpha and a beta")
+    return g.Mul((g.Tanh if activation == "ScaledTanh" else g.Softplus)(g.Mul(x, beta)), alpha)
 
 
 @_on_floats("ThresholdedRelu")
@@ -52,9 +59,9 @@ def mean_variance_normalization(g: Body, x: str, *, across_channels: int = 0, no
 
 
 @_on_floats("Crop")
-def crop(g: Body, x: str, *, border: Sequence[int], scale: Sequence[int] | None = None) -> str:
+def crop(g: Body, x: str, *, border: Sequence[int] | None = None, scale: Sequence[int] | None = None) -> str:
     """`scale` is the height and the width that are kept, and replaces the bottom and the right border."""
-    if len(border) != 4 or len(scale or ()) not in (0, 2) or min(*border, *scale or ()) < 0:
+    if border is None or len(border) != 4 or len(scale or ()) not in (0, 2) or min(*border, *scale or ()) < 0:
         raise ValueError("it takes four borders and perhaps a scale of two sizes, none of them negative")
     left, top, right, bottom = border
     kept = scale or g.Sub(g.Shape(x, start=2), [top + bottom, left + right])
@@ -68,7 +75,7 @@ def crop(g: Body, x: str, *, border: Sequence[int], scale: Sequence[int] | None 
     "data: T, starts: Tind, ends: Tind, axes?: Tind",
     "output: T",
     domain="",
-    T=(*IEEE_FLOATS, *INTEGERS, "bool", "string", "complex64", "complex128"),
+    T=ORIGINAL_TYPES,
     Tind=("int32", "int64"),
 )
 def dynamic_slice(g: Body, x: str, starts: str, ends: str, axes: str | None) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from opdock_numpy.arguments import choose
 from opdock_numpy.microsoft.body import Body
 from opdock_numpy.microsoft.declaration import operator
+from opdock_numpy.microsoft.experimental import between_factors
 from opdock_numpy.type_groups import FLOATS, IEEE_FLOATS
 
 _ACTIVATION_PARAMETERS: dict[str, tuple[str, ...]] = {
@@ -30,6 +31,12 @@ def fused_matmul(
 ) -> str:
     product = g.MatMul(_transposed(g, a, transA, transBatchA), _transposed(g, b, transB, transBatchB))
     return product if alpha == 1 else g.Mul(product, alpha)
+
+
+@operator("TransposeMatMul", "A: T, B: T", "Y: T", T=FLOATS, widen=True)
+def transpose_matmul(g: Body, a: str, b: str, *, alpha: float = 1.0, transA: int = 0, transB: int = 0) -> str:
+    """FusedMatMul's first name."""
+    return fused_matmul(g, a, b, alpha=alpha, transA=transA, transB=transB)
 
 
 @operator("FusedGemm", "A: T, B: T, C?: T", "Y: T", T=(*IEEE_FLOATS, "int32", "int64", "uint32", "uint64"), widen=True)
@@ -103,8 +110,5 @@ def _activate(g: Body, x: str, activation: str, parameters: Sequence[float | Non
     if activation == "Clip":
         return g.Clip(x, given.get("min"), given.get("max"))
     if activation in ("ScaledTanh", "ParametricSoftplus"):
-        outer, inner = given.get("alpha"), given.get("beta")
-        if outer is None or inner is None:
-            raise ValueError(f"{activation} needs an alpha and a beta")
-        return g.Mul((g.Tanh if activation == "ScaledTanh" else g.Softplus)(g.Mul(x, inner)), outer)
+        return between_factors(g, activation, x, given.get("alpha"), given.get("beta"))
     return g.several(activation, 1, x, **given)[0]

@@ -1,6 +1,7 @@
 """Operators from quantised tensors to quantised tensors: dequantise, compute, quantise."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from opdock_numpy.microsoft.body import Body
 from opdock_numpy.microsoft.declaration import operator
@@ -78,14 +79,59 @@ def qlinear_average_pool(
     strides: Sequence[int] | None = None,
 ) -> str:
     window = {"kernel_shape": kernel_shape, "auto_pad": auto_pad or None, "pads": pads, "strides": strides}
-    last = len(kernel_shape) + 1
+    pool = partial(g.AveragePool, ceil_mode=ceil_mode, count_include_pad=count_include_pad, **window)
+    return _between(g, partial(_on_channels_last, g, pool, len(kernel_shape)) if channels_last else pool, inputs)
 
-    def pool(x: str) -> str:
-        x = g.Transpose(x, perm=[0, last, *range(1, last)]) if channels_last else x
-        y = g.AveragePool(x, ceil_mode=ceil_mode, count_include_pad=count_include_pad, **window)
-        return g.Transpose(y, perm=[0, *range(2, last + 1), 1]) if channels_last else y
 
-    return _between(g, pool, inputs)
+@operator("NhwcMaxPool", "x: T", "y: T", T=BYTES)
+def nhwc_max_pool(
+    g: Body,
+    x: str,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> str:
+    window = {"kernel_shape": kernel_shape, "dilations": dilations, "pads": pads, "strides": strides}
+    pool = partial(g.MaxPool, auto_pad=auto_pad or None, ceil_mode=ceil_mode, **window)
+    return _on_channels_last(g, pool, len(kernel_shape), x)
+
+
+@operator(
+    "QLinearConv",
+    "x: T1, x_scale: float32, x_zero_point: T1, w: T2, w_scale: float32, w_zero_point: T2, "
+    "y_scale: float32, y_zero_point: T3, B?: T4",
+    "y: T3",
+    T1=BYTES,
+    T2=BYTES,
+    T3=BYTES,
+    T4=("int32",),
+)
+def qlinear_conv(
+    g: Body,
+    x: str,
+    *others: str,
+    auto_pad: str = "NOTSET",
+    channels_last: int = 0,
+    group: int = 1,
+    dilations: Sequence[int] | None = None,
+    kernel_shape: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> str:
+    """onnxruntime's optimiser turns the standard operator into this one, to have the channels last."""
+    window = {"kernel_shape": kernel_shape, "dilations": dilations, "pads": pads, "strides": strides}
+
+    def convolve(image: str) -> str:
+        return g.QLinearConv(image, *others, auto_pad=auto_pad or None, group=group, **window)
+
+    if not channels_last:
+        return convolve(x)
+    forms = {axes + 2: partial(_on_channels_last, g, convolve, axes, x) for axes in (2, 1, 3)}
+    return g.by_rank(others[2], "the weight", forms)
 
 
 @operator(
@@ -113,6 +159,11 @@ def qlinear_concat(g: Body, scale: str, zero_point: str, *inputs: str | None, ax
 )
 def qlinear_where(g: Body, condition: str, *inputs: str | None) -> str:
     return _between(g, lambda x, y: g.Where(condition, x, y), inputs)
+
+
+def _on_channels_last(g: Body, compute: Callable[[str], str], spatial_axes: int, x: str) -> str:
+    last = spatial_axes + 1
+    return g.Transpose(compute(g.Transpose(x, perm=[0, last, *range(1, last)])), perm=[0, *range(2, last + 1), 1])
 
 
 def _between(g: Body, compute: Callable[..., str], inputs: Sequence[str | None]) -> str:

@@ -18,14 +18,14 @@ def non_max_suppression(
 ) -> Array:
     if scores.ndim != 3 or boxes.shape != (len(scores), scores.shape[2], 4):
         raise ValueError("expected boxes [batch, count, 4] and scores [batch, classes, count]")
-    limit, overlap = (0 if value is None else value.item() for value in (most, iou_threshold))
+    limit, overlap = _number(most) or 0, _number(iou_threshold) or 0
     if not 0 <= overlap <= 1:
         raise ValueError(f"iou_threshold is {overlap}; expected a value from 0 to 1")
     one, other = boxes[..., :2], boxes[..., 2:]
     if center_point_box:
         one, other = one - other / 2, one + other / 2
     edges = np.concatenate([np.minimum(one, other), np.maximum(one, other)], -1).mT
-    eligible = np.ones(scores.shape, bool) if score_threshold is None else scores > score_threshold.item()
+    eligible = np.ones(scores.shape, bool) if (least := _number(score_threshold)) is None else scores > least
     selected = []
     for image, label in np.argwhere(eligible.any(-1)).tolist():
         candidates = np.flatnonzero(eligible[image, label])
@@ -34,7 +34,12 @@ def non_max_suppression(
     return np.array(selected, np.int64).reshape(-1, 3)
 
 
-def _suppress(edges: Array, limit: int, overlap: float) -> list[int]:
+def _number(given: Array | None) -> float | None:
+    """An empty tensor stands for an omitted input, as in onnxruntime."""
+    return given.item() if given is not None and given.size else None
+
+
+def _suppress(edges: Array, limit: float, overlap: float) -> list[int]:
     """Keep the first box, drop those that overlap it, and repeat. `edges` is two low and two high edges by box."""
     areas = (edges[2:] - edges[:2]).prod(0)
     left = np.arange(len(areas))

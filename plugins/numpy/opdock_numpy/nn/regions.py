@@ -26,6 +26,7 @@ def roi_align(
     spatial_scale: float,
     coordinate_transformation_mode: str = "output_half_pixel",
 ) -> Array:
+    mode = mode.lower()
     if mode not in ("avg", "max") or coordinate_transformation_mode not in ("half_pixel", "output_half_pixel"):
         raise ValueError(f"unknown mode {mode!r} or coordinate_transformation_mode {coordinate_transformation_mode!r}")
     bins = output_height, output_width

@@ -46,7 +46,7 @@ def tuple_subscript(x: Array, indices: Array, batch_dims: int = 0) -> tuple[Arra
 
 @kernel("Compress")
 def compress(x: Array, condition: Array, *, axis: int | None = None) -> Array:
-    return x.compress(condition, axis)
+    return x.compress(condition.ravel(), axis)
 
 
 @kernel("NonZero")
