@@ -86,10 +86,36 @@ def test_integer_arithmetic_at_its_edges():
     assert y.tolist() == [0, -1, 1, 1, 1]
 
 
-def test_a_scale_of_the_wrong_shape():
-    proto = model("g (int8[2,3] x, float[n,m] scale) => (float[2,3] y) { y = DequantizeLinear(x, scale) }")
-    with pytest.raises(InvalidArgument, match="shape"):
-        on_webnn(proto, {"x": np.ones((2, 3), np.int8), "scale": np.ones((3, 1), np.float32)})
+@pytest.mark.parametrize(
+    ("op_type", "inputs", "attributes"),
+    [
+        ("DequantizeLinear", [np.ones((2, 3), np.int8), numbers(3, 1)], {}),
+        ("Conv", [numbers(1, 1, 4), numbers(1, 1, 3)], {"kernel_shape": [2]}),
+        ("GroupNormalization", [numbers(1, 2, 3), numbers(1), numbers(2)], {"num_groups": 1}),
+        ("LayerNormalization", [numbers(1, 3), numbers(2, 3)], {}),
+        ("RMSNormalization", [numbers(1, 3), numbers(2, 3)], {}),
+    ],
+)
+def test_shapes_that_webnn_would_broadcast_or_overlook(op_type, inputs, attributes):
+    proto, feeds = node_model(op_type, inputs, opset=23, **attributes)
+    for dim in proto.graph.input[1].type.tensor_type.shape.dim:
+        dim.Clear()
+    with pytest.raises(InvalidArgument, match=op_type):
+        on_webnn(proto, feeds)
+
+
+@pytest.mark.parametrize(
+    ("op_type", "inputs", "attributes"),
+    [
+        ("ReduceSum", [TABLE, np.int64([1, -1])], {}),
+        ("Squeeze", [numbers(1, 2), np.int64([0, 0])], {}),
+        ("Pad", [TABLE, np.int64([0, 5, 4, 0])], {"mode": "reflect"}),
+        ("Clip", [np.float32([np.inf, -1]), np.float32(0)], {}),
+    ],
+)
+def test_what_the_other_providers_take_is_no_error(op_type, inputs, attributes):
+    proto, feeds = node_model(op_type, inputs, **attributes)
+    assert_same(on_webnn(proto, feeds), run(proto, feeds))
 
 
 @pytest.mark.parametrize("constant", [(), (0,)])

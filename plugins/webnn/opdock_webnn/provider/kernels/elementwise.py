@@ -94,13 +94,12 @@ def clamp(b: Translator, x: MLOperand, *, min: float = -math.inf, max: float = m
 
 @kernel("Clip", since=11)
 def clip(b: Translator, x: MLOperand, low: MLOperand | None = None, high: MLOperand | None = None) -> MLOperand:
-    """A float32 bound that is left out is the largest finite number."""
-    if x.data_type == "float32":
-        largest = np.finfo(np.float32).max
+    """A bound that is left out is the type's largest finite number."""
+    if x.data_type in FLOATS:
+        largest = np.finfo(x.data_type).max
         low, high = low or b.known_constant(np.array(-largest)), high or b.known_constant(np.array(largest))
-    bounds = {name: bound for name, bound in {"min": low, "max": high}.items() if bound is not None}
-    if x.data_type in FLOATS and all(bound in b.known for bound in bounds.values()):
-        return clamp(b, x, **{name: b.known[bound].item() for name, bound in bounds.items()})
+        if low in b.known and high in b.known:
+            return clamp(b, x, min=b.known[low].item(), max=b.known[high].item())
     x = x if low is None else b.max(x, b.shaped(low, ()))
     return x if high is None else b.min(x, b.shaped(high, ()))
 

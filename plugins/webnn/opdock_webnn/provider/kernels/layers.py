@@ -8,6 +8,7 @@ import math
 from opdock.plugin import Node
 from opdock.toolkit import normalize_axis
 from opdock_webnn import MLOperand
+from opdock_webnn.api.operators.checks import shaped, stretches_to
 from opdock_webnn.provider.kernels.registry import kernel
 from opdock_webnn.provider.translator import Translator
 
@@ -64,6 +65,7 @@ def group_normalization(
     b: Translator, x: MLOperand, scale: MLOperand, bias: MLOperand, *, epsilon: float, num_groups: int
 ) -> MLOperand:
     x, scale, bias = b.widened(x), b.widened(scale), b.widened(bias)
+    shaped(x.shape[1:2], scale=scale, bias=bias)
     groups = b.shaped(x, (x.shape[0], num_groups, x.shape[1] // num_groups * math.prod(x.shape[2:])))
     y = b.shaped(b.layer_normalization(groups, axes=[2], epsilon=epsilon), x.shape)
     return b.add(b.mul(y, b.along(scale, 1, x.rank)), b.along(bias, 1, x.rank))
@@ -87,6 +89,7 @@ def layer_normalization(
     else:
         y = b.mul(b.layer_normalization(x, axes=axes, epsilon=epsilon), scale)
         y = y if bias is None else b.add(y, bias)
+        stretches_to(y.shape, x.shape)
     if len(node.outputs) == 1:
         return [y]
     first = b.cut(x, dict.fromkeys(axes, range(1)))
@@ -100,6 +103,7 @@ def layer_normalization(
 def rms_normalization(b: Translator, x: MLOperand, scale: MLOperand, *, axis: int, epsilon: float) -> MLOperand:
     wide = b.widened(x)
     y = b.div(wide, _root_mean_square(b, wide, range(normalize_axis(axis, x.rank), x.rank), epsilon))
+    stretches_to(scale.shape, x.shape)
     return b.mul(y, b.widened(scale))
 
 

@@ -44,7 +44,7 @@ def flatten(b: Translator, x: MLOperand, *, axis: int) -> MLOperand:
 @kernel("Squeeze")
 def squeeze(b: Translator, x: MLOperand, given: Array | None = None, *, axes: Sequence[int] | None = None) -> MLOperand:
     ones = [axis for axis, size in enumerate(x.shape) if size == 1]
-    dropped = distinct_axes(integers(given, ones if axes is None else axes), x.rank)
+    dropped = {normalize_axis(axis, x.rank) for axis in integers(given, ones if axes is None else axes)}
     return b.shaped(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])
 
 
@@ -133,7 +133,13 @@ def pad(
         return b.cut(y, {axis: range(skipped[axis], y.shape[axis] - dropped[axis]) for axis in chosen})
 
     if mode != "constant":
-        return b.pad(cropped(x), before, after, mode="reflection" if mode == "reflect" else mode)
+        x = cropped(x)
+        if mode == "edge" or all(max(ends) < size for size, *ends in zip(x.shape, before, after)):
+            return b.pad(x, before, after, mode="reflection" if mode == "reflect" else mode)
+        for axis in chosen:  # WebNN reflects only once
+            positions = np.pad(np.arange(x.shape[axis]), (before[axis], after[axis]), "reflect")
+            x = b.gather(x, b.indices(positions), axis=axis)
+        return x
     value = value if filling is None or not filling.size else as_data(filling).item()
     return cropped(b.pad(x, before, after, value=value))  # in this order, because cropping may leave nothing
 

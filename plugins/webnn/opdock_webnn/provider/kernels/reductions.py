@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from opdock.plugin import Array, Node
-from opdock.toolkit import distinct_axes, integers, normalize_axis
+from opdock.toolkit import integers, normalize_axis
 from opdock_webnn import MLOperand
 from opdock_webnn.counterparts import REDUCTIONS
 from opdock_webnn.provider.kernels.registry import kernel
@@ -24,7 +24,8 @@ def _reducing(method: str) -> Callable[..., MLOperand]:
         axes: Sequence[int] = (),
         noop_with_empty_axes: int = 0,
     ) -> MLOperand:
-        chosen = distinct_axes(integers(given, axes) or range(0 if noop_with_empty_axes else x.rank), x.rank)
+        named = {normalize_axis(axis, x.rank) for axis in integers(given, axes)}
+        chosen = sorted(named) or range(0 if noop_with_empty_axes else x.rank)
         return getattr(b, method)(
             x if method in _SELECTING else b.widened(x), axes=chosen, keep_dimensions=bool(keepdims)
         )
