@@ -51,6 +51,7 @@ def disturbed(proto, feeds, random):
     proto, feeds = copy.deepcopy(proto), dict(feeds)
     inputs = _tensor_inputs(proto)
     attributes = [(node, item) for node in proto.graph.node for item in node.attribute]
+    attributes = [(node, item) for node, item in attributes if item.name != "output_dtype"]
     for _ in range(random.integers(1, 3)):
         if attributes and random.random() < 0.35:
             _disturb_attribute(*attributes.pop(random.integers(len(attributes))), random)

@@ -52,5 +52,5 @@ def _own_entry_points(distribution: Distribution) -> list[EntryPoint]:
 def _name_and_version(distribution: Distribution | None) -> str | None:
     with contextlib.suppress(Exception):
         if distribution and "Name" in (metadata := distribution.metadata):
-            return f"{metadata['Name']} {metadata.get('Version', '')}".strip()
+            return " ".join(metadata[key] for key in ("Name", "Version") if key in metadata)
     return None

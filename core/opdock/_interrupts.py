@@ -3,13 +3,28 @@
 import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
+from typing import Any, Generic, TypeVar
+
+_Result = TypeVar("_Result")
 
 _lock = threading.RLock()  # one for all, since a fork would take several in no safe order
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+class lazy_property(Generic[_Result]):
+    """`functools.cached_property` without the lock that it has in Python 3.11, which a fork may copy while held."""
+
+    def __init__(self, compute: Callable[[Any], _Result]) -> None:
+        self._compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, instance: Any, owner: type | None = None) -> _Result:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        return vars(instance).setdefault(self._compute.__name__, self._compute(instance))
 
 
 @contextmanager

@@ -56,23 +56,25 @@ def scenario(isolated, tmp_path):
 
 
 def test_ctrl_c_while_loading_leaves_the_process_as_it_was(scenario):
-    assert scenario(
+    moments = scenario(
         "opened()",
         "count = at_each(opened, ctrl_c, within('process_state', 'logs.py', 'planner', 'private_copy'), 3)",
         "assert answer(opened()) == 600 and len(os.listdir('/proc/self/fd')) < 10",
         "print(count)",
-    ) > 50
+    )
+    assert moments > 50
 
 
 def test_ctrl_c_while_planning_or_starting_a_run_leaves_the_session_usable(scenario):
-    assert scenario(
+    moments = scenario(
         "session = opened()",
         "def work():",
         "    session._planner.recent.pop(('product',), None), session._planner._plans.clear()",
         "    assert session.run(['product'], feeds)[0][0, 0] == answer(session) == 600",
         "print(at_each(work, ctrl_c, within('_session', 'threading', 'concurrent'), 3))",
         "work()",
-    ) > 50
+    )
+    assert moments > 50
 
 
 def test_ctrl_c_while_kernels_are_imported_loses_none(scenario):
@@ -84,7 +86,7 @@ def test_ctrl_c_while_kernels_are_imported_loses_none(scenario):
 
 
 def test_a_child_that_is_forked_while_another_thread_loads_can_load_too(scenario):
-    assert scenario(
+    moments = scenario(
         "session, paused, resumed = opened(), queue.SimpleQueue(), queue.SimpleQueue()",
         "def pause():",
         "    paused.put(True), resumed.get()",
@@ -100,4 +102,5 @@ def test_a_child_that_is_forked_while_another_thread_loads_can_load_too(scenario
         "        os._exit(not (is_sound() and answer(session) == answer(opened()) == 600))",
         "    assert os.waitpid(child, 0)[1] == 0",
         "    resumed.put(None)",
-    ) > 10
+    )
+    assert moments > 10

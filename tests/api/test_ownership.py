@@ -173,22 +173,17 @@ def test_what_the_caller_gave_may_be_reused_at_once(session_of):
     assert firsts(session, ["product", "row"]) == [2 * SIDE, 3]
 
 
-def test_weights_are_in_memory_once_however_they_come_and_however_many_plans_read_them(isolated, tmp_path, provider):
+def test_weights_from_files_are_in_memory_once_however_many_plans_read_them(isolated, tmp_path, provider):
     if private_copy._is_in_memory(tmp_path):
         pytest.skip("the private copy needs a disk")
     side = 2500
     paths = [save(tmp_path / name, 0.1, name == "external", side) for name in ("inline", "external")]
     code = f"""
-        import ctypes, os, pickle, sys
+        import ctypes, os, sys
         inline, external, provider, os.environ["OPDOCK_COPY_DIR"] = sys.argv[1:]
 
-        def replacing_w():
-            options = opdock.SessionOptions()
-            options.add_initializer("w", np.full(({side}, {side}), 0.2, np.float32))
-            return options
-
-        def opened(model, options=None):
-            return opdock.InferenceSession(model, options, [provider])
+        def opened(model):
+            return opdock.InferenceSession(model, None, [provider])
 
         def resident():
             getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
@@ -200,19 +195,21 @@ def test_weights_are_in_memory_once_however_they_come_and_however_many_plans_rea
             return resident()
 
         held(opened(inline))
-        for way in (
-            lambda: opened(inline),
-            lambda: opened(external),
-            lambda: opened(open(inline, "rb").read()),
-            lambda: opened(onnx.load(inline)),
-            lambda: opened(inline, replacing_w()),
-            lambda: pickle.loads(pickle.dumps(opened(external))),
-        ):
+        for path in inline, external:
             before = resident()
-            print(held(way()) - before)
+            print(held(opened(path)) - before)
     """
     shares = [int(figure) / (4 * side * side) for figure in isolated(code, *paths, provider, tmp_path).split()]
-    assert shares == pytest.approx([1] * 6, abs=0.5)
+    assert shares == pytest.approx([1, 1], abs=0.5)
+
+
+def test_what_comes_from_memory_is_never_written_to_disk(monkeypatch):
+    monkeypatch.setattr(private_copy, "_mapped_file", lambda size: pytest.fail("a file was made"))
+    options = SessionOptions()
+    options.add_initializer("w", np.full((SIDE, SIDE), 2, np.float32))
+    for given in network(1), network(1).SerializeToString():
+        session = pickle.loads(pickle.dumps(InferenceSession(given, options)))
+        assert firsts(session, ["product", "row"]) == [2 * SIDE, 1]
 
 
 def test_large_tensors_are_found_wherever_they_are_and_the_file_is_kept_exactly(session_of):

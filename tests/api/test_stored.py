@@ -1,4 +1,4 @@
-"""What users have stored opens in every later release. Each folder in stored/ was written by the release of its name."""
+"""What users have stored opens in every later release. A folder in stored/ is named for the release that wrote it."""
 
 import copy
 import dataclasses

@@ -126,8 +126,13 @@ def test_a_boosted_tree_names_its_more_probable_class(weights, scored, base):
 @pytest.mark.parametrize("omitted", [0, 1, 2])
 def test_an_empty_limit_of_non_max_suppression_counts_as_omitted(omitted):
     v, limits = Values(), [np.int64([3]), np.float32([0.3]), np.float32([0.5])]
-    limits[omitted] = limits[omitted][:0]
-    assert_agrees("cpu-numpy", "NonMaxSuppression", [v.floats(1, 9, 4), v.floats(1, 2, 9), *limits], opset=11)
+    boxes = [v.floats(1, 9, 4), v.floats(1, 2, 9)]
+
+    def selected(limit):
+        inputs = [*boxes, *limits[:omitted], limit, *limits[omitted + 1 :]]
+        return support.run(*support.node_model("NonMaxSuppression", inputs, opset=11))
+
+    support.assert_same(selected(limits[omitted][:0]), selected(None))
 
 
 def test_the_mode_of_roi_align_may_be_in_capitals():

@@ -82,13 +82,14 @@ def test_the_result_does_not_depend_on_the_number_of_threads():
 @pytest.mark.parametrize(
     ("size", "channels", "columns", "taps"), [(56, 64, 64, 3), (28, 128, 128, 3), (14, 1024, 256, 1), (7, 512, 512, 3)]
 )
-def test_a_layer_of_a_small_image_has_work_for_32_threads(size, channels, columns, taps, monkeypatch):
+@pytest.mark.parametrize(("lanes", "threads"), [(8, 32), (16, 16)])
+def test_a_layer_of_a_small_image_has_work_for_many_threads(size, channels, columns, taps, lanes, threads, monkeypatch):
     items, launch = [], Trace.launch
     monkeypatch.setattr(Trace, "launch", lambda *given, **named: items.append(given[3]) or launch(*given, **named))
     shapes = (1, channels, size, size), (columns, channels, taps, taps)
     inputs = [np.random.default_rng(0).random(shape, np.float32) for shape in shapes]
     proto, feeds = node_model("Conv", inputs, constant=(1,), pads=[taps // 2] * 4)
     options = opdock.SessionOptions()
-    options.intra_op_num_threads = 32
-    opdock.InferenceSession(proto, options, ["cpu-jit"]).run(None, feeds)
-    assert max(items) >= 32
+    options.intra_op_num_threads = threads
+    opdock.InferenceSession(proto, options, [("cpu-jit", {"vector_width": lanes})]).run(None, feeds)
+    assert max(items) >= threads

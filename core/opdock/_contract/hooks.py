@@ -8,7 +8,7 @@ from opdock._contract.kernels import Kernel
 from opdock._contract.provider import ProviderSpec
 from opdock._ir.schema import Schema
 
-API_VERSION = 1
+API_VERSION = 2
 """The newest plugin API that this core serves. A plugin states the one it needs as `OPDOCK_API`."""
 
 hookspec = pluggy.HookspecMarker("opdock")

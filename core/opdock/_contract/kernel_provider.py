@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 from opdock._contract.bound_kernel import BoundKernel, bind_kernel
@@ -11,6 +11,7 @@ from opdock._contract.executable import Executable
 from opdock._contract.program import Program, Step
 from opdock._contract.provider import Partition, Provider
 from opdock._contract.weights import WeightCache
+from opdock._interrupts import lazy_property
 from opdock._ir.graph import Node, Value
 from opdock.errors import InvalidGraph
 
@@ -27,7 +28,7 @@ class KernelProvider(Provider):
     raising ValueError, IndexError or ArithmeticError, and the core adds the node and the shapes.
     """
 
-    @cached_property
+    @lazy_property
     def _uploads(self) -> WeightCache:
         return WeightCache()
 

@@ -1,13 +1,13 @@
 """Output shapes that onnx leaves unknown or gets wrong. A rule replaces onnx's answer."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from opdock._infer.elements import Elements
-from opdock._ir.geometry import normalize_axis, slice_range, sliding_window, transposed_window
+from opdock._infer.sizes import broadcast, broadcast_shapes, quotient, unless_zero
+from opdock._ir.geometry import normalize_axis, pool_window, slice_range, sliding_window, transposed_window
 from opdock._ir.graph import Node
 from opdock._ir.types import Dim, Shape
 
@@ -16,7 +16,6 @@ _Rule = Callable[[Node, Elements], Shape | list[Shape] | None]
 SHAPE_RULES: dict[str, _Rule] = {}
 
 _ENDLESS = 2**63 - 1
-_MOST_JOINED = 8
 
 
 def _rule(*op_types: str) -> Callable[[_Rule], _Rule]:
@@ -49,28 +48,17 @@ def _reshape(node: Node, elements: Elements) -> Shape | None:
     target = node.attributes.get("shape") if node.version < 5 else elements.of(node.input(1))
     if target is None:
         return None
-    copies = not node.attributes.get("allowzero")
-    dims: list[Dim] = [
-        (None if source is None else source[axis]) if dim == 0 and copies else dim for axis, dim in enumerate(target)
-    ]
+    dims: list[Dim] = list(target)
+    if not node.attributes.get("allowzero"):  # a 0 copies the input's size, and any symbol may turn out to be 0
+        copied = (None,) * len(dims) if source is None else source
+        dims[: len(copied)] = map(unless_zero, dims, copied)
     if -1 in dims:
         axis = dims.index(-1)
-        dims[axis] = None if source is None else _quotient(source, dims[:axis] + dims[axis + 1 :])
+        dims[axis] = None if source is None else quotient(source, dims[:axis] + dims[axis + 1 :])
     before, after = _numbers(source or (None,)), _numbers(dims)
     if before is not None and after is not None and math.prod(before) != math.prod(after):
         return None
     return _sizes(tuple(dims))
-
-
-def _quotient(total: Sequence[Dim], factors: Sequence[Dim]) -> Dim:
-    symbols = Counter(dim for dim in total if not isinstance(dim, int))
-    symbols.subtract(dim for dim in factors if not isinstance(dim, int))
-    dividend, divisor = (math.prod(dim for dim in dims if isinstance(dim, int)) for dims in (total, factors))
-    number, rest = divmod(dividend, divisor)
-    left = list(symbols.elements())
-    if rest or None in (*total, *factors) or -symbols:
-        return None
-    return number if not left else left[0] if len(left) == 1 and number == 1 else None
 
 
 @_rule("ConstantOfShape")
@@ -81,34 +69,46 @@ def _constant_of_shape(node: Node, elements: Elements) -> Shape | None:
 @_rule("Expand")
 def _expand(node: Node, elements: Elements) -> Shape | None:
     source, target = _shape(node), _sizes(elements.of(node.input(1)))
-    return None if source is None or target is None else _broadcast_shapes([source, target])
+    return None if source is None or target is None else broadcast_shapes([source, target])
 
 
 @_rule("Add", "Sub", "Mul", "Div", "Pow", "Where", "And", "Or", "Equal", "Less", "Greater")
+@_rule("Max", "Min", "Mean", "Sum")
 def _elementwise(node: Node, elements: Elements) -> Shape | None:
     shapes = [value.shape for value in node.operands if value.shape is not None]
     if "broadcast" in node.attributes:  # before opset 7, only the second input is stretched
         return _shape(node)
-    return _broadcast_shapes(shapes) if len(shapes) == len(node.operands) else None
+    return broadcast_shapes(shapes) if len(shapes) == len(node.operands) else None
 
 
-def _broadcast_shapes(shapes: Sequence[Shape]) -> Shape:
-    rank = max(map(len, shapes))
-    return tuple(map(_broadcast, *((1,) * (rank - len(dims)) + dims for dims in shapes)))
+@_rule("PRelu")
+def _prelu(node: Node, elements: Elements) -> Shape | None:
+    return _shape(node) if node.version < 7 else _elementwise(node, elements)
 
 
-def _broadcast(*dims: Dim) -> Dim:
-    """Symbols a and b give "a|b", so that masking a value a second time keeps its symbols."""
-    choices = set(dims) - {1}
-    if len(choices) < 2:
-        return choices.pop() if choices else 1
-    numbers = [dim for dim in choices if isinstance(dim, int)]
-    if len(numbers) > 1:
-        raise ValueError("the sizes do not broadcast")
-    if numbers or None in choices:
-        return numbers[0] if numbers else None
-    symbols = {symbol for dim in choices for symbol in str(dim).split("|")}
-    return "|".join(sorted(symbols)) if len(symbols) <= _MOST_JOINED else None
+@_rule("MatMul")
+def _matmul(node: Node, elements: Elements) -> Shape | None:
+    a, b = _shape(node), _shape(node, 1)
+    return (*broadcast_shapes([a[:-2], b[:-2]]), *a[-2:-1], *b[1:][-1:]) if a and b else None
+
+
+@_rule("Einsum")
+def _einsum(node: Node, elements: Elements) -> Shape | None:
+    """onnx takes a label's size from its first operand, though a size of 1 is stretched."""
+    terms, arrow, output = node.attributes["equation"].replace(" ", "").partition("->")
+    sizes: dict[str, Dim] = {}
+    batch: Shape = ()
+    for term, value in zip(terms.split(","), node.operands, strict=True):
+        if (shape := value.shape) is None:
+            return None
+        front, _, back = term.partition("...")
+        batch = broadcast_shapes([batch, shape[len(front) : len(shape) - len(back)]])
+        for label, size in (*zip(front, shape), *zip(reversed(back), reversed(shape))):
+            sizes[label] = broadcast(size, sizes.get(label, 1))
+    if not arrow:
+        output = "..." + "".join(sorted(label for label in sizes if terms.count(label) == 1))
+    front, ellipsis, back = output.partition("...")
+    return (*(sizes[label] for label in front), *(batch if ellipsis else ()), *(sizes[label] for label in back))
 
 
 @_rule("NonZero")
@@ -138,14 +138,14 @@ def _slice(node: Node, elements: Elements) -> Shape | None:
     return tuple(dims)
 
 
-@_rule("AveragePool", "LpPool", "MaxPool", "Conv", "ConvTranspose")
+@_rule("AveragePool", "LpPool", "MaxPool", "Conv", "ConvInteger", "QLinearConv", "ConvTranspose")
 def _windowed(node: Node, elements: Elements) -> Shape | None:
-    source, weights = _shape(node), _shape(node, 1)
+    source, weights = _shape(node), _shape(node, 3 if node.op_type == "QLinearConv" else 1)
     if source is None:
         return weights and (None, None if node.op_type == "ConvTranspose" else weights[0], *(None for _ in weights[2:]))
     channels: Dim = source[1]
     kernel = node.attributes.get("kernel_shape")
-    if node.op_type.startswith("Conv"):
+    if "Conv" in node.op_type:
         kernel, channels = weights and _numbers(weights[2:]), weights[0] if weights else None
     if node.op_type == "ConvTranspose":
         channels = weights[1] * node.attributes["group"] if weights and isinstance(weights[1], int) else None
@@ -153,7 +153,8 @@ def _windowed(node: Node, elements: Elements) -> Shape | None:
         return (source[0], channels, *(None for _ in source[2:]))
     # The axes are independent, so any size can stand in for one that is not known.
     sizes = [dim if isinstance(dim, int) else 2**40 for dim in source[2:]]
-    window = (transposed_window if node.op_type == "ConvTranspose" else sliding_window)(sizes, kernel, node.attributes)
+    slide = transposed_window if node.op_type == "ConvTranspose" else sliding_window
+    window = slide(sizes, kernel, node.attributes) if "Conv" in node.op_type else pool_window(sizes, node)
     spatial = [
         after if isinstance(dim, int) else dim if (after, stride) == (before, 1) else None
         for dim, before, after, stride in zip(source[2:], sizes, window.output, window.strides)
@@ -186,15 +187,18 @@ def _attention(node: Node, elements: Elements) -> list[Shape] | None:
     if node.input(4) is not None:
         lengths = _numbers([total, _by_head(_shape(node, 4), None)[2]])
         total = sum(lengths) if lengths else None
-    batch, widths = q[0] if q[0] != 1 else _broadcast(k[0], v[0]), _numbers([q[1], v[3]])
-    results = {3: (batch, q[2], math.prod(widths) if widths else None), 4: (batch, *q[1:3], v[3])}
+    mask = () if node.input(3) is None else _shape(node, 3)
+    others = [(k[0], 1, 1), (v[0], 1, 1), (None,) * 3 if mask is None else mask[:-1]]
+    batch, count, queries = broadcast_shapes([q[:3], *others])
+    widths = _numbers([count, v[3]])
+    results = {3: (batch, queries, math.prod(widths) if widths else None), 4: (batch, count, queries, v[3])}
     y = results[len(_shape(node) or ())]
-    return [y, (*k[:2], total, k[3]), (*v[:2], total, v[3]), (batch, *q[1:3], total)]
+    return [y, (*k[:2], total, k[3]), (*v[:2], total, v[3]), (batch, count, queries, total)]
 
 
 def _by_head(shape: Shape | None, heads: int | None) -> Shape:
     if shape is not None and len(shape) == 3:
-        return shape[0], heads, shape[1], _quotient(shape[2:], [heads])
+        return shape[0], heads, shape[1], quotient(shape[2:], [heads])
     return shape or (None,) * 4
 
 

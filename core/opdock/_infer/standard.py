@@ -31,6 +31,12 @@ def infer_standard(node: Node, schema: StandardSchema, known: dict[Hashable, _Ty
     """The outputs' types. `known` remembers them, since models repeat their layers."""
     if node.op_type == "Cast" and node.version < 6:  # onnx has no inference for a type that is given by name
         return [TensorType(dtype_from_onnx(_type_code(node)), node.operands[0].shape)]
+    if node.op_type == "SplitToSequence" and not node.attributes["keepdims"] and (split := node.input(1)):
+        # A scalar split of 1 drops the axis, as no split does, which onnx does not know.
+        if split.const is None and split.rank != 1:
+            return [kind and without_shape(kind) for kind in _ask_onnx(node, schema)]
+        if split.const is not None and split.const.tolist() == 1:
+            node = replace(node, inputs=node.inputs[:1])
     if any(isinstance(item, np.ndarray) for item in node.attributes.values()):
         return _ask_onnx(node, schema)
     key = (

@@ -18,10 +18,11 @@ from opdock._ir.schema import Schema, check_signature
 from opdock._ir.types import dtype_from_onnx, dtype_name
 from opdock.errors import PluginError
 
-# These bodies overflow, cancel digits or divide by zero where a kernel does not.
+# These bodies overflow, cancel digits or divide by zero where a kernel does not. Clip's broadcasts its bounds.
 _INEXACT_BODIES = frozenset(
     {
         "Celu",
+        "Clip",
         "DynamicQuantizeLinear",
         "Elu",
         "GroupNormalization",

@@ -183,13 +183,7 @@ def transposed_window(size: Sequence[int], kernel: Sequence[int], attributes: Ma
 
 
 def average_divisors(size: Sequence[int], window: Window, count_include_pad: bool) -> Array:
-    """What AveragePool divides each window's sum by, in the shape of the output's spatial axes.
-
-    `ceil_mode` can make a window overhang the padding. onnx's tests count the overhang as padding. PyTorch and
-    onnxruntime do not, and exported models rely on that, so they are followed for PyTorch's windows: undilated ones.
-    """
-    if count_include_pad and max(window.dilations) > 1:
-        return np.full(window.output, math.prod(window.kernel))
+    """What AveragePool divides each window's sum by, in the shape of the output's spatial axes."""
     divisors = np.ones((), np.int64)
     for axis, length in enumerate(size):
         before, after = window.pads_begin[axis], window.pads_end[axis]

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple
 
+from opdock._interrupts import lazy_property
 from opdock._ir.graph import Node, Value
 from opdock._ir.types import ValueType
 from opdock.errors import InvalidGraph
@@ -54,11 +54,11 @@ class Schema:
     ignores_unknown_attributes: bool = field(default=False, kw_only=True)
     """True if a node's other attributes are dropped. Otherwise they are an error."""
 
-    @cached_property
+    @lazy_property
     def input_parameters(self) -> tuple[Parameter, ...]:
         return tuple(map(Parameter.parse, self.inputs))
 
-    @cached_property
+    @lazy_property
     def output_parameters(self) -> tuple[Parameter, ...]:
         return tuple(map(Parameter.parse, self.outputs))
 

@@ -126,6 +126,13 @@ class Recalled(Contents):
         return array
 
 
+def private_array(array: Array) -> Array:
+    """A read-only copy."""
+    copy = np.array(array, order="C")
+    copy.flags.writeable = False
+    return copy
+
+
 @contextlib.contextmanager
 def open_file(path: Path, subject: str) -> Iterator[OpenFile]:
     """Leaving the block raises if the file was written to meanwhile."""

@@ -1,7 +1,8 @@
-"""Where a session keeps its model: in a mapped file with no name, which nobody else can change or delete.
+"""Where a session keeps a model that came from files: in a mapped file with no name, which nobody else can change.
 
 A weight that a provider reads as it is comes straight from there. One that it packs costs no memory afterwards, and is
 still at hand for another plan or a pickle. The system removes the file with its last array, however the process ends.
+What came from memory never gets here, since it may have been decrypted there.
 """
 
 import _thread
@@ -20,7 +21,7 @@ from typing import IO, Any
 import numpy as np
 
 from opdock._ir.types import Array
-from opdock._load.files import Contents, OpenFile, Origin, Recalled
+from opdock._load.files import Contents, OpenFile, Recalled
 from opdock.errors import NoSuchFile
 
 log = logging.getLogger("opdock")
@@ -45,7 +46,7 @@ class PrivateCopy:
             self._file, self._memory = mapped
         self._used = 0
 
-    def take(self, origin: Origin, start: int, length: int, *, is_weight: bool = True) -> Contents:
+    def take(self, origin: OpenFile, start: int, length: int, *, is_weight: bool = True) -> Contents:
         if self._file is not None:
             try:
                 return self._write(self._file, origin, start, length)
@@ -54,7 +55,7 @@ class PrivateCopy:
                     raise
                 log.info("The copy of the model cannot be finished: %s", error)
                 self.close()
-        if is_weight and isinstance(origin, OpenFile) and length >= SMALLEST_SHARED and not self._is_small:
+        if is_weight and length >= SMALLEST_SHARED and not self._is_small:
             return Recalled(origin, start, length)
         return Contents(origin.copy(start, length))
 
@@ -64,23 +65,12 @@ class PrivateCopy:
             with contextlib.suppress(OSError):  # it tries a write that has failed once more
                 file.close()
 
-    def _write(self, file: IO[bytes], origin: Origin, start: int, length: int) -> Contents:
+    def _write(self, file: IO[bytes], origin: OpenFile, start: int, length: int) -> Contents:
         place, self._used = self._used, self._used + _padded(length)
         file.seek(place)
         file.writelines(origin.chunks(start, length))
         file.flush()
         return Contents(self._memory[place : place + length])
-
-
-def private_array(array: Array) -> Array:
-    """A read-only copy."""
-    if array.dtype.hasobject or array.nbytes <= LARGEST_IN_MEMORY:
-        copy = np.array(array, order="C")
-        copy.flags.writeable = False
-        return copy
-    with contextlib.closing(PrivateCopy([array.nbytes])) as private:
-        contents = private.take(Origin(np.ascontiguousarray(array).reshape(-1).view(np.uint8)), 0, array.nbytes)
-    return contents.array().view(array.dtype).reshape(array.shape)
 
 
 def mapping_of(contents: Contents | Array) -> mmap.mmap | None:

@@ -18,7 +18,7 @@ from opdock._ir.schema import Schema
 from opdock._ir.types import Array, type_from_proto, without_shape
 from opdock._load.external import ExternalData
 from opdock._load.local_functions import LocalFunctions
-from opdock._load.repairs import DEVICE_COPIES, assumed_opset, constant_names, is_constant, without_void_precisions
+from opdock._load.repairs import DEVICE_COPIES, assumed_opset, constant_names, is_constant, repaired_attributes
 from opdock._load.tensors import read_tensor, stored_tensors
 from opdock.errors import InvalidGraph, NotImplemented
 
@@ -171,7 +171,7 @@ class Reader:
             op_type, opset = "Identity", newest_opsets()[""]
         _check_attribute_types(proto, name, self.catalog.find(domain, op_type, opset))
         if not domain and self.catalog.history(domain, op_type):
-            attributes = without_void_precisions(attributes)
+            attributes = repaired_attributes(op_type, attributes)
         node = self.catalog.make_node(op_type, inputs, outputs, attributes, name=name, domain=domain, opset=opset)
         node.captures = captures
         return [node]

@@ -39,9 +39,15 @@ def constant_names(nodes: Iterable[onnx.NodeProto]) -> set[str]:
     return {name for node in nodes if is_constant(node) for name in node.output}
 
 
-def without_void_precisions(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    """A precision that names no float type, such as a `stash_type` of 0, stands for the default."""
-    return {name: value for name, value in attributes.items() if not _is_void_precision(name, value)}
+def repaired_attributes(op_type: str, attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """A standard operator's attributes, as onnxruntime reads those that the standard gives no meaning.
+
+    A precision that names no float type, such as a `stash_type` of 0, stands for the default.
+    """
+    repaired = {name: value for name, value in attributes.items() if not _is_void_precision(name, value)}
+    if "keepdims" in repaired and op_type.startswith(("Reduce", "Arg")):
+        repaired["keepdims"] = int(repaired["keepdims"] == 1)
+    return repaired
 
 
 def _is_void_precision(name: str, value: Any) -> bool:

@@ -15,7 +15,7 @@ from opdock._ir.types import Array
 from opdock._load.external import ExternalData, Place
 from opdock._load.files import Contents, OpenFile, Origin, open_file
 from opdock._load.formats import HEAD_SIZE, LARGEST_MODEL, describe_non_model
-from opdock._load.outline import split
+from opdock._load.outline import Part, split
 from opdock._load.private_copy import PrivateCopy, drop_pages, mapping_of
 from opdock._load.tensors import external_places
 from opdock.errors import Fail, InvalidArgument, InvalidGraph, InvalidProtobuf
@@ -47,10 +47,10 @@ class Source:
                 self._subject = f"The file {path}"
                 with open_file(path, "The model") as self._file:
                     self.external = ExternalData([path.parent, Path(os.path.realpath(path)).parent], files)
-                    self._take(self._file, False)
+                    self._take_file(self._file)
             else:
                 self.external = ExternalData([Path(folder)] if folder else [], files)
-                self._take(Origin(_in_memory(model)), lasting)
+                self._take_memory(Origin(_in_memory(model)), lasting)
         except MemoryError as error:
             raise Fail(f"There is not enough memory to read the model. {error}".strip()) from error
 
@@ -58,10 +58,8 @@ class Source:
     def of_parts(cls, model: Any, external_data: Mapping[Place, Any], *, lasting: bool = False) -> Source:
         """From the bytes of `serialized` and of `external.taken`. `lasting` holds for them all."""
         source = cls(memoryview(model), lasting=lasting)
-        with contextlib.closing(PrivateCopy([] if lasting else [place.length for place in external_data])) as copy:
-            for place, data in external_data.items():
-                source.external.taken[place] = Contents(data) if lasting else copy.take(Origin(data), 0, place.length)
-        source.external.mappings.update(map(mapping_of, source.external.taken.values()))
+        for place, data in external_data.items():
+            source.external.taken[place] = Contents(data if lasting else Origin(data).copy(0, place.length))
         return source
 
     def serialized(self) -> bytes:
@@ -81,19 +79,24 @@ class Source:
             self.external.take(external_places(outline, replaced), self._file)
             self._took_external_data = True
 
-    def _take(self, model: Origin, lasting: bool) -> None:
+    def _take_file(self, model: OpenFile) -> None:
+        parts, kept = self._split(model), self.external.model_parts
+        with contextlib.closing(PrivateCopy([end - start for start, end, _ in parts])) as copy:
+            for start, end, replacement in parts:
+                kept[start] = copy.take(model, start, end - start, is_weight=replacement is not None)
+        self.external.mappings.update(map(mapping_of, kept.values()))
+
+    def _take_memory(self, model: Origin, lasting: bool) -> None:
+        for start, end, _ in self._split(model):
+            self.external.model_parts[start] = Contents((model.read if lasting else model.copy)(start, end - start))
+
+    def _split(self, model: Origin) -> list[Part]:
         self._head, self._size = bytes(model.read(0, min(HEAD_SIZE, model.size))), model.size
         if model.size > LARGEST_MODEL:
             raise InvalidProtobuf(f"{self._subject} is {describe_non_model(self._head, self._size)}.")
-        parts, kept = split(model), self.external.model_parts
+        parts = split(model)
         self._replacements = {part.start: part.replacement for part in parts if part.replacement is not None}
-        with contextlib.closing(PrivateCopy([] if lasting else [end - start for start, end, _ in parts])) as copy:
-            for start, end, replacement in parts:
-                if lasting:
-                    kept[start] = Contents(model.read(start, end - start))
-                else:
-                    kept[start] = copy.take(model, start, end - start, is_weight=replacement is not None)
-        self.external.mappings.update(map(mapping_of, kept.values()))
+        return parts
 
     def _joined(self, replacements: Mapping[int, bytes]) -> bytes:
         data = b"".join([replacements.get(at) or part.array().data for at, part in self.external.model_parts.items()])

@@ -136,6 +136,9 @@ class Scheduler:
     def _control_flow(self, placed: Placed, steps: Steps) -> None:
         node = placed.node
         self._record(placed, None)
+        for body in node.subgraphs:  # a rewrite may have made a capture a constant since the body was inferred
+            for inner, outer in zip(reversed(body.inputs), reversed(node.captures)):
+                inner.const = outer.const
         passed_on = self._read_unrounded if node.op_type == "If" else ()
         unrounded = {at: value for at, value in enumerate(node.outputs) if value is not None and value in passed_on}
         bodies = {

@@ -33,5 +33,5 @@ def _broadcasting_bounds(node: Node) -> str | None:
     if node.operator != "Clip":
         return None
     x, *bounds = node.operands
-    fits = all(each.shape == () or (each.shape == (1,) and x.rank) for each in bounds)
+    fits = all(each.shape == () or (each.shape == (1,) and (x.rank or each.const is not None)) for each in bounds)
     return None if fits else "its kernel takes bounds that are known to be scalars"

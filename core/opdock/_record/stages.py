@@ -53,12 +53,16 @@ def _working_dtype(value: Value) -> str:
 
 
 def _stated_inputs(node: Node) -> Sequence[Value | None]:
-    """A bound that Clip leaves out is the limit of its type, which a formula on float32 could not tell."""
-    dtype = node.operands[0].dtype
-    if node.operator != "Clip" or node.version < 11 or dtype is None or dtype.kind != "f":
+    """Clip's bounds as scalars. One that is left out is the limit of its type, which float32 could not tell."""
+    if node.operator != "Clip" or node.version < 11:
         return node.inputs
-    limits = np.finfo(dtype).min, np.finfo(dtype).max
-    return [node.input(0), *(node.input(at) or Value.constant("", np.array(x)) for at, x in enumerate(limits, 1))]
+    x, inputs = node.operands[0], [node.input(at) for at in range(3)]
+    for at, limit in (1, "min"), (2, "max"):
+        if (bound := node.constant(at)) is not None and bound.ndim:
+            inputs[at] = Value.constant("", bound.reshape(()))
+        elif inputs[at] is None and x.dtype is not None and x.dtype.kind == "f":
+            inputs[at] = Value.constant("", np.array(getattr(np.finfo(x.dtype), limit)))
+    return inputs
 
 
 class Lowering:
@@ -197,7 +201,7 @@ class _Fused:
         if result is not None:
             shapes[self.nodes[0].results[0]] = result
         for node in self.nodes[self.head is not None :]:
-            operands = [shapes[value] for value in node.operands]
+            operands = [shapes[value] for value in node.operands if value in shapes]
             with _blaming(node, operands):
                 shape = broadcast_shapes(*(each.shape for each in operands))
                 shapes[node.results[0]] = trace.empty(shape, _working_dtype(node.results[0]))

@@ -11,10 +11,11 @@ from typing import Any, TypeVar
 
 from opdock import _plugins
 from opdock._contract.executable import CompileFailure
+from opdock._interrupts import lazy_property
 from opdock._ir.graph import Graph, Value
 from opdock._ir.types import ValueType
 from opdock._load.model import Model, load_model
-from opdock._load.private_copy import dropping_pages, mapping_of
+from opdock._load.private_copy import dropping_pages
 from opdock._load.source import Source
 from opdock._plan.plan import Plan, make_plan, prepare
 from opdock._plan.scheduler import Providers
@@ -42,7 +43,6 @@ class Planner:
         self, source: Source, options: SessionOptions, providers: Providers, checkpoint: Callable[[], None]
     ) -> None:
         self.source, self.options, self.providers = source, options, providers
-        source.external.mappings.update(map(mapping_of, options._overrides.initializers.values()))
         self.main = self._at_load_settings(lambda: self._first_plan(checkpoint))
         self.feedable = {**self.inputs, **self.overridable}
         self.recent: dict[tuple[str, ...], Request] = {(): Request(self.main, self.feedable, self.output_names)}
@@ -50,6 +50,16 @@ class Planner:
         self._plans: dict[tuple[frozenset[str], frozenset[str]], Plan] = {}
         self._successors: dict[str, Planner] = {}
         self._locks: dict[int, threading.RLock] = {}
+
+    @lazy_property
+    def output_types(self) -> list[ValueType | None]:
+        """What holds in every run. The main plan may know more, since it takes overridable weights for constants."""
+        if not self.overridable or self.header.ir_version < 4:
+            return self._main_types
+        with self.loading():
+            model = self.load(self.overridable)
+            prepare(model, _plugins.installed().catalog, self.providers.host, Level.BASIC)
+        return output_types(model.graph)
 
     def request(self, output_names: Sequence[str] | None, feeds: Feeds) -> Request:
         names = () if output_names is None else items(output_names, "The output names")
@@ -128,7 +138,7 @@ class Planner:
         checkpoint()
         with self.loading():
             context = self.prepare(model)
-            self.output_types = output_types(graph)
+            self._main_types = output_types(graph)
             self._implied = dict(zip(self.output_names, _implied_outputs(graph)))
             checkpoint()
             return make_plan(graph, self.output_names, context, self.providers)

@@ -12,7 +12,8 @@ import numpy as np
 
 from opdock._ir.types import Array, dtype_from_onnx, dtype_to_onnx
 from opdock._load.external import Place
-from opdock._load.private_copy import drop_pages, private_array
+from opdock._load.files import private_array
+from opdock._load.private_copy import drop_pages
 from opdock._load.source import Source
 from opdock._session.options import SETTINGS, SessionOptions, plain_setting
 from opdock._session.recipe import Recipe

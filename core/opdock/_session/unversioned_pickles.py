@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from opdock._load.private_copy import private_array
+from opdock._load.files import private_array
 from opdock._load.source import Source
 from opdock._session.options import SETTINGS, SessionOptions, settled
 from opdock._session.recipe import Recipe

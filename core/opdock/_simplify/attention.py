@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from opdock._infer.sizes import same_unless_zero
 from opdock._ir.graph import Node, Value
 from opdock._ir.types import Shape
 from opdock._simplify.editor import Editor
@@ -62,7 +63,7 @@ def _raise(scores: Value, match: _Match, masks: dict[Value, Value], editor: Edit
     if product is None:
         return False
     q, k_transposed = (match.unscaled(value, editor) for value in product.operands)
-    v, mask = match.weighing.operands[1], match.masking and other_operand(match.masking, scores)
+    v, mask = match.weighing.operands[1], other_operand(match.masking, scores) if match.masking else None
     if k_transposed in (q, v, mask) or not _shapes_suit(q, k_transposed, v, mask):
         return False
 
@@ -94,7 +95,9 @@ def _raise(scores: Value, match: _Match, masks: dict[Value, Value], editor: Edit
 def _shapes_suit(q: Value, k_transposed: Value, v: Value, mask: Value | None) -> bool:
     """MatMul broadcasts the batch and the heads, and Attention does not."""
     shapes = [value.shape for value in (q, k_transposed, v) if value.shape is not None and len(value.shape) == 4]
-    if len(shapes) < 3 or len({shape[:2] for shape in shapes}) > 1 or any(0 in shape for shape in shapes):
+    if len(shapes) < 3 or any(0 in shape for shape in shapes):
+        return False
+    if not all(same_unless_zero(*(shape[axis] for shape in shapes)) for axis in (0, 1)):
         return False
     return mask is None or _broadcasts_to(mask.shape, (*shapes[0][:3], shapes[1][3]))
 

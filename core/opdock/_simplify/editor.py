@@ -1,11 +1,11 @@
 """One sweep of a rewrite over a graph."""
 
 from collections.abc import Collection, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from opdock._interrupts import lazy_property
 from opdock._ir.editing import live_nodes
 from opdock._ir.graph import Graph, Node, Value, substitute
 from opdock._simplify.context import Context
@@ -22,11 +22,11 @@ class Editor:
         self._aliases: dict[Value, Value] = {}
         self._replaced: dict[Node, Sequence[Node]] = {}
 
-    @cached_property
+    @lazy_property
     def _producers(self) -> Mapping[Value, Node]:
         return self.graph.producers()
 
-    @cached_property
+    @lazy_property
     def _readers(self) -> Mapping[Value, list[Node]]:
         return self.graph.consumers()
 

@@ -5,7 +5,7 @@ from functools import cache
 
 from opdock.plugin import Kernel, Provider, ProviderContext, ProviderSpec, ProviderUnavailable, hookimpl
 
-OPDOCK_API = 1
+OPDOCK_API = 2
 
 
 @hookimpl

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from opdock.plugin import Kernel, Provider, ProviderContext, ProviderSpec, hookimpl
 
-OPDOCK_API = 1
+OPDOCK_API = 2
 
 
 @hookimpl

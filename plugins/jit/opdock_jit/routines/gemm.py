@@ -259,6 +259,8 @@ def _block(
     pixels = min(_MOST_PIXELS, max(8 * tile_rows, _INPUT_BLOCK // max(values, 1)))
     if depth * columns < _INPUT_BLOCK:  # the weights stay in the cache, so small blocks cost nothing
         pixels = min(pixels, max(2 * tile_rows, height * width // wanted))
+    share = images * ceil_div(columns, panel) * height * width // trace.threads  # so that no thread is left idle
+    pixels = min(pixels, max(tile_rows, share))
     pixels -= pixels % tile_rows
     down, across = (
         (even_blocks(height, pixels // width), width) if width <= pixels else (1, even_blocks(width, pixels, tile_rows))

@@ -39,14 +39,14 @@ def crop_and_resize(
     sample = choose({"bilinear": _linear, "nearest": _nearest}, str(mode).lower(), "mode")
     y = np.full((len(boxes), x.shape[1], *size.tolist()), extrapolation_value, x.dtype)
     for crop, image, box in zip(y, images, boxes):
-        rows, columns = (_positions(*box[axis::2] * (x.shape[2 + axis] - 1), size[axis]) for axis in (0, 1))
+        rows, columns = (_positions(box[axis::2] * (x.shape[2 + axis] - 1), size[axis]) for axis in (0, 1))
         down, across = (np.flatnonzero((at >= 0) & (at <= n - 1)) for at, n in zip((rows, columns), x.shape[2:]))
         crop[:, down[:, None], across] = sample(sample(x[image].mT, rows[down]).mT, columns[across])
     return y
 
 
-def _positions(first: float, last: float, count: int) -> Array:
-    return np.linspace(first, last, count) if count > 1 else np.array([(first + last) / 2])
+def _positions(ends: Array, count: int) -> Array:
+    return np.linspace(ends[0], ends[1], count) if count > 1 else ends.mean(keepdims=True)
 
 
 def _nearest(x: Array, positions: Array) -> Array:

@@ -172,7 +172,7 @@ def _mix_visible(weights: Array, v: Array, visible: Array) -> Array:
 
     is_finite = np.isfinite(v)
     y = _per_head(weights, np.where(is_finite, v, 0))
-    if meets(visible, ~is_finite.all(-1, keepdims=True)).any():
+    if meets(visible, np.logical_not(is_finite.all(-1, keepdims=True))).any():
         y[meets(visible, v == np.inf)] += np.inf
         y[meets(visible, v == -np.inf)] -= np.inf
         y[meets(visible, np.isnan(v))] = np.nan

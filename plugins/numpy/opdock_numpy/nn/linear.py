@@ -93,8 +93,8 @@ def _terms(equation: str, operands: Sequence[Array]) -> int:
         front, _, back = labels.partition("...")
         for label, size in (*zip(front, x.shape), *zip(reversed(back), reversed(x.shape))):
             sizes[label] = max(size, sizes.get(label, 0))
-    is_summed = (lambda label: label not in output) if arrow else (lambda label: inputs.count(label) > 1)
-    return math.prod(size for label, size in sizes.items() if is_summed(label))
+    summed = [label for label in sizes if (label not in output if arrow else inputs.count(label) > 1)]
+    return math.prod(sizes[label] for label in summed)
 
 
 @arithmetic("Det")

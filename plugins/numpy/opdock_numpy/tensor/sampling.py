@@ -1,7 +1,6 @@
 """Random operators. A node with a seed gives the same series of draws in every session."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,11 +15,8 @@ class _Random:
     """Holds the node's generator, which NumPy makes safe for concurrent runs."""
 
     def __init__(self, *, seed: float | None = None, **attributes: Any) -> None:
-        self._seed, self._attributes = seed, attributes
-
-    @cached_property
-    def _generator(self) -> "np.random.Generator":
-        return np.random.default_rng(None if self._seed is None else int(np.float64(self._seed).view(np.uint64)))
+        self._attributes = attributes
+        self._generator = np.random.default_rng(None if seed is None else int(np.float64(seed).view(np.uint64)))
 
     def _layout(self, like: Array | None) -> tuple[Sequence[int], DType]:
         """The result's shape and type: those of the attributes, or else of the input."""

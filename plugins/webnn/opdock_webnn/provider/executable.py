@@ -43,7 +43,7 @@ class _Built:
             self._context.write_tensor(tensor, as_data(inputs[self._positions[name]]))
         if self._graph is not None:
             self._context.dispatch(self._graph, sources, targets)
-        failed = np.flatnonzero(self._context.read_tensor(targets[_FAILURES])) if self._complaints else []
+        failed = np.flatnonzero(self._context.read_tensor(targets[_FAILURES]) if self._complaints else ())
         outputs = [
             self._context.read_tensor(targets[str(index)]).view(dtype)
             if isinstance(result, MLOperand)
