@@ -38,7 +38,7 @@ def describe(path, item):
             abstract = " abstract" * (name in getattr(item, "__abstractmethods__", ()))
             yield from (line + abstract for line in describe(f"{path}.{name}", getattr(item, name, None)))
     else:
-        yield path + (parameters(item) if inspect.isroutine(item) and is_ours(item) else "")
+        yield path + (parameters(item) if callable(item) and inspect.isroutine(item) and is_ours(item) else "")
 
 
 def parameters(function):

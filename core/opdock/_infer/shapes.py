@@ -82,7 +82,7 @@ def _elementwise(node: Node, elements: Elements) -> Shape | None:
 
 
 @_rule("PRelu")
-def _prelu(node: Node, elements: Elements) -> Shape | None:
+def _prelu(node: Node, elements: Elements) -> Shape | list[Shape] | None:
     return _shape(node) if node.version < 7 else _elementwise(node, elements)
 
 
