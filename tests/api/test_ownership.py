@@ -179,13 +179,14 @@ def test_weights_from_files_are_in_memory_once_however_many_plans_read_them(isol
     side = 2500
     paths = [save(tmp_path / name, 0.1, name == "external", side) for name in ("inline", "external")]
     code = f"""
-        import ctypes, os, sys
+        import ctypes, gc, os, sys
         inline, external, provider, os.environ["OPDOCK_COPY_DIR"] = sys.argv[1:]
 
         def opened(model):
             return opdock.InferenceSession(model, None, [provider])
 
         def resident():
+            gc.collect()
             getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
             return memory("VmRSS")
 

@@ -23,6 +23,8 @@ def convert(x: Array, dtype: DType, *, saturate: bool = True, round_mode: str = 
         x = _parse(x, integers="int" in target)
     elif is_narrow_float(x.dtype):
         x = x.astype(np.float32)
+    elif source == "bool":  # ml_dtypes would read its byte, which may be any
+        x = x.astype(np.uint8)
     elif source in ("int2", "uint2", "int4", "uint4"):
         x = x.astype(np.int8)
 

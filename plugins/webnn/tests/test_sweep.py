@@ -11,14 +11,7 @@ OPTIONS = {"providers": "cpu-numpy"}
 
 TestNodes = node_tests("webnn", OPTIONS, at_least=1330)
 TestEveryVersionAndType = sweep("webnn", OPTIONS, forms=["small"], at_least=2060)
-TestShapes = sweep(
-    "webnn",
-    OPTIONS,
-    forms=["ragged", "empty", "scalar"],
-    sample=700,
-    at_least=640,
-    expected_failures={"LSTM-14-float16": "only the run shows that there are no steps, which is too late to decline"},
-)
+TestShapes = sweep("webnn", OPTIONS, forms=["ragged", "empty", "scalar"], sample=700, at_least=640)
 
 
 @pytest.mark.parametrize("seed", range(60))

@@ -29,6 +29,8 @@ def bit_cast(x: Array, *, to: int) -> Array:
     dtype, bits = dtype_from_onnx(to), type_bits(x.dtype)
     if type_bits(dtype) != bits:
         raise ValueError(f"{dtype_name(x.dtype)} has {bits} bits, but {dtype_name(dtype)} has {type_bits(dtype)}")
-    if bits < 8:  # the rest of each element's byte is not defined
+    if x.dtype == bool:
+        x = x.astype(np.uint8)  # any byte but 0 becomes 1
+    elif bits < 8:  # the rest of each element's byte is not defined
         x = np.asarray(x.view(np.uint8) & (2**bits - 1))
     return x.view(dtype)

@@ -50,6 +50,7 @@ def gemm_of_matrices(a: Array, b: Array, c: Array | None = None, **attributes: A
     """Before opset 29, A has no batch."""
     if a.ndim != 2:
         raise ValueError("A must be a matrix")
+    attributes.pop("broadcast", None)  # before opset 7 it only permits what is now always done
     return gemm(a, b, c, **attributes)
 
 

@@ -11,6 +11,8 @@ from opdock_numpy.registry import kernel
 @kernel("Gather")
 def gather(x: Array, indices: Array, *, axis: int) -> Array:
     axis = normalize_axis(axis, x.ndim)
+    if not x.size:
+        np.broadcast_to(0, x.shape[axis])[indices]  # NumPy checks no index when there is nothing to read
     # np.take is the faster, but first copies the whole of a strided input.
     return x.take(indices, axis) if x.flags.c_contiguous else x[along(axis, indices)]
 
