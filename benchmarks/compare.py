@@ -20,7 +20,7 @@ from typing import Any
 from chart import draw_ratios
 from workloads import WORKLOADS, Feeds, tensors
 
-from opdock._diagnostics.runner import peak_bytes
+from opdock._tools.diagnostics.runner import peak_bytes
 
 BURST_SECONDS, PAUSE_SECONDS = 0.2, 0.1
 

@@ -5,10 +5,10 @@ from importlib.metadata import distribution
 from itertools import groupby
 from pathlib import Path
 
-from opdock._cli.definitions import kernel_definitions, uncovered
 from opdock._ir.catalog import StandardSchema
 from opdock._ir.traits import CONTROL_FLOW
 from opdock._plugins import Plugins
+from opdock._tools.cli.definitions import kernel_definitions, uncovered
 
 PAGE = Path(__file__).with_name("operators.md")
 _TABLES = re.compile(r"(?<=<!-- generated -->\n).*(?=<!-- end of generated -->)", re.DOTALL)

@@ -11,7 +11,6 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from opdock import errors as errors
     from opdock._custom_op import custom_op as custom_op
-    from opdock._dropin.importer import install_as_onnxruntime as install_as_onnxruntime
     from opdock._session.binding import IOBinding as IOBinding
     from opdock._session.environment import disable_telemetry_events as disable_telemetry_events
     from opdock._session.environment import enable_telemetry_events as enable_telemetry_events
@@ -32,6 +31,7 @@ if TYPE_CHECKING:
     from opdock._session.restoring import restore as restore
     from opdock._session.session import InferenceSession as InferenceSession
     from opdock._session.stepping import SteppedRun as SteppedRun
+    from opdock._tools.dropin.importer import install_as_onnxruntime as install_as_onnxruntime
 
 _HOMES = {
     "ExecutionMode": "_session.options",
@@ -51,7 +51,7 @@ _HOMES = {
     "get_all_providers": "_session.providers",
     "get_available_providers": "_session.providers",
     "get_device": "_session.environment",
-    "install_as_onnxruntime": "_dropin.importer",
+    "install_as_onnxruntime": "_tools.dropin.importer",
     "preload_dlls": "_session.environment",
     "restore": "_session.restoring",
     "set_default_logger_severity": "_session.logs",

@@ -2,7 +2,7 @@
 
 import sys
 
-from opdock._cli import main
+from opdock._tools.cli import main
 
 if __name__ == "__main__":
     sys.exit(main())

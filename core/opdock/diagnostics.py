@@ -7,9 +7,9 @@ input's name. `progress` is called with a few words as each stage begins.
 The results are frozen dataclasses, and `dataclasses.asdict` of one is what its command prints with `--json`.
 """
 
-from opdock._diagnostics.bench import Benchmark, BenchSide, bench
-from opdock._diagnostics.compare import Comparison, compare
-from opdock._diagnostics.explain import (
+from opdock._tools.diagnostics.bench import Benchmark, BenchSide, bench
+from opdock._tools.diagnostics.compare import Comparison, compare
+from opdock._tools.diagnostics.explain import (
     DeviceMemory,
     Explanation,
     Fallback,
@@ -17,10 +17,10 @@ from opdock._diagnostics.explain import (
     PlannedTransfer,
     explain,
 )
-from opdock._diagnostics.peak import Peak
-from opdock._diagnostics.profile import profile
-from opdock._diagnostics.records import Profile, ProfileLaunch, ProfileStep, SetupCost
-from opdock._diagnostics.search import Departure
+from opdock._tools.diagnostics.peak import Peak
+from opdock._tools.diagnostics.profile import profile
+from opdock._tools.diagnostics.records import Profile, ProfileLaunch, ProfileStep, SetupCost
+from opdock._tools.diagnostics.search import Departure
 
 __all__ = [
     "BenchSide",

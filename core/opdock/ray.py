@@ -9,11 +9,11 @@ except ImportError as error:
     raise ImportError(f'opdock.ray needs Ray Data ({error}). Install it with: pip install "ray[data]"') from error
 
 from opdock._load.source import ModelLike
-from opdock._ray.actor import Predictor
-from opdock._ray.columns import map_columns
-from opdock._ray.shipment import pack
 from opdock._session.options import SessionOptions
 from opdock._session.providers import Options, ProviderList
+from opdock._tools.ray.actor import Predictor
+from opdock._tools.ray.columns import map_columns
+from opdock._tools.ray.shipment import pack
 from opdock.errors import InvalidArgument
 
 __all__ = ["predict"]

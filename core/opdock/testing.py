@@ -9,12 +9,12 @@ The provider runs with no fallback, and a test that it declines is skipped with 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from opdock._testing.cases.draw import FORMS
-from opdock._testing.comparing import Tolerance
-from opdock._testing.onnx_tests import all_node_tests
-from opdock._testing.subject import Runner, Subject
-from opdock._testing.suite import make_suite
-from opdock._testing.sweeping import combinations
+from opdock._tools.testing.cases.draw import FORMS
+from opdock._tools.testing.comparing import Tolerance
+from opdock._tools.testing.onnx_tests import all_node_tests
+from opdock._tools.testing.subject import Runner, Subject
+from opdock._tools.testing.suite import make_suite
+from opdock._tools.testing.sweeping import combinations
 
 __all__ = ["node_tests", "sweep"]
 

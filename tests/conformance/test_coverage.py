@@ -5,9 +5,9 @@ import runpy
 
 import pytest
 
-from manual import ROOT
 from opdock import _plugins
 from opdock._ir.traits import CONTROL_FLOW
+from support.manual import ROOT
 
 PLUGINS = _plugins.installed()
 RUN_BY_THE_CORE = {*CONTROL_FLOW, "Constant"}

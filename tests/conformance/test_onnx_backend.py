@@ -11,10 +11,10 @@ from onnx.backend.test.loader import DATA_DIR
 
 import opdock
 import support
-from inferred import assert_inference_agrees
-from opdock._testing.onnx_tests import all_node_tests
+from opdock._tools.testing.onnx_tests import all_node_tests
 from opdock.backend import Backend
 from opdock.testing import node_tests
+from support.inferred import assert_inference_agrees
 
 TestNodesOnCpuNumpy = node_tests("cpu-numpy", at_least=2200)
 

@@ -8,7 +8,7 @@ from onnx import AttributeProto, helper
 
 import opdock
 import support
-from manual import ROOT
+from support.manual import ROOT
 
 FOLDER = ROOT.parent / "shared/data/ort-web-ops"
 

@@ -7,9 +7,9 @@ import pytest
 
 import opdock
 import support
-from inferred import assert_inference_agrees
 from opdock.errors import InvalidArgument
-from peer_nodes import Values, assert_matches_peer, run_node
+from support.inferred import assert_inference_agrees
+from support.peer_nodes import Values, assert_matches_peer, run_node
 
 each_provider = pytest.mark.parametrize("provider", ["cpu-numpy", "cpu-jit"])
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import opdock
-from fake_providers import install
 from opdock.errors import InvalidArgument, InvalidGraph, NotImplemented, PluginError, RuntimeException
 from support import model
+from support.fake_providers import install
 
 X = np.array([3, -1, 2], np.float32)
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import opdock
-from fake_providers import CountingDevice, claiming, install, plugin
 from support import model
+from support.fake_providers import CountingDevice, claiming, install, plugin
 
 X = np.float16([0.1, 0.2, 0.9, 300])
 FACTOR = np.float16(1.3)

@@ -6,10 +6,10 @@ import pytest
 from onnx import helper, numpy_helper
 
 import opdock
-from fake_providers import CountingDevice, claiming, install, plugin
 from opdock.errors import InvalidGraph
 from opdock.toolkit import reshape_target
 from support import assert_same, model, run, run_peer
+from support.fake_providers import CountingDevice, claiming, install, plugin
 
 X = {"x": np.array([[1, -2, 3], [4, 5, -6]], np.float32)}
 

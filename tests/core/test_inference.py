@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 import opdock
-from inferred import assert_declared_inference_agrees
 from opdock._ir.catalog import Catalog
-from opdock._testing.cases.draw import BUILDERS, Draw, data_types, operator
-from opdock._testing.models import drawn_model
+from opdock._tools.testing.cases.draw import BUILDERS, Draw, data_types, operator
+from opdock._tools.testing.models import drawn_model
 from opdock.errors import OpdockError
-from random_shapes import computed, disturbed, partly_known, random_shape_model
 from support import assert_same, model, run
+from support.inferred import assert_declared_inference_agrees
+from support.random_shapes import computed, disturbed, partly_known, random_shape_model
 
 ROUNDS = int(os.environ.get("OPDOCK_SWEEP_ROUNDS", "1"))
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import opdock
-from fake_providers import Box, CountingDevice, claiming, install, plugin
 from opdock.errors import EPFail, InvalidArgument, NotImplemented
 from opdock.plugin import KernelProvider, KernelSet
 from support import assert_same, model, run
+from support.fake_providers import Box, CountingDevice, claiming, install, plugin
 
 X = {"x": np.array([[-1, 2, 0.5], [3, -4, 1]], np.float32)}
 CHAIN = "a = Relu(x) b = Exp(a) y = Neg(b)"

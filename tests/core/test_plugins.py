@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 import opdock
-from fake_providers import claiming, install, plugin
 from opdock import _plugins
 from opdock._session.cores import usable_cores
 from opdock.errors import InvalidArgument, NotImplemented, PluginError
 from opdock.plugin import API_VERSION, KernelProvider, KernelSet, ProviderUnavailable, Schema, hookimpl
 from support import model, python, run
+from support.fake_providers import claiming, install, plugin
 
 RELU = model("g (float[2] x) => (float[2] y) { y = Relu(x) }")
 X = {"x": np.array([-1, 2], np.float32)}

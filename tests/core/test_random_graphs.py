@@ -6,10 +6,10 @@ import onnx
 import pytest
 
 import opdock
-from fake_providers import CountingDevice, claiming, install, plugin
 from opdock.plugin import HOST
-from random_graphs import random_model
 from support import assert_same, run, run_peer
+from support.fake_providers import CountingDevice, claiming, install, plugin
+from support.random_graphs import random_model
 
 SEEDS = range(80)
 

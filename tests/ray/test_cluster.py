@@ -14,7 +14,7 @@ import pytest
 
 import opdock
 import support
-from manual import blocks, page
+from support.manual import blocks, page
 
 pytest.importorskip("ray.data")  # not "ray", which this folder would pass for
 

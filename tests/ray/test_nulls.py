@@ -12,8 +12,8 @@ import pyarrow as pa
 from ray.data.block import BlockAccessor
 
 from opdock._ir.types import TensorType
-from opdock._ray.columns import Feed
-from opdock._ray.tables import read_feed
+from opdock._tools.ray.columns import Feed
+from opdock._tools.ray.tables import read_feed
 
 
 def column(rows, form):

@@ -1,7 +1,7 @@
 """What holds without the extra."""
 
-from manual import ROOT
 from support import python
+from support.manual import ROOT
 
 LIST_THE_API = """
 import runpy, sys, unittest.mock
@@ -19,7 +19,7 @@ def test_the_import_error_names_the_extra():
 
 def test_the_public_api_is_the_pinned_one():
     """Stand-ins let the module be imported, so that this is checked wherever the tests run."""
-    assert python("-c", LIST_THE_API, ROOT / "tests/core/test_public_api.py").stdout.splitlines() == [
+    assert python("-c", LIST_THE_API, ROOT / "tests/docs/test_public_api.py").stdout.splitlines() == [
         "opdock.ray.predict(dataset, model, sess_options=..., providers=..., provider_options=..., *, fallback=..., "
         "inputs=..., outputs=..., keep=..., batch_size=..., num_cpus=..., **map_options)"
     ]

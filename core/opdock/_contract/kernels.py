@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import importlib
 import inspect
+import pkgutil
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache, partial
-from typing import Any, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
@@ -81,6 +83,12 @@ class KernelSet:
 
     def __iter__(self) -> Iterator[Kernel]:
         return iter(self._kernels)
+
+    def discover(self, package: str) -> Self:
+        """Import every module in and below a package, and with them the kernels that they declare."""
+        for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
+            importlib.import_module(module.name)
+        return self
 
     def kernel(
         self,

@@ -17,11 +17,11 @@ from opdock._ir.geometry import (
     split_ranges,
     transposed_window,
 )
-from opdock._ir.resampling import Resampling, filter_taps, resize_plan, to_index
 from opdock._ir.types import is_narrow_float
-from opdock._record.disk_cache import DiskCache
-from opdock._session.compiler import GraphCompiler
 from opdock._writing import write_files
+from opdock.toolkit._disk_cache import DiskCache
+from opdock.toolkit._graph_compiler import GraphCompiler
+from opdock.toolkit._resampling import Resampling, filter_taps, resize_plan, to_index
 
 __all__ = [
     "DiskCache",

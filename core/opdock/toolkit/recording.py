@@ -1,26 +1,28 @@
 """For providers that fuse kernels, record a run from its shapes, and replay it. docs/recording.md explains it."""
 
-from opdock._record.images import per_channel
-from opdock._record.operator_set import ELEMENTS, FLOATS, INTEGERS, NUMBERS, SINGLE, OperatorSet
-from opdock._record.phases import Phases
-from opdock._record.products import Heads, begin_matmul
-from opdock._record.provider import RecordingProvider
-from opdock._record.recorder import Recorder, Recording
-from opdock._record.tails import Formula, Output, Tail, apply_formulas
-from opdock._record.tensors import Buffer, Tensor, broadcast_shapes, ceil_div, coalesce, round_up
-from opdock._record.trace import Source, Trace
-from opdock._record.weights import Packing, WeightStore
-from opdock._record.winograd import winograd_scales
+from opdock.toolkit._recording.epilogues import Epilogue, Formula, Output, apply_formulas
+from opdock.toolkit._recording.images import per_channel
+from opdock.toolkit._recording.operator_set import AS_FLOAT32, ELEMENTS, FLOATS, INTEGERS, NUMBERS, OperatorSet
+from opdock.toolkit._recording.phases import Phases
+from opdock.toolkit._recording.products import AttentionInputs, begin_matmul
+from opdock.toolkit._recording.provider import RecordingProvider
+from opdock.toolkit._recording.recorder import Recorder, Recording
+from opdock.toolkit._recording.tensors import Buffer, Tensor, broadcast_shapes, ceil_div, coalesce, round_up
+from opdock.toolkit._recording.trace import CallSite, Trace
+from opdock.toolkit._recording.weights import Packing, WeightStore
+from opdock.toolkit._recording.winograd import winograd_scales
 
 __all__ = [
+    "AS_FLOAT32",
     "ELEMENTS",
     "FLOATS",
     "INTEGERS",
     "NUMBERS",
-    "SINGLE",
+    "AttentionInputs",
     "Buffer",
+    "CallSite",
+    "Epilogue",
     "Formula",
-    "Heads",
     "OperatorSet",
     "Output",
     "Packing",
@@ -28,8 +30,6 @@ __all__ = [
     "Recorder",
     "Recording",
     "RecordingProvider",
-    "Source",
-    "Tail",
     "Tensor",
     "Trace",
     "WeightStore",

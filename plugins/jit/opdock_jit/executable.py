@@ -10,7 +10,7 @@ from opdock.plugin import Array, Executable, Launches, RunContext
 from opdock.toolkit.recording import Recorder
 from opdock_jit.runtime import native
 from opdock_jit.runtime.arena import Arena
-from opdock_jit.runtime.recording import Part, Playback
+from opdock_jit.runtime.playback import Part, Playback
 from opdock_jit.runtime.workers import WORKERS, callable_routine
 
 
@@ -35,7 +35,7 @@ class JitExecutable(Executable):
                 context.check()
                 for part in playback.parts_of([index]):
                     self._play(playback, part, arena, arrays, context)
-                yield call.source.launch(call.name)
+                yield call.site.launch(call.name)
         finally:
             self._arenas.append(arena)
         return outputs
@@ -43,17 +43,17 @@ class JitExecutable(Executable):
     def _begin(
         self, inputs: Sequence[Any], context: RunContext
     ) -> tuple[Playback, tuple[Array, ...], list[Array], Arena]:
-        playback = self._recorder.script(inputs, context)
+        playback = self._recorder.prepared(inputs, context)
         arrays = [array if array.flags.c_contiguous else np.ascontiguousarray(array) for array in inputs]
         try:
             outputs = [np.empty(shape, dtype) for shape, dtype in playback.results]
             arena = self._take_arena(playback.arena_bytes)
         except MemoryError as error:
-            source = max(
-                (call.source for call in playback.calls if call.source.nodes),
+            site = max(
+                (call.site for call in playback.calls if call.site.nodes),
                 key=lambda each: sum(y.size for y in each.outputs),
             )
-            raise source.error(error) from None
+            raise site.error(error) from None
         arrays += outputs
         for position, array in playback.known:
             outputs.insert(position, array)
@@ -77,4 +77,4 @@ class JitExecutable(Executable):
             raise Fail("The run was cancelled.")  # by a flag that has been cleared again
         if status:
             call = playback.calls[status - 1]
-            raise call.source.error(IndexError(call.complaint))
+            raise call.site.error(IndexError(call.complaint))

@@ -15,7 +15,7 @@ from opdock_jit.executable import JitExecutable
 from opdock_jit.operators.registry import OPERATORS
 from opdock_jit.runtime.arena import Arena
 from opdock_jit.runtime.native import MOST_THREADS
-from opdock_jit.runtime.recording import Playback
+from opdock_jit.runtime.playback import Playback
 from opdock_jit.runtime.weights import WeightStore
 from opdock_jit.tracing import JitTrace
 

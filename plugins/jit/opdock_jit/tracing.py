@@ -1,6 +1,6 @@
 """The trace that operators record into: the toolkit's primitives, as cpu-jit's routines."""
 
-from opdock_jit.routines import blend, elementwise, gather
+from opdock_jit.routines import elementwise, gather, interpolate
 from opdock_jit.runtime.trace import Trace
 
 
@@ -8,4 +8,4 @@ class JitTrace(Trace):
     copy = elementwise.copy
     evaluate_into = elementwise.evaluate_into
     gather = gather.gather
-    blend = blend.blend
+    interpolate = interpolate.interpolate

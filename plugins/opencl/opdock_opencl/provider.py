@@ -11,7 +11,7 @@ from opdock_opencl.operators.registry import OPERATORS
 from opdock_opencl.options import Options
 from opdock_opencl.runtime.device import OpenCLDevice
 from opdock_opencl.runtime.discovery import open_device
-from opdock_opencl.runtime.script import Script
+from opdock_opencl.runtime.playback import Playback
 from opdock_opencl.runtime.trace import Choices
 from opdock_opencl.runtime.weights import DeviceWeights
 from opdock_opencl.schedules import cpu_schedule, gpu_schedule
@@ -45,16 +45,16 @@ class OpenCLProvider(RecordingProvider):
         stages = self.lower(graph, OPERATORS, weights)
         shapes_vary = any(value in graph.host_values or not _is_fixed(value.shape) for value in graph.inputs)
 
-        def recorder(choices: Choices) -> Recorder[Script]:
+        def recorder(choices: Choices) -> Recorder[Playback]:
             new_trace = partial(OpenCLTrace, self._schedule, choices, shapes_vary)
-            return Recorder(graph, stages, new_trace, partial(Script, self.device, len(graph.inputs)))
+            return Recorder(graph, stages, new_trace, partial(Playback, self.device, len(graph.inputs)))
 
         layouts = _LAYOUTS[self._options.layout]
         if self._options.tune:
             tuner = Tuner(self.device, self._schedule, graph, layouts, self._options.winograd, recorder)
-            executable = OpenCLExecutable(tuner.script)
+            executable = OpenCLExecutable(tuner.playback)
         else:
-            executable = OpenCLExecutable(recorder(Choices(layouts[0])).script)
+            executable = OpenCLExecutable(recorder(Choices(layouts[0])).prepared)
         executable.weight_bytes = weights.nbytes
         return executable
 

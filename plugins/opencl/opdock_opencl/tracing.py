@@ -7,5 +7,5 @@ from opdock_opencl.runtime.trace import Trace
 class OpenCLTrace(Trace):
     copy = elementwise.copy
     evaluate_into = elementwise.evaluate_into
-    blend = gather.blend
+    interpolate = gather.interpolate
     gather = gather.gather

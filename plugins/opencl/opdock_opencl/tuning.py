@@ -11,7 +11,7 @@ from opdock.plugin import Node, Partition, RunContext
 from opdock.toolkit import DiskCache
 from opdock.toolkit.recording import Recorder
 from opdock_opencl.runtime.device import OpenCLDevice
-from opdock_opencl.runtime.script import Replay, Script
+from opdock_opencl.runtime.playback import Playback, Replay
 from opdock_opencl.runtime.trace import Choices
 from opdock_opencl.schedules import Schedule
 
@@ -29,19 +29,19 @@ class Tuner:
         graph: Partition,
         layouts: Sequence[bool],
         winograd: bool,
-        new_recorder: Callable[[Choices], Recorder[Script]],
+        new_recorder: Callable[[Choices], Recorder[Playback]],
     ) -> None:
         self._device, self._schedule, self._layouts, self._new_recorder = device, schedule, layouts, new_recorder
         self._structure = winograd, [_described(node) for node in graph.nodes]
-        self._recorder: Recorder[Script] | None = None
+        self._recorder: Recorder[Playback] | None = None
         self._lock = threading.Lock()
 
-    def script(self, inputs: Sequence[Any], context: RunContext) -> Script:
+    def playback(self, inputs: Sequence[Any], context: RunContext) -> Playback:
         self._device.refuse_if_forked()  # the thread that held the lock may be gone
         with self._lock:
             if self._recorder is None:
                 self._recorder = self._new_recorder(self._winners(inputs, context))
-        return self._recorder.script(inputs, context)
+        return self._recorder.prepared(inputs, context)
 
     def _winners(self, inputs: Sequence[Any], context: RunContext) -> Choices:
         shapes = [tensor.shape for tensor in inputs]
@@ -60,19 +60,19 @@ class Tuner:
         recorders = (
             self._new_recorder(Choices(channels_last, every_tile=at)) for at in range(len(self._schedule.tiles))
         )
-        trials = [self._seconds_by_product(each.script(inputs, context), inputs, context) for each in recorders]
+        trials = [self._seconds_by_product(each.prepared(inputs, context), inputs, context) for each in recorders]
         best = {product: min((trial[product], tile) for tile, trial in enumerate(trials)) for product in trials[0]}
         tiles = {product: tile for product, (_, tile) in best.items() if product}
         return sum(seconds for seconds, _ in best.values()), Choices(channels_last, tiles)
 
-    def _seconds_by_product(self, script: Script, inputs: Sequence[Any], context: RunContext) -> dict[str, float]:
+    def _seconds_by_product(self, playback: Playback, inputs: Sequence[Any], context: RunContext) -> dict[str, float]:
         rounds = []
         for _ in range(_ROUNDS):
-            events = [event for _, event in Replay(script, inputs, context).enqueue()]
+            events = [event for _, event in Replay(playback, inputs, context).enqueue()]
             self._device.wait()
             rounds.append([self._device.seconds(event, event) for event in events])
         seconds: dict[str, float] = defaultdict(float, {"": 0.0})
-        for step, times in zip(script.steps, zip(*rounds)):
+        for step, times in zip(playback.steps, zip(*rounds)):
             seconds[step.call.product] += min(times)
         return seconds
 

@@ -198,12 +198,12 @@ def test_a_wrong_option_is_an_error(options, message):
 
 def test_without_a_driver_it_is_listed_as_unusable_with_what_to_install():
     program = """if True:
-        import sys, pyopencl, opdock._cli
+        import sys, pyopencl, opdock._tools.cli
         def no_platforms():
             raise pyopencl.LogicError("clGetPlatformIDs failed: PLATFORM_NOT_FOUND_KHR")
         pyopencl.get_platforms, sys.argv[1:] = no_platforms, ["providers"]
         assert "opencl-gpu" not in opdock.get_available_providers()
-        opdock._cli.main()
+        opdock._tools.cli.main()
     """
     listing = " ".join(python(program).split())
     assert "no OpenCL 1.2 device" in listing and "pyopencl[pocl]" in listing

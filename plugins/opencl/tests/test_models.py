@@ -23,7 +23,7 @@ def test_a_network_gives_numpys_results_and_a_new_shape_builds_nothing(network, 
     assert not built
 
 
-def test_layers_get_their_own_kernels_with_the_tails_inside():
+def test_layers_get_their_own_kernels_with_the_epilogues_inside():
     proto, feeds = networks.classifier()
     kernels = [name.rstrip(".x0123456789") for name in kernels_of(open_session(proto, schedule="cpu"), feeds(13))]
     winograd = ["winograd.survey", "winograd.survey", "winograd.input", "winograd", "winograd.output"]

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from fake_providers import CountingDevice, claiming, install, plugin
 from graphs import dispatched, numbers
 from opdock.plugin import ProviderUnavailable
 from opdock_webnn import (
@@ -14,6 +13,7 @@ from opdock_webnn import (
     UnknownError,
     create_context,
 )
+from support.fake_providers import CountingDevice, claiming, install, plugin
 
 ONES = np.ones(2, np.float32)
 

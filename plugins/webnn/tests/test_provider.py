@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 import opdock
-from fake_providers import install, plugin
 from graphs import numbers
 from opdock.errors import InvalidArgument, NotImplemented
 from opdock.plugin import KernelProvider, KernelSet
 from opdock_webnn import MLContext, MLGraphBuilder, create_context, hooks
 from support import assert_same, model, node_model, run
+from support.fake_providers import install, plugin
 
 DENSE = model("g (float[n,3] x) => (float[n,4] y) { y = MatMul(x, w) }", constants={"w": numbers(3, 4)})
 

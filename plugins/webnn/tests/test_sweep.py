@@ -4,8 +4,8 @@ import pytest
 
 import opdock
 from opdock.testing import node_tests, sweep
-from random_graphs import random_model
 from support import assert_same, run
+from support.random_graphs import random_model
 
 OPTIONS = {"providers": "cpu-numpy"}
 

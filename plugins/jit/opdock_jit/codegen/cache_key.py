@@ -29,7 +29,7 @@ class _Unnameable(Exception):
 def _source_digest() -> str | None:
     """That of this package and of the toolkit's formulas, or None if a frozen program has left their source out."""
     digest = hashlib.sha256()
-    for folder in Path(__file__).parents[1], Path(inspect.getfile(apply_formulas)).parent:
+    for folder in Path(__file__).parents[1], Path(inspect.getfile(apply_formulas)).parents[1]:
         paths = sorted(folder.rglob("*.py"))
         if not paths:
             return None

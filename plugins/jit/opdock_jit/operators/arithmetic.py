@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 
 from opdock.plugin import Node, dtype_from_onnx, dtype_name
-from opdock.toolkit.recording import ELEMENTS, FLOATS, NUMBERS, SINGLE
+from opdock.toolkit.recording import AS_FLOAT32, ELEMENTS, FLOATS, NUMBERS
 from opdock_jit.codegen import functions
 from opdock_jit.codegen.values import Expr, bits
 from opdock_jit.operators.registry import pointwise
@@ -64,7 +64,9 @@ def round_to_even(x: Expr) -> Expr:
 
 def _single_exponent(node: Node) -> str | None:
     exponent = node.operands[1].dtype
-    return None if exponent is not None and dtype_name(exponent) in SINGLE else "its kernel takes a float32 exponent"
+    return (
+        None if exponent is not None and dtype_name(exponent) in AS_FLOAT32 else "its kernel takes a float32 exponent"
+    )
 
 
 @pointwise("Pow", since=7, where=_single_exponent)

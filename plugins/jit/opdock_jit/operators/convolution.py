@@ -9,7 +9,7 @@ import numpy as np
 
 from opdock.plugin import Array, Node
 from opdock.toolkit import Window, sliding_window
-from opdock.toolkit.recording import Packing, Phases, Tail, Tensor, ceil_div, per_channel, winograd_scales
+from opdock.toolkit.recording import Epilogue, Packing, Phases, Tensor, ceil_div, per_channel, winograd_scales
 from opdock_jit.operators.images import channels_last, new_image, planar
 from opdock_jit.operators.registry import producer
 from opdock_jit.routines import channelwise, gemm, winograd
@@ -89,13 +89,13 @@ class Conv(Packing):
             and self.variant(node)
         )
 
-    def __call__(self, trace: Trace, tail: Tail, x: Tensor, _: None, bias: Tensor | None = None) -> Tensor:
+    def __call__(self, trace: Trace, epilogue: Epilogue, x: Tensor, _: None, bias: Tensor | None = None) -> Tensor:
         columns, channels, *kernel = self._shape
         check_image(x, channels * self._groups, len(self._shape))
         window = sliding_window(x.shape[2:], kernel, self._attributes)
         if bias is not None:
-            tail = tail.after(add, per_channel(bias, columns, x.rank))
-        y, output = new_image(trace, tail, (x.shape[0], columns, *window.output), x.dtype)
+            epilogue = epilogue.after(add, per_channel(bias, columns, x.rank))
+        y, output = new_image(trace, epilogue, (x.shape[0], columns, *window.output), x.dtype)
         if self._method == "depthwise":
             channelwise.slide(trace, "convolve", channels_last(x), planar(window), output, self._weights)
         else:
@@ -123,17 +123,17 @@ class ConvTranspose(Packing):
         ]
         return (1,)
 
-    def __call__(self, trace: Trace, tail: Tail, x: Tensor, _: None, bias: Tensor | None = None) -> Tensor:
+    def __call__(self, trace: Trace, epilogue: Epilogue, x: Tensor, _: None, bias: Tensor | None = None) -> Tensor:
         check_image(x, self._shape[0], len(self._shape))
         # With few channels, the parts are added up much faster along the rows than pixel by pixel.
         is_planar = len(self._parts) > 1 and self._shape[1] < _FEWEST_CHANNELS_TO_ADD
 
         def convolve(part: int, window: Window, bias: Tensor | None) -> Tensor:
             columns, weights = self._parts[part]
-            own_tail = Tail().after(add, per_channel(bias, columns, x.rank)) if bias else Tail()
+            own_epilogue = Epilogue().after(add, per_channel(bias, columns, x.rank)) if bias else Epilogue()
             shape = x.shape[0], columns, *window.output
             y = trace.empty(shape) if is_planar else trace.image(shape)
-            gemm.convolve(trace, channels_last(x), weights, planar(window), own_tail.into(y).viewed(channels_last))
+            gemm.convolve(trace, channels_last(x), weights, planar(window), own_epilogue.into(y).viewed(channels_last))
             return y
 
-        return trace.apply_tail(tail, self._phases.sum_of_parts(trace, x, bias, convolve, add))
+        return trace.apply_epilogue(epilogue, self._phases.sum_of_parts(trace, x, bias, convolve, add))

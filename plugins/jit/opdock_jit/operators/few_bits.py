@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opdock.plugin import Array, Node
-from opdock.toolkit.recording import SINGLE, Packing, Tail, Tensor
+from opdock.toolkit.recording import AS_FLOAT32, Epilogue, Packing, Tensor
 from opdock_jit.operators.registry import producer
 from opdock_jit.routines import few_bits
 from opdock_jit.runtime.trace import Trace
@@ -26,7 +26,7 @@ def _has_whole_blocks(node: Node) -> str | None:
     return None
 
 
-@producer("MatMulNBits", {"T1": SINGLE}, domain="com.microsoft", where=_has_whole_blocks)
+@producer("MatMulNBits", {"T1": AS_FLOAT32}, domain="com.microsoft", where=_has_whole_blocks)
 class MatMulNBits(Packing):
     def __init__(self, *, K: int, N: int, block_size: int, bits: int) -> None:
         self._depth, self._columns, self._blocks, self._bits = K, N, K // block_size, bits
@@ -48,12 +48,12 @@ class MatMulNBits(Packing):
             given = (shifted & (1 << self._bits) - 1).reshape(self._columns, -1)[:, : self._blocks]
         return given.reshape(self._columns, self._blocks)
 
-    def __call__(self, trace: Trace, tail: Tail, a: Tensor, *others: Tensor | None) -> Tensor:
+    def __call__(self, trace: Trace, epilogue: Epilogue, a: Tensor, *others: Tensor | None) -> Tensor:
         if a.shape[-1:] != (self._depth,):
             raise ValueError(f"the last axis of A must have the size K, which is {self._depth}")
         if len(others) > 4 and others[4] is not None:
-            tail = tail.after(add, others[4])
-        y, rows = trace.empty((*a.shape[:-1], self._columns), tail.dtype()), math.prod(a.shape[:-1])
-        output = tail.into(y).viewed(lambda view: trace.reshaped(view, (rows, self._columns)))
+            epilogue = epilogue.after(add, others[4])
+        y, rows = trace.empty((*a.shape[:-1], self._columns), epilogue.dtype()), math.prod(a.shape[:-1])
+        output = epilogue.into(y).viewed(lambda view: trace.reshaped(view, (rows, self._columns)))
         few_bits.multiply(trace, trace.reshaped(a, (rows, self._depth)), self._weights, output)
         return y

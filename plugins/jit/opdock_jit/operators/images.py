@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from opdock.toolkit import Window
-from opdock.toolkit.recording import Output, Tail, Tensor
+from opdock.toolkit.recording import Epilogue, Output, Tensor
 from opdock_jit.runtime.trace import Trace
 
 
@@ -27,7 +27,7 @@ def planar(window: Window) -> Window:
     )
 
 
-def new_image(trace: Trace, tail: Tail, shape: Sequence[int], sums: str = "float32") -> tuple[Tensor, Output]:
+def new_image(trace: Trace, epilogue: Epilogue, shape: Sequence[int], sums: str = "float32") -> tuple[Tensor, Output]:
     """A result of an NCHW or NCW shape with its channels last in memory, and the way to it for a routine."""
-    y = trace.image(shape, tail.dtype(sums))
-    return y, tail.into(y).viewed(channels_last)
+    y = trace.image(shape, epilogue.dtype(sums))
+    return y, epilogue.into(y).viewed(channels_last)

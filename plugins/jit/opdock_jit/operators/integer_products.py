@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opdock.plugin import Array, Node, dtype_name
-from opdock.toolkit.recording import Packing, Tail, Tensor, per_channel, round_up
+from opdock.toolkit.recording import Epilogue, Packing, Tensor, per_channel, round_up
 from opdock_jit.codegen.values import Expr
 from opdock_jit.operators.convolution import Conv, check_image, constant_weights
 from opdock_jit.operators.matmul import product
@@ -72,8 +72,8 @@ def _paired(trace: Trace, x: Tensor, zero_point: Tensor) -> Tensor:
     """Pairs along the last axis. An odd one out is paired with anything, as its partner's weight is 0."""
     *leading, depth = x.shape
     padded = trace.empty((*leading, round_up(depth, 2)), "int16")
-    tail = Tail().after(_difference, x, zero_point, dtype="int16", incoming=False)
-    trace.evaluate_into(tail, padded.sliced(-1, range(depth)))
+    epilogue = Epilogue().after(_difference, x, zero_point, dtype="int16", incoming=False)
+    trace.evaluate_into(epilogue, padded.sliced(-1, range(depth)))
     shape = (*leading, padded.shape[-1] // 2)
     return Tensor(padded.buffer, "int32", shape, (*(stride // 2 for stride in padded.strides[:-1]), 1))
 
@@ -111,21 +111,21 @@ class MatMulInteger(Packing):
         self._packed, self._shape = store.panels(_paired_weights(weights, 0)), weights.shape
         return _positions(node)[:2]
 
-    def __call__(self, trace: Trace, tail: Tail, a: Tensor, *others: Any) -> Tensor:
+    def __call__(self, trace: Trace, epilogue: Epilogue, a: Tensor, *others: Any) -> Tensor:
         if not a.shape:
             raise ValueError("A must not be a scalar")
         pairs = _paired(trace, a, _zero_point(trace, others[1] if len(others) > 1 else None, a))
-        return product(trace, tail, pairs, self._packed, self._shape, a.shape[-1])
+        return product(trace, epilogue, pairs, self._packed, self._shape, a.shape[-1])
 
 
 @producer("QLinearMatMul", {}, where=_constant_bytes)
 class QLinearMatMul(MatMulInteger):
-    def __call__(self, trace: Trace, tail: Tail, a: Tensor, *others: Any) -> Tensor:
+    def __call__(self, trace: Trace, epilogue: Epilogue, a: Tensor, *others: Any) -> Tensor:
         a_scale, a_zero_point, _, b_scale, _, y_scale, y_zero_point = others
         a_scale, y_scale, y_zero_point = (_single(trace, each) for each in (a_scale, y_scale, y_zero_point))
         b_scale = trace.reshaped(b_scale, () if b_scale.size == 1 else b_scale.shape)
-        tail = tail.after(_requantized, a_scale, b_scale, y_scale, y_zero_point, dtype=y_zero_point.dtype)
-        return super().__call__(trace, tail, a, None, a_zero_point)
+        epilogue = epilogue.after(_requantized, a_scale, b_scale, y_scale, y_zero_point, dtype=y_zero_point.dtype)
+        return super().__call__(trace, epilogue, a, None, a_zero_point)
 
 
 @producer("ConvInteger", {}, where=_constant_bytes)
@@ -141,29 +141,29 @@ class ConvInteger(Packing):
         )
         return _positions(node)[:2]
 
-    def __call__(self, trace: Trace, tail: Tail, x: Tensor, *others: Any) -> Tensor:
+    def __call__(self, trace: Trace, epilogue: Epilogue, x: Tensor, *others: Any) -> Tensor:
         check_image(x, self._shape[1] * self._groups, len(self._shape))
         zero_point = _zero_point(trace, others[1] if len(others) > 1 else None, x)
         if self._in_floats:
             return self._conv(
-                trace, tail.after(_to_integer, dtype="int32"), trace.mapped(_float_difference, x, zero_point), None
+                trace, epilogue.after(_to_integer, dtype="int32"), trace.mapped(_float_difference, x, zero_point), None
             )
         order = (0, *range(2, x.rank), 1)
         pixels = x.permuted(order).shape[:-1]
         pairs = _paired(trace, trace.reshaped(x.permuted(order), (*pixels, self._groups, self._shape[1])), zero_point)
         return self._conv(
-            trace, tail, trace.reshaped(pairs, (*pixels, math.prod(pairs.shape[-2:]))).unpermuted(order), None
+            trace, epilogue, trace.reshaped(pairs, (*pixels, math.prod(pairs.shape[-2:]))).unpermuted(order), None
         )
 
 
 @producer("QLinearConv", {}, where=_constant_bytes)
 class QLinearConv(ConvInteger):
-    def __call__(self, trace: Trace, tail: Tail, x: Tensor, *others: Any) -> Tensor:
+    def __call__(self, trace: Trace, epilogue: Epilogue, x: Tensor, *others: Any) -> Tensor:
         x_scale, x_zero_point, _, w_scale, _, y_scale, y_zero_point = others[:7]
         x_scale, y_scale, y_zero_point = (_single(trace, each) for each in (x_scale, y_scale, y_zero_point))
         columns, rank = self._shape[0], len(self._shape)
         w_scale = _single(trace, w_scale) if w_scale.size == 1 else per_channel(w_scale, columns, rank)
-        tail = tail.after(_requantized, x_scale, w_scale, y_scale, y_zero_point, dtype=y_zero_point.dtype)
+        epilogue = epilogue.after(_requantized, x_scale, w_scale, y_scale, y_zero_point, dtype=y_zero_point.dtype)
         if len(others) > 7:
-            tail = tail.after(add, per_channel(others[7], columns, rank), dtype="int32")
-        return super().__call__(trace, tail, x, None, x_zero_point)
+            epilogue = epilogue.after(add, per_channel(others[7], columns, rank), dtype="int32")
+        return super().__call__(trace, epilogue, x, None, x_zero_point)

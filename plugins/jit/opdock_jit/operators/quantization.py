@@ -4,7 +4,7 @@ import numpy as np
 
 from opdock.plugin import Node, dtype_name
 from opdock.toolkit import normalize_axis
-from opdock.toolkit.recording import Tail, Tensor, per_channel
+from opdock.toolkit.recording import Epilogue, Tensor, per_channel
 from opdock_jit.codegen.values import Expr
 from opdock_jit.operators.registry import operator, producer
 from opdock_jit.routines.reduce import reduce
@@ -66,10 +66,10 @@ def quantize(
 
 @producer("DequantizeLinear", {}, where=_dequantizes_plainly)
 def dequantize(
-    trace: Trace, tail: Tail, x: Tensor, scale: Tensor, zero_point: Tensor | None = None, *, axis: int = 1
+    trace: Trace, epilogue: Epilogue, x: Tensor, scale: Tensor, zero_point: Tensor | None = None, *, axis: int = 1
 ) -> Tensor:
     parameters = (_spread(trace, each, x.shape, axis) for each in (scale, zero_point or Tensor.scalar(0, x.dtype)))
-    return trace.evaluate(tail.after(_dequantized, x, *parameters, incoming=False))
+    return trace.evaluate(epilogue.after(_dequantized, x, *parameters, incoming=False))
 
 
 @operator("DynamicQuantizeLinear", {})

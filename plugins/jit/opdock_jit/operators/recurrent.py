@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opdock.plugin import Node
-from opdock.toolkit.recording import Packing, Tail, Tensor
+from opdock.toolkit.recording import Epilogue, Packing, Tensor
 from opdock_jit.operators.matmul import product
 from opdock_jit.operators.registry import operator
 from opdock_jit.routines.recurrent import Cell, Recurrence, run_steps
@@ -72,7 +72,7 @@ class RecurrentLayer(Packing):
             trace.copy(Tensor.scalar(0) if given is None else given, state.permuted(swap))
         y = trace.empty((steps, directions, batch, units))
         if steps or lengths is not None:
-            projected = product(trace, Tail().after(add, self._bias), x.permuted(swap), *self._projection)
+            projected = product(trace, Epilogue().after(add, self._bias), x.permuted(swap), *self._projection)
             projected = trace.reshaped(projected, (steps, batch, directions, projected.shape[2] // directions))
             lengths = trace.contiguous(lengths or Tensor.constant(np.full(batch, steps, np.int32)))
             run_steps(

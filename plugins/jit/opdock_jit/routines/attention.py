@@ -5,7 +5,7 @@ import operator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from opdock.toolkit.recording import Heads, Tensor, ceil_div, round_up
+from opdock.toolkit.recording import AttentionInputs, Tensor, ceil_div, round_up
 from opdock_jit.codegen.builder import Builder, across_lanes, dot, unravel
 from opdock_jit.codegen.memory import Pointer
 from opdock_jit.codegen.routine import Callee, Floats, Int, Launchable, Quad, Real
@@ -192,7 +192,7 @@ def _weigh(b: Builder, a: _Arguments, scores: Pointer, mask: Pointer, seen: Expr
     return factor.value
 
 
-def attend(trace: Trace, operands: Heads) -> Tensor:
+def attend(trace: Trace, operands: AttentionInputs) -> Tensor:
     """The result is [batch, head, query, depth]."""
     q, k, v, mask = operands.q, operands.k, operands.v, operands.bias
     (batch, heads, queries, depth), (*_, keys, value_depth) = q.shape, v.shape

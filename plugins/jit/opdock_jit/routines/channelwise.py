@@ -14,7 +14,7 @@ from opdock_jit.codegen.builder import Builder, unravel
 from opdock_jit.codegen.memory import Pointer, Variable
 from opdock_jit.codegen.routine import Callee, Floats, Int, Launchable, Pair, Quad, Rest, Triple
 from opdock_jit.codegen.values import Expr
-from opdock_jit.routines.formula import Finish, finish, output_words, tail_cycles
+from opdock_jit.routines.formula import Finish, epilogue_cycles, finish, output_words
 from opdock_jit.runtime.templates import templated
 from opdock_jit.runtime.trace import Trace, even_blocks
 from opdock_jit.runtime.weights import WeightStore
@@ -146,6 +146,6 @@ def slide(trace: Trace, kind: Kind, x: Tensor, window: Window, output: Output, w
         *(window.kernel, window.strides[0], window.dilations[0], window.pads_begin, (height, width), block, blocks),
         *(Finish(output.formulas), output_words(output)),
     )
-    cycles = images * height * width * max(channels, lanes) * (math.prod(window.kernel) / 10 + tail_cycles(output))
+    cycles = images * height * width * max(channels, lanes) * (math.prod(window.kernel) / 10 + epilogue_cycles(output))
     table = 2 * min(window.kernel[0], x.shape[1]) * (window.kernel[1] // taps) * len(kernel.offsets)
     trace.launch(kernel, arguments, images * height * math.prod(blocks), cycles, _PIXELS * _CHANNELS + table)

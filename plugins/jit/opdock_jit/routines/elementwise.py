@@ -4,12 +4,12 @@ import math
 from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple
 
-from opdock.toolkit.recording import Output, Tail, Tensor, ceil_div
+from opdock.toolkit.recording import Epilogue, Output, Tensor, ceil_div
 from opdock_jit.codegen.builder import Builder, dot, unravel
 from opdock_jit.codegen.memory import Pointer
 from opdock_jit.codegen.routine import Launchable, Pair, Rest
 from opdock_jit.codegen.values import Expr
-from opdock_jit.routines.formula import Formulas, apply_to_block, output_words, tail_cycles
+from opdock_jit.routines.formula import Formulas, apply_to_block, epilogue_cycles, output_words
 from opdock_jit.runtime.templates import templated
 from opdock_jit.runtime.trace import Trace, even_blocks
 
@@ -69,8 +69,8 @@ class Copy(Launchable[_Arguments]):
                         writing[column * to[-1]] = reading[column * by[-1]]
 
 
-def evaluate_into(trace: Trace, tail: Tail, result: Tensor) -> None:
-    output = tail.into(result)
+def evaluate_into(trace: Trace, epilogue: Epilogue, result: Tensor) -> None:
+    output = epilogue.into(result)
     _launch(trace, Elementwise(output.formulas), output, Elementwise.name)
 
 
@@ -80,7 +80,7 @@ def copy(trace: Trace, source: Tensor, target: Tensor, name: str = "copy") -> Te
         _launch(trace, Copy(target.item_size), Output((), [target, source], []), name)
     else:
         convert = _narrow if target.dtype == "float16" else _widen
-        output = Tail().after(convert, source, dtype=target.dtype, incoming=False).into(target)
+        output = Epilogue().after(convert, source, dtype=target.dtype, incoming=False).into(target)
         _launch(trace, Elementwise(output.formulas), output, name)
     return target
 
@@ -103,7 +103,7 @@ def _launch(trace: Trace, kernel: Elementwise | Copy, output: Output, name: str)
         across = even_blocks(columns, max(width, _BLOCK_ELEMENTS // rows), 64)
         down = even_blocks(rows, _BLOCK_ELEMENTS // min(across, columns))
         blocks = ceil_div(rows, down), ceil_div(columns, across)
-        cycles = math.prod(piece.shape) * (tail_cycles(piece) if width > _TRANSPOSED_COLUMNS else 2)
+        cycles = math.prod(piece.shape) * (epilogue_cycles(piece) if width > _TRANSPOSED_COLUMNS else 2)
         arguments = _Arguments(piece.shape, (down, across), blocks, output_words(piece))
         trace.launch(kernel, arguments, math.prod((*outer, *blocks)), cycles, name=name)
 

@@ -1,4 +1,4 @@
-"""The code that takes a kernel's results through its tail."""
+"""The code that takes a kernel's results through its epilogue."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,9 +13,9 @@ from opdock_jit.codegen.values import Expr
 Formulas = tuple[Formula, ...]
 
 
-def tail_cycles(output: Output) -> float:
+def epilogue_cycles(output: Output) -> float:
     """A rough cost for each element."""
-    return (len(output.views) + sum(len(formula.steps) for formula in output.formulas)) / 4
+    return (len(output.views) + sum(len(formula.operations) for formula in output.formulas)) / 4
 
 
 def output_words(output: Output) -> list[Any]:
@@ -25,7 +25,7 @@ def output_words(output: Output) -> list[Any]:
 
 @dataclass(frozen=True)
 class Finish(Routine):
-    """Takes rows of results from a kernel's scratch memory through the tail to a 4-D output.
+    """Takes rows of results from a kernel's scratch memory through the epilogue to a 4-D output.
 
     It is a routine of its own so that a heavy kernel is compiled once, whatever follows it.
     """

@@ -18,7 +18,7 @@ from opdock_jit.codegen.builder import Builder, dot, unravel
 from opdock_jit.codegen.memory import Pointer
 from opdock_jit.codegen.routine import Bytes, Callee, Floats, Int, Launchable, Offsets, Pair, Quad, Rest, Triple
 from opdock_jit.codegen.values import Expr
-from opdock_jit.routines.formula import Finish, finish, output_words, tail_cycles
+from opdock_jit.routines.formula import Finish, epilogue_cycles, finish, output_words
 from opdock_jit.routines.microkernel import Multiply, Product, cycles_of, is_plain, prefetch_step
 from opdock_jit.runtime.templates import templated
 from opdock_jit.runtime.trace import Trace, even_blocks
@@ -244,7 +244,7 @@ def _launch(
     cycles = (
         images
         * groups
-        * (cycles_of(target, height * width, depth, columns) + height * width * columns * tail_cycles(output))
+        * (cycles_of(target, height * width, depth, columns) + height * width * columns * epilogue_cycles(output))
     )
     scratch = 2 * _MOST_PIXELS + _ROWS * _WIDEST_SPAN + math.prod(patch) * channels
     trace.launch(Gemm(), arguments, images * groups * math.prod(blocks), cycles, scratch)

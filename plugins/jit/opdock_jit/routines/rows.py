@@ -13,7 +13,7 @@ from opdock_jit.codegen.memory import Pointer
 from opdock_jit.codegen.routine import Callee, Floats, Int, Launchable, Pair, Quad, Real, Rest
 from opdock_jit.codegen.target import Target
 from opdock_jit.codegen.values import Expr
-from opdock_jit.routines.formula import Finish, finish, output_words, tail_cycles
+from opdock_jit.routines.formula import Finish, epilogue_cycles, finish, output_words
 from opdock_jit.routines.sums import first_lanes, moments, sum_of_vectors
 from opdock_jit.runtime.templates import templated
 from opdock_jit.runtime.trace import Trace
@@ -112,5 +112,5 @@ def rescale_rows(trace: Trace, kind: Kind, x: Tensor, output: Output, epsilon: f
     x = trace.reshaped(trace.with_dense_rows(x), shape)
     output = output.viewed(lambda view: trace.reshaped(view, shape))
     arguments = _Arguments(x, x.strides, shape[1:3], length, epsilon, Finish(output.formulas), output_words(output))
-    cycles = x.size * (tail_cycles(output) + (0.5 if kind.endswith("norm") else 1.5)) + 100 * x.size // length
+    cycles = x.size * (epilogue_cycles(output) + (0.5 if kind.endswith("norm") else 1.5)) + 100 * x.size // length
     trace.launch(Rows(kind), arguments, x.size // length, cycles, round_up(length, 64))

@@ -1,6 +1,6 @@
 """The native loops that replay launches and share them among threads.
 
-A script is int64 words: the fields of `Script`, and then those of an `Entry` for each launch. A run's
+A schedule is int64 words: the fields of `Schedule`, and then those of an `Entry` for each launch. A run's
 arena starts with its base addresses. The board is where a run posts a launch for the workers: each thread
 claims items from its own share first, and then from the others', so nobody waits for a thread that is late.
 """
@@ -18,7 +18,7 @@ from opdock_jit.codegen.routine import Routine
 from opdock_jit.codegen.values import I32, Expr
 
 
-class Script(NamedTuple):
+class Schedule(NamedTuple):
     arrays: Any
     threads: Any
     scratch_offset: Any
@@ -41,7 +41,7 @@ CANCELLED = -1
 
 # The board's words. Those that different threads write are on cache lines of their own.
 _LINE = 16
-POSTED, ENTRY, SCRIPT, ARENA, CANCEL, RUNNING, SERIAL, YIELD, TAKEN = range(9)
+POSTED, ENTRY, SCHEDULE, ARENA, CANCEL, RUNNING, SERIAL, YIELD, TAKEN = range(9)
 BUSY, FAULT, CURSORS = _LINE, 2 * _LINE, 3 * _LINE
 MOST_THREADS = 512
 BOARD_WORDS = CURSORS + MOST_THREADS * _LINE
@@ -59,7 +59,7 @@ def _read(kind: Any, words: Pointer) -> Any:
 
 @dataclass(frozen=True)
 class Replay(Routine):
-    """Runs a script over a tuple of NumPy arrays.
+    """Runs a schedule over a tuple of NumPy arrays.
 
     With no board, or while another run has it, it runs on the caller's thread alone. The board is taken and given
     back in here, where Ctrl-C cannot come between the two.
@@ -68,11 +68,11 @@ class Replay(Routine):
     parameter_count = 5
 
     def build(self, b: Builder) -> None:
-        script_address, arena, arrays, cancel, board_address = b.parameters
-        words, bases, board = (Pointer.at(address, "int64") for address in (script_address, arena, board_address))
-        script = _read(Script, words)
+        schedule_address, arena, arrays, cancel, board_address = b.parameters
+        words, bases, board = (Pointer.at(address, "int64") for address in (schedule_address, arena, board_address))
+        schedule = _read(Schedule, words)
         bases[Buffer.CONSTANT], bases[Buffer.TEMPORARY] = 0, arena
-        for index in b.range(script.arrays):
+        for index in b.range(schedule.arrays):
             array = Pointer.at(arrays + _TUPLE_ITEMS, "int64")[index]
             bases[index + Buffer.FIRST_INPUT] = Pointer.at(array + _ARRAY_DATA, "int64")[0]
         taken = b.variable(1)
@@ -80,17 +80,17 @@ class Replay(Routine):
             taken.value = (board + TAKEN).atomic("xchg", 1)
         shared = taken.value.equals(0)
         with b.when(shared):
-            board[SCRIPT], board[ARENA], board[CANCEL] = script_address, arena, cancel
-            (board + RUNNING).atomic("xchg", script.threads)
+            board[SCHEDULE], board[ARENA], board[CANCEL] = schedule_address, arena, cancel
+            (board + RUNNING).atomic("xchg", schedule.threads)
         status, played = b.variable(0), b.variable(0)
-        with b.repeat_while(lambda: (played.value < script.entries) & status.value.equals(0)):
-            position = words + (played.value * len(Entry._fields) + len(Script._fields))
+        with b.repeat_while(lambda: (played.value < schedule.entries) & status.value.equals(0)):
+            position = words + (played.value * len(Entry._fields) + len(Schedule._fields))
             entry, fault = _read(Entry, position), b.variable(0)
             with b.cases() as case:
                 with case(shared & (entry.end - entry.begin > entry.grain)):
-                    fault.value = _share(b, board, position, script.threads)
+                    fault.value = _share(b, board, position, schedule.threads)
                 with case():
-                    scratch = arena + script.scratch_offset
+                    scratch = arena + schedule.scratch_offset
                     fault.value = b.call(entry.function, entry.arguments, arena, entry.begin, entry.end, scratch)
             cancelled = _is_cancelled(cancel) | fault.value.equals(CANCELLED)
             status.value = cancelled.select(CANCELLED, fault.value.differs(0).select(entry.label, 0))
@@ -143,12 +143,15 @@ def _share_start(entry: Entry, thread: Expr, threads: Expr) -> Expr:
 
 
 def _work(b: Builder, board: Pointer, thread: Expr) -> None:
-    script, entry = _read(Script, Pointer.at(board[SCRIPT], "int64")), _read(Entry, Pointer.at(board[ENTRY], "int64"))
+    schedule, entry = (
+        _read(Schedule, Pointer.at(board[SCHEDULE], "int64")),
+        _read(Entry, Pointer.at(board[ENTRY], "int64")),
+    )
     arena, cancel = board[ARENA], board[CANCEL]
-    scratch = arena + script.scratch_offset + thread * script.scratch_bytes
-    for turn in b.range((thread < script.threads).select(script.threads, 0)):
-        owner = (thread + turn) % script.threads
-        cursor, end = board + (owner * _LINE + CURSORS), _share_start(entry, owner + 1, script.threads)
+    scratch = arena + schedule.scratch_offset + thread * schedule.scratch_bytes
+    for turn in b.range((thread < schedule.threads).select(schedule.threads, 0)):
+        owner = (thread + turn) % schedule.threads
+        cursor, end = board + (owner * _LINE + CURSORS), _share_start(entry, owner + 1, schedule.threads)
         begin = b.variable(cursor.atomic("add", entry.grain))
         with b.repeat_while(lambda begin=begin, end=end: (begin.value < end) & ~_is_cancelled(cancel)):  # type: ignore[misc]
             stop = (begin.value + entry.grain).at_most(end)

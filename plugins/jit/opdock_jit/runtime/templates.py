@@ -73,5 +73,5 @@ def _append(trace: Trace, template: _Template, buffers: list[Buffer]) -> None:
     trace.pinned.update(buffers[index] for index in template.overread)
     trace.words += draft.words
     for function, first_word, items, cycles, name, _, complaint in draft.calls:
-        trace.calls.append(Call(function, words + first_word, items, cycles, name, trace.source, complaint))
+        trace.calls.append(Call(function, words + first_word, items, cycles, name, trace.site, complaint))
     trace.scratch_bytes = max(trace.scratch_bytes, draft.scratch_bytes)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from opdock.toolkit import recording
-from opdock.toolkit.recording import Buffer, Source, Tensor, ceil_div, round_up
+from opdock.toolkit.recording import Buffer, CallSite, Tensor, ceil_div, round_up
 from opdock_jit.codegen.compiler import Compiler
 from opdock_jit.codegen.routine import A, Launchable, Routine
 
@@ -17,7 +17,7 @@ class Call(NamedTuple):
     cycles: float
     """A rough cost on one core. It decides how finely threads share the items."""
     name: str
-    source: Source
+    site: CallSite
     complaint: str
     """What is wrong with the data if the kernel reports a fault."""
 
@@ -53,7 +53,7 @@ class Trace(recording.Trace):
                 items,
                 cycles,
                 name or kernel.name,
-                self.source,
+                self.site,
                 complaint,
             )
             self._flatten(arguments)

@@ -1,1 +1,1 @@
-"""Writing OpenCL C: the frame of a kernel, and the formulas of its tail."""
+"""Writing OpenCL C: the frame of a kernel, and the formulas of its epilogue."""

@@ -1,4 +1,4 @@
-"""A kernel's whole source: one of the files in kernels/, with its parameters and its tail written out."""
+"""A kernel's whole source: one of the files in kernels/, with its parameters and its epilogue written out."""
 
 import re
 from functools import cache
@@ -42,8 +42,8 @@ class Routine(NamedTuple):
     complains: bool
 
     @property
-    def tail_complaints(self) -> list[Complaint]:
-        return _tail(self.formulas, self.incoming, self.lanes)[0].complaints if self.formulas else []
+    def epilogue_complaints(self) -> list[Complaint]:
+        return _epilogue(self.formulas, self.incoming, self.lanes)[0].complaints if self.formulas else []
 
     @property
     def argument_dtypes(self) -> list[Any]:
@@ -54,7 +54,7 @@ class Routine(NamedTuple):
     def source(self) -> str:
         suffix = self.lanes if self.lanes > 1 else ""
         defines = {"LANES": self.lanes, "GROUP": self.group, "SUFFIX": suffix, **dict(self.defines)}
-        defines |= {"FIRST_TAIL_CODE": int(self.complains)}
+        defines |= {"FIRST_EPILOGUE_CODE": int(self.complains)}
         types = sorted({c_type(tensor.dtype) for tensor in self._tensors})
         return "\n".join(
             [
@@ -74,7 +74,7 @@ class Routine(NamedTuple):
 
     @property
     def _has_flag(self) -> bool:
-        return self.complains or bool(self.tail_complaints)
+        return self.complains or bool(self.epilogue_complaints)
 
     def _opening(self) -> str:
         declared = ["const Arguments a"]
@@ -85,8 +85,8 @@ class Routine(NamedTuple):
         return f"kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void run({', '.join(declared)}) {{\n{starts}"
 
     def _finish(self) -> str:
-        """The macro that takes a vector through the tail and stores it. With `plain`, it checks no stride."""
-        block, result = _tail(self.formulas, self.incoming, self.lanes)
+        """The macro that takes a vector through the epilogue and stores it. With `plain`, it checks no stride."""
+        block, result = _epilogue(self.formulas, self.incoming, self.lanes)
         store = f"store_{c_type(self.parameters[0].dtype)}({result}, {_place('y')});"
         incoming = [f"const {block.vector(self.incoming)} incoming = value;"] if self.incoming else []
         lines = [*incoming, "const int valid = count; const bool is_plain = plain;", *block.lines, store]
@@ -96,7 +96,7 @@ class Routine(NamedTuple):
 
 
 @cache
-def _tail(formulas: tuple[Formula, ...], incoming: str, lanes: int) -> tuple[Block, Term]:
+def _epilogue(formulas: tuple[Formula, ...], incoming: str, lanes: int) -> tuple[Block, Term]:
     block, leaves, streams, uniforms = Block(lanes), [], 0, 0
     for dtype, uniform in (leaf for formula in formulas for leaf in formula.leaves):
         if uniform:

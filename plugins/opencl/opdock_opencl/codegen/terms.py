@@ -34,7 +34,7 @@ class Complaint(NamedTuple):
 
 
 class Block:
-    """The statements of a tail. Each value is a vector of `lanes`, and a bool is a uchar of 0 or 1."""
+    """The statements of an epilogue. Each value is a vector of `lanes`, and a bool is a uchar of 0 or 1."""
 
     def __init__(self, lanes: int) -> None:
         self.lines: list[str] = []

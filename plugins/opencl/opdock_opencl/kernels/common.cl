@@ -43,7 +43,7 @@ INLINE int split(int *position, int size) {
     int refused[LANES]; \
     TO_ARRAY(CONVERT(int)(test), refused); \
     for (int lane = 0; lane < min(valid, LANES); lane++) \
-        if (refused[lane]) COMPLAIN(FIRST_TAIL_CODE + code)
+        if (refused[lane]) COMPLAIN(FIRST_EPILOGUE_CODE + code)
 
 // SWEEP runs the statement after it for this item's part of a.shape: one vector on a GPU, and a block on a CPU.
 // It gives the coordinates i0 to i4, and the `count` of values that are left on the last axis.

@@ -1,4 +1,4 @@
-// A tail on its own, or with COPIES a copy of x.
+// An epilogue on its own, or with COPIES a copy of x.
 
 KERNEL {
     SWEEP {

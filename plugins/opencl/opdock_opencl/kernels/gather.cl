@@ -1,4 +1,4 @@
-// Reads x, of type ELEMENT, at places that DEPTH indices give. With BLENDS, it sums several such reads, weighted.
+// Reads x, of type ELEMENT, at places that DEPTH indices give. With INTERPOLATES, it sums several such reads, weighted.
 
 #define LOAD JOIN(load_, ELEMENT)
 
@@ -28,7 +28,7 @@
 
 KERNEL {
     SWEEP {
-#ifdef BLENDS
+#ifdef INTERPOLATES
         floats total = 0.0f, lost = 0.0f;
         for (int tap = 0; tap < a.taps; tap++) {
             FETCH(value, HERE(indices) + tap * a.tap_step)

@@ -102,7 +102,7 @@ KERNEL {
             UNROLL for (int c = 0; c < ITEM_COLUMNS / 4; c++)
                 FINISH_AT(sums[r][c], 4, true, batch0, batch1, 0, ROW(r), COLUMN(c));
     } else {
-        // One copy of the general tail keeps the program small. Registers cannot be indexed, so the rows move up.
+        // One copy of the general epilogue keeps the program small. Registers cannot be indexed, so the rows move up.
         KEEP_ROLLED for (int r = 0; r < ITEM_ROWS; r++) {
             UNROLL for (int c = 0; c < ITEM_COLUMNS / 4; c++) {
                 if (ROW(r) < a.rows && COLUMN(c) < a.columns) FINISH_TILE(sums[0][c], false, ROW(r), COLUMN(c))

@@ -1,9 +1,9 @@
-"""Attention as two products and a softmax. Scaling and masking are the first product's tail."""
+"""Attention as two products and a softmax. Scaling and masking are the first product's epilogue."""
 
 from typing import Any
 
 from opdock.plugin import Node
-from opdock.toolkit.recording import SINGLE, Heads, Tail, Tensor
+from opdock.toolkit.recording import AS_FLOAT32, AttentionInputs, Epilogue, Tensor
 from opdock_opencl.codegen.terms import Snippet, Term
 from opdock_opencl.operators.binary import MULTIPLY
 from opdock_opencl.operators.registry import operator
@@ -17,9 +17,9 @@ _SCALE_OR_HIDE = Snippet("Attention", "x scale bias", "bias == 0 ? x * scale : b
 _MASKED = Snippet("Attention", "kept", "kept != 0 ? (T)0 : (T)-INFINITY")
 
 
-@operator("Attention", {"T1": SINGLE, "T2": SINGLE}, since=23, where=Heads.refusal)
+@operator("Attention", {"T1": AS_FLOAT32, "T2": AS_FLOAT32}, since=23, where=AttentionInputs.refusal)
 def attention(trace: Trace, *inputs: Any, node: Node) -> tuple[Tensor, Tensor, Tensor]:
-    heads = Heads.of(trace, node, inputs, _zero_if_kept)
+    heads = AttentionInputs.of(trace, node, inputs, _zero_if_kept)
     groups, scale = heads.k.shape[1], Tensor.scalar(heads.scale)
 
     def grouped(x: Tensor) -> Tensor:
@@ -28,18 +28,18 @@ def attention(trace: Trace, *inputs: Any, node: Node) -> tuple[Tensor, Tensor, T
 
     is_masked, is_causal = node.input(3) is not None, bool(node.attributes["is_causal"])
     masking = _SCALE_OR_HIDE if heads.hides else _SCALE_AND_MASK
-    tail = Tail().after(masking, scale, heads.bias) if is_masked else Tail().after(MULTIPLY, scale)
+    epilogue = Epilogue().after(masking, scale, heads.bias) if is_masked else Epilogue().after(MULTIPLY, scale)
     scores, weights = trace.empty(heads.bias.shape), trace.empty(heads.bias.shape)
     keys, values = (as_panels(trace, x).with_axis(2) for x in (heads.k.transposed(), heads.v))
-    multiply(trace, grouped(heads.q), keys, tail.into(scores).viewed(grouped), "attention.scores")
-    rescale_rows(trace, "softmax", scores, Tail().into(weights), visible=heads.visible)
+    multiply(trace, grouped(heads.q), keys, epilogue.into(scores).viewed(grouped), "attention.scores")
+    rescale_rows(trace, "softmax", scores, Epilogue().into(weights), visible=heads.visible)
     y = trace.empty((*scores.shape[:3], heads.v.shape[3]), order=(0, 2, 1, 3))  # the heads are joined next
-    multiply(trace, grouped(weights), values, Tail().into(grouped(y)), "attention.values")
+    multiply(trace, grouped(weights), values, Epilogue().into(grouped(y)), "attention.values")
     if is_masked or is_causal:
         x, y = grouped(y), trace.empty(y.shape, order=y.order)
         arguments = {"x": x, "weights": grouped(weights), "bias": grouped(heads.bias), "values": heads.v.with_axis(2)}
         sizes = {"keys": scores.shape[3], "visible": heads.visible, "hides": int(heads.hides)}
-        output, file = Tail().into(grouped(y)), "hidden_keys.cl"
+        output, file = Epilogue().into(grouped(y)), "hidden_keys.cl"
         sweep(trace, "attention.hidden", file, x.shape, output, arguments | sizes, defines={"COMPENSATES": 1})
     return heads.outputs(trace, y)
 

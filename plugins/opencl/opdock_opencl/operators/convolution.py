@@ -8,7 +8,7 @@ import numpy as np
 
 from opdock.plugin import Array, Node
 from opdock.toolkit import Window, sliding_window
-from opdock.toolkit.recording import Packing, Phases, Tail, Tensor, ceil_div, per_channel, round_up
+from opdock.toolkit.recording import Epilogue, Packing, Phases, Tensor, ceil_div, per_channel, round_up
 from opdock_opencl.operators.binary import ADD
 from opdock_opencl.operators.registry import producer
 from opdock_opencl.routines import convolution, winograd
@@ -50,16 +50,16 @@ class Filters:
         matrices = trace.reshaped(split, (groups, weights.size // columns, each))
         return cls("direct", weights.shape, groups, as_panels(trace, matrices))
 
-    def apply(self, trace: Trace, tail: Tail, x: Tensor, window: Window, bias: Tensor | None) -> Tensor:
+    def apply(self, trace: Trace, epilogue: Epilogue, x: Tensor, window: Window, bias: Tensor | None) -> Tensor:
         if x.shape[1] != self._channels * self._groups:
             raise ValueError(f"the weights are for an input with {self._channels * self._groups} channels")
         if bias is not None:
-            tail = tail.after(ADD, per_channel(bias, self._columns, x.rank))
+            epilogue = epilogue.after(ADD, per_channel(bias, self._columns, x.rank))
         if isinstance(self._packed, winograd.Weights):
-            return winograd.convolve(trace, tail, x, self._packed, self._columns, window)
+            return winograd.convolve(trace, epilogue, x, self._packed, self._columns, window)
         if self._method == "depthwise":
-            return slide(trace, "depthwise", "SUM", tail, x, window, self._packed)
-        return convolution.convolve(trace, tail, x, self._packed, self._columns, window)
+            return slide(trace, "depthwise", "SUM", epilogue, x, window, self._packed)
+        return convolution.convolve(trace, epilogue, x, self._packed, self._columns, window)
 
 
 def _check_weights(shape: Sequence[int], attributes: dict[str, Any]) -> None:
@@ -112,11 +112,13 @@ class Conv(Packing):
         self._filters = Filters.of_constant(store, weights, self._groups, by_winograd)
         return (1,)
 
-    def __call__(self, trace: Trace, tail: Tail, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
+    def __call__(
+        self, trace: Trace, epilogue: Epilogue, x: Tensor, weights: Tensor, bias: Tensor | None = None
+    ) -> Tensor:
         if (filters := self._filters) is None:
             _check_weights(weights.shape, self._attributes)
             filters = Filters.of_tensor(trace, weights, self._groups)
-        return filters.apply(trace, tail, x, sliding_window(x.shape[2:], filters.kernel, self._attributes), bias)
+        return filters.apply(trace, epilogue, x, sliding_window(x.shape[2:], filters.kernel, self._attributes), bias)
 
 
 def _has_short_steps(node: Node) -> str | None:
@@ -148,13 +150,15 @@ class ConvTranspose(Packing):
         )
         return (1,)
 
-    def __call__(self, trace: Trace, tail: Tail, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
+    def __call__(
+        self, trace: Trace, epilogue: Epilogue, x: Tensor, weights: Tensor, bias: Tensor | None = None
+    ) -> Tensor:
         phases, parts = self._packed or self._pack_on_device(trace, weights)
 
         def convolve(part: int, window: Window, bias: Tensor | None) -> Tensor:
-            return parts[part].apply(trace, Tail(), x, window, bias)
+            return parts[part].apply(trace, Epilogue(), x, window, bias)
 
-        return trace.apply_tail(tail, phases.sum_of_parts(trace, x, bias, convolve, ADD))
+        return trace.apply_epilogue(epilogue, phases.sum_of_parts(trace, x, bias, convolve, ADD))
 
     def _phases(self, shape: Sequence[int]) -> Phases:
         _check_weights(shape, self._attributes)

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from opdock.plugin import Node
-from opdock.toolkit.recording import Packing, Tail, Tensor, begin_matmul
+from opdock.toolkit.recording import Epilogue, Packing, Tensor, begin_matmul
 from opdock_opencl.codegen.terms import Snippet
 from opdock_opencl.operators.binary import ADD, MULTIPLY
 from opdock_opencl.operators.registry import producer
@@ -30,18 +30,18 @@ class Product(Packing):
         self._panels, self._shape = store.panels(matrices), matrices.shape
         return (1,)
 
-    def __call__(self, trace: Trace, tail: Tail, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
+    def __call__(self, trace: Trace, epilogue: Epilogue, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
         a, b = (x.transposed() if flips and x is not None else x for x, flips in zip((a, b), self._flips))
         shape = b.shape if self._panels is None else self._shape
         if self._is_gemm and (len(shape) != 2 or (a.rank != 2 and not self._is_batched)):
             raise ValueError("A and B must be matrices")
-        y, a, output = begin_matmul(trace, self._scaling(tail, c), a, shape)
+        y, a, output = begin_matmul(trace, self._scaling(epilogue, c), a, shape)
         multiply(trace, a, self._panels or as_panels(trace, b if b.rank > 1 else b.with_axis(1)), output)
         return y
 
-    def _scaling(self, tail: Tail, c: Tensor | None) -> Tail:
+    def _scaling(self, epilogue: Epilogue, c: Tensor | None) -> Epilogue:
         if c is not None and self._beta == 1:
-            tail = tail.after(ADD, c)
+            epilogue = epilogue.after(ADD, c)
         elif c is not None and self._beta:
-            tail = tail.after(_ADD_SCALED, c, Tensor.scalar(self._beta))
-        return tail if self._alpha == 1 else tail.after(MULTIPLY, Tensor.scalar(self._alpha))
+            epilogue = epilogue.after(_ADD_SCALED, c, Tensor.scalar(self._beta))
+        return epilogue if self._alpha == 1 else epilogue.after(MULTIPLY, Tensor.scalar(self._alpha))

@@ -6,7 +6,7 @@ import numpy as np
 
 from opdock.plugin import Node
 from opdock.toolkit import average_divisors, pool_window, sliding_window
-from opdock.toolkit.recording import Tail, Tensor
+from opdock.toolkit.recording import Epilogue, Tensor
 from opdock_opencl.codegen.terms import Snippet
 from opdock_opencl.operators.binary import DIVIDE
 from opdock_opencl.operators.reductions import ROOT, SQUARE, powers
@@ -23,27 +23,29 @@ def _is_sliding(node: Node) -> str | None:
 
 
 @producer("MaxPool", where=_is_sliding)
-def max_pool(trace: Trace, tail: Tail, x: Tensor, *, node: Node) -> Tensor:
-    return slide(trace, "pool", "GREATER", tail, x, pool_window(x.shape[2:], node))
+def max_pool(trace: Trace, epilogue: Epilogue, x: Tensor, *, node: Node) -> Tensor:
+    return slide(trace, "pool", "GREATER", epilogue, x, pool_window(x.shape[2:], node))
 
 
 @producer("AveragePool", where=_is_sliding)
-def average_pool(trace: Trace, tail: Tail, x: Tensor, *, count_include_pad: int = 0, node: Node) -> Tensor:
+def average_pool(trace: Trace, epilogue: Epilogue, x: Tensor, *, count_include_pad: int = 0, node: Node) -> Tensor:
     window = pool_window(x.shape[2:], node)
     counts = Tensor.constant(average_divisors(x.shape[2:], window, bool(count_include_pad)).astype(np.float32))
-    return slide(trace, "pool", "SUM", tail.after(DIVIDE, counts), x, window)
+    return slide(trace, "pool", "SUM", epilogue.after(DIVIDE, counts), x, window)
 
 
 @producer("LpPool", where=_is_sliding)
-def norm_pool(trace: Trace, tail: Tail, x: Tensor, *, p: float, node: Node) -> Tensor:
+def norm_pool(trace: Trace, epilogue: Epilogue, x: Tensor, *, p: float, node: Node) -> Tensor:
     window = pool_window(x.shape[2:], node)
-    return slide(trace, "pool", "SUM", tail.after(ROOT, Tensor.scalar(p)), powers(trace, x, p), window)
+    return slide(trace, "pool", "SUM", epilogue.after(ROOT, Tensor.scalar(p)), powers(trace, x, p), window)
 
 
 @producer("LRN")
-def local_response(trace: Trace, tail: Tail, x: Tensor, *, alpha: float, beta: float, bias: float, size: int) -> Tensor:
+def local_response(
+    trace: Trace, epilogue: Epilogue, x: Tensor, *, alpha: float, beta: float, bias: float, size: int
+) -> Tensor:
     window = sliding_window(x.shape[1:2], [size], {"auto_pad": "SAME_UPPER"})
     squares = trace.reshaped(trace.mapped(SQUARE, x), (*x.shape[:2], math.prod(x.shape[2:])))
-    sums = slide(trace, "pool", "SUM", Tail(), squares.transposed(), window).transposed()
+    sums = slide(trace, "pool", "SUM", Epilogue(), squares.transposed(), window).transposed()
     settings = map(Tensor.scalar, (bias, alpha / size, beta))
-    return trace.evaluate(tail.after(_DAMPED, x, trace.reshaped(sums, x.shape), *settings, incoming=False))
+    return trace.evaluate(epilogue.after(_DAMPED, x, trace.reshaped(sums, x.shape), *settings, incoming=False))

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from opdock.plugin import Node
-from opdock.toolkit.recording import FLOATS, INTEGERS, NUMBERS, SINGLE
+from opdock.toolkit.recording import AS_FLOAT32, FLOATS, INTEGERS, NUMBERS
 from opdock_opencl.codegen.terms import Snippet, Term
 from opdock_opencl.operators.registry import pointwise
 
@@ -63,7 +63,7 @@ def _has_gelu(node: Node) -> str | None:
     return None if node.attributes["approximate"] in _GELUS else "its approximation is neither none nor tanh"
 
 
-@pointwise("Gelu", SINGLE, where=_has_gelu)
+@pointwise("Gelu", AS_FLOAT32, where=_has_gelu)
 def gelu(x: Term, *, approximate: str) -> Term:
     return _GELUS[approximate](x)
 

@@ -6,17 +6,17 @@ import numpy as np
 
 from opdock.plugin import Array
 from opdock.toolkit import Window
-from opdock.toolkit.recording import Tail, Tensor
+from opdock.toolkit.recording import Epilogue, Tensor
 from opdock_opencl.routines.product import Rows, launch_product
 from opdock_opencl.routines.window import padded
 from opdock_opencl.runtime.trace import Trace
 
 
-def convolve(trace: Trace, tail: Tail, x: Tensor, panels: Tensor, columns: int, window: Window) -> Tensor:
+def convolve(trace: Trace, epilogue: Epilogue, x: Tensor, panels: Tensor, columns: int, window: Window) -> Tensor:
     """`panels` is [group, panel, depth, column], with the depth running over the taps and within them the channels."""
     (images, channels, *_), groups = x.shape, panels.shape[0]
-    y = trace.image((images, columns, *window.output), tail.dtype())
-    output = tail.into(y)
+    y = trace.image((images, columns, *window.output), epilogue.dtype())
+    output = epilogue.into(y)
     if not y.size:
         return y
     x, channels = padded(trace, x, window), channels // groups

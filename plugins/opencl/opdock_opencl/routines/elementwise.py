@@ -1,6 +1,6 @@
 """Formulas on their own, and copies, over tensors of any strides."""
 
-from opdock.toolkit.recording import Tail, Tensor
+from opdock.toolkit.recording import Epilogue, Tensor
 from opdock_opencl.codegen.terms import c_type
 from opdock_opencl.routines.sweep import sweep_alike
 from opdock_opencl.runtime.trace import Trace
@@ -8,8 +8,8 @@ from opdock_opencl.runtime.trace import Trace
 _LARGEST_LANE = 8
 
 
-def evaluate_into(trace: Trace, tail: Tail, result: Tensor) -> None:
-    sweep_alike(trace, "elementwise", "elementwise.cl", tail.into(result), {}, incoming="")
+def evaluate_into(trace: Trace, epilogue: Epilogue, result: Tensor) -> None:
+    sweep_alike(trace, "elementwise", "elementwise.cl", epilogue.into(result), {}, incoming="")
 
 
 def copy(trace: Trace, source: Tensor, target: Tensor, name: str = "copy") -> Tensor:
@@ -19,7 +19,7 @@ def copy(trace: Trace, source: Tensor, target: Tensor, name: str = "copy") -> Te
         trace,
         name,
         "elementwise.cl",
-        Tail().into(y),
+        Epilogue().into(y),
         {"x": x},
         defines={"COPIES": c_type(x.dtype)},
         incoming="float32" if converts else x.dtype,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from opdock.plugin import Array
-from opdock.toolkit.recording import Tail, Tensor
+from opdock.toolkit.recording import Epilogue, Tensor
 from opdock_opencl.codegen.terms import c_type
 from opdock_opencl.routines.elementwise import as_bits, lanes_for
 from opdock_opencl.routines.sums import compensating
@@ -33,7 +33,7 @@ def read_at(trace: Trace, x: Tensor, axes: Sequence[int], base: Tensor, indices:
         trace,
         "gather",
         "gather.cl",
-        Tail().into(target),
+        Epilogue().into(target),
         {"x": bits, "indices": indices.at(-1, 0)},
         {"lengths": lengths, "steps": steps, "index_step": indices.strides[-1]},
         defines={"ELEMENT": c_type(bits.dtype), "DEPTH": len(axes), "ON_BAD_INDEX": "COMPLAIN(0)" * bool(complaint)},
@@ -52,19 +52,19 @@ def gather(trace: Trace, x: Tensor, indices: Tensor, axis: int) -> Tensor:
     return read_at(trace, x, [axis], base, _before_axes(indices, after + 1), y)
 
 
-def blend(trace: Trace, x: Tensor, axis: int, indices: Array, weights: Array) -> Tensor:
+def interpolate(trace: Trace, x: Tensor, axis: int, indices: Array, weights: Array) -> Tensor:
     (taps, positions), after = indices.shape, x.rank - 1 - axis
     y = trace.empty((*x.shape[:axis], positions, *x.shape[axis + 1 :]), order=x.order)
     tables = Tensor.constant(indices.astype(np.int32)), Tensor.constant(weights.astype(np.float32))
     base = x.restrided(y.shape, (*x.strides[:axis], 0, *x.strides[axis + 1 :]))
     sweep_alike(
         trace,
-        "blend",
+        "interpolate",
         "gather.cl",
-        Tail().into(y),
+        Epilogue().into(y),
         {"x": base, **{name: _before_axes(each.at(0, 0), after) for name, each in zip(("indices", "weights"), tables)}},
         {"lengths": [x.shape[axis]], "steps": [x.strides[axis]], "index_step": 0, "taps": taps, "tap_step": positions},
-        defines={"ELEMENT": "float", "DEPTH": 1, "ON_BAD_INDEX": "", "BLENDS": 1, "COMBINE": "SUM"}
+        defines={"ELEMENT": "float", "DEPTH": 1, "ON_BAD_INDEX": "", "INTERPOLATES": 1, "COMBINE": "SUM"}
         | compensating(taps),
         reads=taps,
     )

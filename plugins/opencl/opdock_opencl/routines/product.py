@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opdock.plugin import Array
-from opdock.toolkit.recording import Output, Tail, Tensor, ceil_div, coalesce, round_up
+from opdock.toolkit.recording import Epilogue, Output, Tensor, ceil_div, coalesce, round_up
 from opdock_opencl.routines.reduce import sum_first
 from opdock_opencl.routines.sums import block_length
 from opdock_opencl.routines.tiling import Size, Tiling, best_tiling
@@ -89,7 +89,7 @@ def _launch(trace: Trace, name: str, rows: Rows, panels: Tensor, output: Output,
     (tile, splits), final = tiling, output
     if splits > 1:
         parts = trace.empty((output.shape[0], splits, *output.shape[1:]))
-        output = Tail().into(trace.reshaped(parts, (output.shape[0] * splits, output.shape[1], 1, *size[1:3])))
+        output = Epilogue().into(trace.reshaped(parts, (output.shape[0] * splits, output.shape[1], 1, *size[1:3])))
     counts = ceil_div(size.rows, tile.rows), ceil_div(size.columns, tile.columns)
     x = _with_row_axes(rows.starts)
     arguments: dict[str, Any] = {"x": x, "w": panels, "row_shape": x.shape[2:], "step": rows.step, "run": rows.run}

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from opdock.toolkit.recording import Output, Tail, Tensor, ceil_div
+from opdock.toolkit.recording import Epilogue, Output, Tensor, ceil_div
 from opdock_opencl.codegen.terms import c_type
 from opdock_opencl.routines.rows import along_rows
 from opdock_opencl.routines.sweep import RANK, pieces_with, sweep_alike
@@ -50,7 +50,7 @@ def reduce(
 
 
 def sum_first(trace: Trace, x: Tensor, output: Output, product: str) -> None:
-    """Sum along the first axis, and take the result through a tail."""
+    """Sum along the first axis, and take the result through an epilogue."""
     _across(trace, "SUM", x.permuted((*range(1, x.rank), 0)), output, 1, product=product)
 
 
@@ -63,7 +63,7 @@ def scan(trace: Trace, kind: Kind, x: Tensor, axis: int, exclusive: bool, revers
             trace,
             "scan",
             "across.cl",
-            Tail().into(target.at(axis, 0)),
+            Epilogue().into(target.at(axis, 0)),
             {"x": source.at(axis, 0)},
             {"length": x.shape[axis], "step": source.strides[axis], "result_step": target.strides[axis]}
             | {"exclusive": int(exclusive)},
@@ -87,14 +87,14 @@ def _reduce_last(trace: Trace, kind: Kind, x: Tensor, y: Tensor, divisor: int, a
             _reduce_last(trace, kind, x.sliced(-1, range(whole * part, length)), totals.at(-1, whole), 1, about)
         _reduce_last(trace, kind, totals, y, divisor)
     elif is_dense:
-        for piece, (first, *centres) in pieces_with(Tail().into(y), [_starts(x), *about], RANK - 1):
+        for piece, (first, *centres) in pieces_with(Epilogue().into(y), [_starts(x), *about], RANK - 1):
             rows = first.restrided((*first.shape, length), (*first.strides, x.strides[-1]))
             output = piece.viewed(lambda view: view.with_axis(RANK - 1))
             arguments = {name: each.with_axis(RANK - 1) for name, each in zip(_CENTRES, centres)}
             defines = combining(kind, x.dtype) | {"MOMENT": len(about)}
             along_rows(trace, "reduce", rows, output, {**arguments, "divisor": divisor}, defines)
     else:
-        _across(trace, kind, x, Tail().into(y), divisor, about)
+        _across(trace, kind, x, Epilogue().into(y), divisor, about)
 
 
 def _across(

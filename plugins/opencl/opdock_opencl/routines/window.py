@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from opdock.toolkit import Window
-from opdock.toolkit.recording import Tail, Tensor
+from opdock.toolkit.recording import Epilogue, Tensor
 from opdock_opencl.routines.reduce import Kind, combining
 from opdock_opencl.routines.sums import compensating
 from opdock_opencl.routines.sweep import RANK, sweep
@@ -17,12 +17,12 @@ _FEW_LANES = 4
 
 
 def slide(
-    trace: Trace, name: str, kind: Kind, tail: Tail, x: Tensor, window: Window, weights: Tensor | None = None
+    trace: Trace, name: str, kind: Kind, epilogue: Epilogue, x: Tensor, window: Window, weights: Tensor | None = None
 ) -> Tensor:
     """`weights` is [tap, channel], with room for a whole vector after each row's last channel."""
-    y = trace.image((*x.shape[:2], *window.output), tail.dtype())
+    y = trace.image((*x.shape[:2], *window.output), epilogue.dtype())
     order = (0, 2, 3, 4, 1) if trace.channels_last else range(RANK)
-    output = tail.into(y).viewed(lambda view: as_volume(view).permuted(order))
+    output = epilogue.into(y).viewed(lambda view: as_volume(view).permuted(order))
     missing = SPATIAL_AXES - len(window.kernel)
     taps = (1,) * missing + window.kernel
     arguments: dict[str, Any] = {"x": as_volume(x), "size": as_volume(x).shape[2:], "taps": taps}
@@ -51,7 +51,7 @@ def padded(trace: Trace, x: Tensor, window: Window) -> Tensor:
             x = x.sliced(axis, range(-begin, span - begin))
         return x
     ones = (1,) * len(size)
-    return slide(trace, "pad", "SUM", Tail(), x, Window(ones, ones, ones, window.pads_begin, window.pads_end, size))
+    return slide(trace, "pad", "SUM", Epilogue(), x, Window(ones, ones, ones, window.pads_begin, window.pads_end, size))
 
 
 def as_volume(x: Tensor) -> Tensor:

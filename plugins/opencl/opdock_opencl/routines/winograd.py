@@ -7,7 +7,7 @@ import numpy as np
 
 from opdock.plugin import Array
 from opdock.toolkit import Window
-from opdock.toolkit.recording import Output, Tail, Tensor, ceil_div, round_up, winograd_scales
+from opdock.toolkit.recording import Epilogue, Output, Tensor, ceil_div, round_up, winograd_scales
 from opdock_opencl.routines.product import multiply
 from opdock_opencl.routines.sweep import sweep
 from opdock_opencl.runtime.trace import Trace
@@ -50,11 +50,11 @@ def _transformed(weights: Array) -> Array:
     return (np.kron(sample, sample) @ taps).reshape(_POSITIONS, channels, columns)
 
 
-def convolve(trace: Trace, tail: Tail, x: Tensor, weights: Weights, columns: int, window: Window) -> Tensor:
+def convolve(trace: Trace, epilogue: Epilogue, x: Tensor, weights: Weights, columns: int, window: Window) -> Tensor:
     """The tiles go in rounds, so that on a CPU they stay in the cache between the three kernels."""
     images, channels = x.shape[:2]
-    y = trace.image((images, columns, *window.output), tail.dtype())
-    output, grid = tail.into(y).viewed(_as_image), tuple(ceil_div(size, 4) for size in window.output)
+    y = trace.image((images, columns, *window.output), epilogue.dtype())
+    output, grid = epilogue.into(y).viewed(_as_image), tuple(ceil_div(size, 4) for size in window.output)
     tiles = images * math.prod(grid)
     if not tiles:
         return y
@@ -67,8 +67,8 @@ def convolve(trace: Trace, tail: Tail, x: Tensor, weights: Weights, columns: int
     for first in range(0, tiles, each):
         inputs, sums = (buffer.sliced(1, range(min(each, tiles - first))) for buffer in buffers)
         place = {"first_tile": first, "tiles": grid}
-        _transform(trace, "input", inputs, Tail().into(inputs.with_axis(0).with_axis(0)), place | source, FORWARD=1)
-        multiply(trace, inputs, weights.transformed, Tail().into(sums), "winograd")
+        _transform(trace, "input", inputs, Epilogue().into(inputs.with_axis(0).with_axis(0)), place | source, FORWARD=1)
+        multiply(trace, inputs, weights.transformed, Epilogue().into(sums), "winograd")
         _transform(
             trace, "output", sums, output, place | direct | {"x": sums.with_axis(0).with_axis(0), "size": window.output}
         )
@@ -86,7 +86,7 @@ def _even_tiles(trace: Trace, x: Tensor, scales: Tensor, window: Window, grid: t
         name,
         file,
         peaks.shape,
-        Tail().into(peaks),
+        Epilogue().into(peaks),
         pixels,
         reads=channels,
         defines=defines,
@@ -95,7 +95,9 @@ def _even_tiles(trace: Trace, x: Tensor, scales: Tensor, window: Window, grid: t
     )
     tiles = {"peaks": peaks, "size": size, "pads": window.pads_begin, "results": window.output}
     tiles |= {"widest": _WIDEST_RANGE, "largest": _LARGEST_VALUE}
-    sweep(trace, name, file, is_even.shape, Tail().into(is_even), tiles, reads=_POSITIONS, lanes=1, incoming="uint8")
+    sweep(
+        trace, name, file, is_even.shape, Epilogue().into(is_even), tiles, reads=_POSITIONS, lanes=1, incoming="uint8"
+    )
     return is_even
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from opdock.toolkit import recording
-from opdock.toolkit.recording import Buffer, Output, Source, Tensor, round_up
+from opdock.toolkit.recording import Buffer, CallSite, Output, Tensor, round_up
 from opdock_opencl.codegen.routine import Parameter, Routine
 from opdock_opencl.codegen.terms import Complaint
 from opdock_opencl.schedules import Schedule
@@ -35,7 +35,7 @@ class Call(NamedTuple):
     buffers: list[Buffer]
     items: int
     name: str
-    source: Source
+    site: CallSite
     complaints: Sequence[Complaint]
     """What each code means that the kernel may leave in the run's flag."""
     product: str
@@ -84,8 +84,8 @@ class Trace(recording.Trace):
         lanes, group = lanes or self.schedule.lanes, group or self.schedule.group
         settings = (("ON_GPU", int(self.schedule.on_gpu)), *defines.items())
         routine = Routine(file, settings, lanes, group, parameters, output.formulas, incoming, bool(complaint))
-        complaints = [Complaint("", complaint)] * bool(complaint) + routine.tail_complaints
-        self.calls.append(Call(routine, words, buffers, round_up(items, group), name, self.source, complaints, product))
+        complaints = [Complaint("", complaint)] * bool(complaint) + routine.epilogue_complaints
+        self.calls.append(Call(routine, words, buffers, round_up(items, group), name, self.site, complaints, product))
 
     def replace_buffer(self, old: Buffer, new: Buffer) -> bool:
         for call in self.calls:

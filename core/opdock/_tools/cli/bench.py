@@ -1,0 +1,76 @@
+"""`opdock bench`."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING
+
+from opdock._tools.cli.arguments import (
+    add_input_arguments,
+    add_model_arguments,
+    add_threads_argument,
+    provider_list,
+)
+from opdock._tools.cli.hub import model_path
+from opdock._tools.cli.reports import add_report_arguments, print_report, progress_line
+from opdock._tools.cli.text import byte_size, counted, duration, table
+
+if TYPE_CHECKING:
+    from opdock.diagnostics import Benchmark, BenchSide
+
+_ROWS: Mapping[str, Callable[[BenchSide], str]] = {
+    "time, against the first": lambda side: f"{side.ratio:.2f}",
+    "runs": lambda side: f"{side.runs:,}",
+    "start-up: import": lambda side: duration(side.import_seconds),
+    "start-up: load": lambda side: duration(side.load_seconds),
+    "start-up: first run": lambda side: duration(side.first_run_seconds),
+    "peak memory": lambda side: byte_size(side.peak_bytes),
+}
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_model_arguments(parser)
+    add_input_arguments(parser)
+    parser.add_argument(
+        "--providers",
+        type=provider_list,
+        action="append",
+        metavar="A,B",
+        help="the priority list of one side; repeat it for more sides (default: cpu-jit,cpu-numpy)",
+    )
+    add_threads_argument(parser)
+    parser.add_argument("--seconds", type=float, default=2, help="how long to time each side (default: 2)")
+    parser.add_argument("--no-onnxruntime", dest="onnxruntime", action="store_false", help="leave onnxruntime out")
+    add_report_arguments(parser, abridged=False)
+
+
+def main(arguments: Namespace) -> int:
+    from opdock._tools.cli.feeds import FeedArguments
+    from opdock.diagnostics import bench
+
+    path = model_path(arguments.model)
+    feeds = FeedArguments(path, arguments).gather()
+    settings = {name: getattr(arguments, name) for name in ("threads", "seconds", "onnxruntime")}
+    with progress_line() as progress:
+        result = bench(path, feeds, arguments.providers, progress=progress, **settings)
+    print_report(result, _paragraphs(result), arguments)
+    return int(any(side.error for side in result.sides if side.runtime == "opdock"))
+
+
+def _paragraphs(result: Benchmark) -> Iterator[str]:
+    if sides := [side for side in result.sides if not side.error]:
+        latencies = [side.latency_seconds or {} for side in sides]
+        rows = [
+            (f"on {counted(result.threads, 'thread')}", *map(_label, sides)),
+            *((f"latency: {name}", *(duration(each[name]) for each in latencies)) for name in latencies[0]),
+            *((name, *map(cell, sides)) for name, cell in _ROWS.items()),
+        ]
+        yield table(rows, range(1, len(sides) + 1))
+    for side in result.sides:
+        if side.error:
+            yield f"{_label(side)} failed: {side.error}"
+
+
+def _label(side: BenchSide) -> str:
+    return ",".join(side.providers) if side.runtime == "opdock" else f"{side.runtime} {side.version or ''}".strip()

@@ -1,0 +1,73 @@
+"""Comparing providers with cpu-numpy."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from opdock._load.source import ModelLike, Source
+from opdock._plan.scheduler import SHAPE_ARITHMETIC
+from opdock._session.providers import ProviderList
+from opdock._session.request import Feeds
+from opdock._tools.diagnostics.inputs import ModelInputs, Sizes
+from opdock._tools.diagnostics.search import Departure, Search
+from opdock._tools.diagnostics.subject import (
+    FORMAT_VERSION,
+    Progress,
+    begin,
+    check_number,
+    chosen_providers,
+    describe_feeds,
+    naming_lack_of_memory,
+    plan_model,
+    silent,
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    format_version: int = FORMAT_VERSION
+    providers: tuple[str, ...]
+    inputs: Mapping[str, str]
+    nodes_by_provider: Mapping[str, int]
+    """Without shape arithmetic."""
+    values_compared: int
+    unchecked: tuple[str, ...]
+    """The nodes that are random or that cpu-numpy cannot run. Both sides go on from the provider's results."""
+    output_errors: Mapping[str, float]
+    first_departure: Departure | None
+    """The first result that is outside the tolerance, for any cause."""
+    first_wrong: Departure | None
+    """The first for which rounding is not the cause."""
+
+
+@naming_lack_of_memory()
+def compare(
+    model: ModelLike,
+    feeds: Feeds | None = None,
+    providers: ProviderList | None = None,
+    *,
+    sizes: Sizes | None = None,
+    seed: int = 0,
+    tolerance: float | None = None,
+    progress: Progress = silent,
+) -> Comparison:
+    """Find where results depart from cpu-numpy's. The default tolerance follows the type: 1e-4 for float32."""
+    if tolerance is not None:
+        check_number("tolerance", tolerance, 1)
+    begin(progress)
+    source, opened = Source(model), chosen_providers(providers)
+    feeds = ModelInputs(source).for_tool(feeds, sizes, seed)
+    planner = plan_model(source, opened)
+    progress("Running")
+    search = Search(planner, feeds, tolerance, progress)
+    placed = Counter(row.provider for row in planner.main.placements if row.reason != SHAPE_ARITHMETIC)
+    return Comparison(
+        providers=tuple(provider.name for provider in opened.in_order),
+        inputs=describe_feeds(feeds),
+        nodes_by_provider=dict(placed.most_common()),
+        values_compared=len(search.errors),
+        unchecked=tuple(node.name for node in search.unchecked),
+        output_errors=search.output_errors,
+        first_departure=search.first_departure,
+        first_wrong=search.first_wrong,
+    )

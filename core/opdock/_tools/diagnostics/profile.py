@@ -1,0 +1,127 @@
+"""Where a run's time goes."""
+
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from opdock._load.source import ModelLike, Source
+from opdock._plan.account import Account
+from opdock._session.profiling import Profiler
+from opdock._session.providers import ProviderList
+from opdock._session.request import Feeds
+from opdock._tools.diagnostics.destinations import Destination, check_destinations, check_not_read, file_path, save
+from opdock._tools.diagnostics.inputs import ModelInputs, Sizes
+from opdock._tools.diagnostics.measuring import Measurements, measure
+from opdock._tools.diagnostics.model_files import model_files
+from opdock._tools.diagnostics.page import is_page, render_page
+from opdock._tools.diagnostics.peak import measure_peaks
+from opdock._tools.diagnostics.records import Profile, ProfileLaunch, SetupCost
+from opdock._tools.diagnostics.rows import profile_rows
+from opdock._tools.diagnostics.sizes import concrete_types
+from opdock._tools.diagnostics.steps import TRANSFER, Gathered
+from opdock._tools.diagnostics.subject import (
+    Progress,
+    begin,
+    check_count,
+    chosen_providers,
+    describe_feeds,
+    naming_lack_of_memory,
+    plan_model,
+    silent,
+)
+from opdock._tools.diagnostics.trace import is_trace
+
+
+@naming_lack_of_memory()
+def profile(
+    model: ModelLike,
+    feeds: Feeds | None = None,
+    providers: ProviderList | None = None,
+    *,
+    sizes: Sizes | None = None,
+    seed: int = 0,
+    threads: int = 0,
+    runs: int = 10,
+    html: str | os.PathLike[str] | None = None,
+    trace: str | os.PathLike[str] | None = None,
+    progress: Progress = silent,
+) -> Profile:
+    """Time each step of a model. `html` and `trace` name files for a page and for a trace in onnxruntime's format."""
+    check_count("runs", runs, 1)
+    page_file, trace_file = profile_destinations(html, trace)
+    begin(progress)
+    source, opened = Source(model), chosen_providers(providers, threads)
+    if (page_file or trace_file) and isinstance(model, str | os.PathLike):
+        check_not_read(filter(None, (page_file, trace_file)), model_files(Path(model), source.read()))
+    inputs = ModelInputs(source)
+    feeds = inputs.for_tool(feeds, sizes, seed)
+    start, profiler = time.perf_counter(), Profiler()
+    planner = plan_model(source, opened)
+    loading = time.perf_counter() - start
+    profiler.record_loading()
+    measured = measure(planner, feeds, runs, profiler, progress)
+
+    progress("Measuring the machine's peak")
+    devices = {provider.name: provider.device.name for provider in opened.everyone}
+    used = dict.fromkeys(devices[step.first.provider] for step in measured.steps if step.kind != TRANSFER)
+    peaks = {peak.device: peak for peak in measure_peaks(opened, list(used))}
+    progress("Working out sizes")
+    types = concrete_types(planner, inputs.shapes(feeds, {}), feeds.keys() - planner.inputs.keys())
+    result = Profile(
+        providers=tuple(provider.name for provider in opened.in_order),
+        inputs=describe_feeds(feeds),
+        runs=runs,
+        seconds=measured.whole_seconds,
+        steps=profile_rows(
+            measured, types, {name: peaks[device] for name, device in devices.items() if device in peaks}
+        ),
+        timeline=_timeline(measured.steps),
+        setup=_setup(loading, planner.main.account, measured),
+        peaks=tuple(peaks.values()),
+        cut=tuple(measured.cut),
+        shapes_vary=measured.shapes_vary,
+    )
+    files = {trace_file: profiler.serialized()} if trace_file else {}
+    if page_file:
+        title = Path(model).name if isinstance(model, str | os.PathLike) else planner.header.graph.name
+        files[page_file] = render_page(result, title).encode("ascii")
+    save(files)
+    return result
+
+
+def profile_destinations(
+    html: str | os.PathLike[str] | None, trace: str | os.PathLike[str] | None
+) -> tuple[Destination | None, Destination | None]:
+    """Where the page and the trace go, provided that they may."""
+    page_file = None if html is None else Destination(file_path(html, "the page"), "the page", is_page)
+    trace_file = None if trace is None else Destination(file_path(trace, "the trace"), "the trace", is_trace)
+    check_destinations(filter(None, (page_file, trace_file)))
+    return page_file, trace_file
+
+
+def _timeline(steps: Sequence[Gathered]) -> tuple[ProfileLaunch, ...]:
+    launches = sorted(
+        (start, at, launch.kernel, seconds) for at, step in enumerate(steps) for launch, start, seconds, _ in step.timed
+    )
+    return tuple(
+        ProfileLaunch(step=at, kernel=kernel, start=start - launches[0][0], seconds=seconds)
+        for start, at, kernel, seconds in launches
+    )
+
+
+def _setup(loading: float, account: Account, measured: Measurements) -> tuple[SetupCost, ...]:
+    compiling: dict[str, float] = {}
+    for each in account.partitions:
+        if each.provider:
+            compiling[each.provider.name] = compiling.get(each.provider.name, 0) + each.seconds
+    stages = {
+        "loading": {"core": loading - sum(compiling.values())},
+        "compiling": compiling,
+        "compiling in the first run": measured.first_run_seconds,
+    }
+    return tuple(
+        SetupCost(stage=stage, provider=provider, seconds=seconds)
+        for stage, costs in stages.items()
+        for provider, seconds in costs.items()
+    )

@@ -1,0 +1,50 @@
+"""Resize and Upsample."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from opdock._ir.graph import Node
+from opdock._ir.types import Array
+from opdock.toolkit._operators.shared import shared
+from opdock.toolkit._recording.tensors import Tensor
+from opdock.toolkit._recording.trace import Trace
+from opdock.toolkit._resampling import resize_plan
+
+
+def _can_sample(node: Node) -> str | None:
+    if node.attributes.get("coordinate_transformation_mode") == "tf_crop_and_resize":
+        return "its kernel does not crop"
+    if node.attributes["mode"] != "nearest" and node.operands[0].dtype not in (np.float32, np.float16):
+        return "its kernel interpolates only float32 and float16"
+    return None
+
+
+@shared("Resize", "T1", since=11, where=_can_sample)
+def resize(
+    trace: Trace,
+    x: Tensor,
+    roi: Array | None = None,
+    scales: Array | None = None,
+    sizes: Array | None = None,
+    **attributes: Any,
+) -> Tensor:
+    shape, steps = resize_plan(x.shape, attributes, scales, sizes)
+    for step in steps:
+        if step.weights is None:
+            x = trace.gather(x, Tensor.constant(step.indices[0].astype(np.int64)), step.axis)
+        else:
+            x = trace.interpolate(x, step.axis, step.indices, step.weights)
+    return x if x.shape == shape else trace.empty(shape, x.dtype)
+
+
+@shared("Resize", until=10, where=_can_sample)
+@shared("Upsample", since=9, where=_can_sample)
+def resize_asymmetric(trace: Trace, x: Tensor, scales: Array, *, mode: str) -> Tensor:
+    return resize(trace, x, None, scales, mode=mode)
+
+
+@shared("Upsample", since=7, until=8, where=_can_sample)
+def upsample_by_attribute(trace: Trace, x: Tensor, *, scales: Sequence[float], mode: str) -> Tensor:
+    return resize(trace, x, None, np.array(scales, np.float32), mode=mode)

@@ -1,0 +1,151 @@
+"""ConvTranspose as an ordinary convolution."""
+
+import itertools
+import math
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opdock._ir.geometry import Window, transposed_window
+from opdock._ir.types import Array
+from opdock.toolkit._recording.epilogues import Epilogue
+from opdock.toolkit._recording.images import merged_image, per_channel
+from opdock.toolkit._recording.tensors import Tensor, ceil_div, round_up
+from opdock.toolkit._recording.trace import Trace
+
+
+class _Block(NamedTuple):
+    """Along one axis, some phases and some taps at which all of those have a weight."""
+
+    phases: range
+    taps: range
+
+
+def _blocks(kernel: int, stride: int, dilation: int) -> list[_Block]:
+    """Blocks that hold each weight once. They have as many phases as can be, which keeps the products wide."""
+    last = (kernel - 1) * dilation // stride
+    phases_by_tap: dict[int, list[int]] = {}
+    for position in range(0, kernel * dilation, dilation):
+        phases_by_tap.setdefault(last - position // stride, []).append(position % stride)
+    taps_by_phases: dict[range, list[int]] = {}
+    for tap, phases in phases_by_tap.items():
+        taps_by_phases.setdefault(_as_range(phases), []).append(tap)
+    return [_Block(phases, _as_range(taps[::-1])) for phases, taps in taps_by_phases.items()]
+
+
+def _as_range(evenly_spaced: Sequence[int]) -> range:
+    first, *others = evenly_spaced
+    return range(first, evenly_spaced[-1] + 1, others[0] - first if others else 1)
+
+
+def _as_slice(positions: range) -> slice:
+    return slice(positions.start, positions.stop, positions.step)
+
+
+class Phases:
+    """A ConvTranspose is a convolution with a channel for each phase of the stride, whose phases are then interleaved.
+
+    No zero is multiplied between the input's pixels, and few output channels become many. But where the phases have
+    different taps, that convolution's filters hold zeros, which would carry a NaN to outputs that do not read it.
+    `part_filters` and `sum_of_parts` therefore say it as a sum of smaller convolutions that have none.
+    """
+
+    def __init__(self, weights_shape: Sequence[int], attributes: Mapping[str, Any]) -> None:
+        self._attributes, self._groups = attributes, attributes["group"]
+        _, self._columns, *self._kernel = weights_shape
+        window = transposed_window([2**40] * len(self._kernel), self._kernel, attributes)
+        self._strides, self._dilations = window.strides, window.dilations
+        self._spans = [(taps - 1) * dilation + 1 for taps, dilation in zip(self._kernel, window.dilations)]
+        self._parts = list(itertools.product(*map(_blocks, self._kernel, self._strides, self._dilations)))
+
+    def part_filters(self, weights: Array) -> list[Array]:
+        """The weights of each part. Together they hold each of the given ones once, and nothing else."""
+        filters = self.filters(weights)
+        split = filters.reshape(self._groups, *self._strides, self._columns, *filters.shape[1:])
+        parts = []
+        for part in self._parts:
+            phases, taps = (map(_as_slice, ranges) for ranges in zip(*part))
+            chosen = split[:, *phases, :, :, *taps]
+            parts.append(chosen.reshape(-1, *chosen.shape[-len(part) - 1 :]))
+        return parts
+
+    def sum_of_parts(
+        self,
+        trace: Trace,
+        x: Tensor,
+        bias: Tensor | None,
+        convolve: Callable[[int, Window, Tensor | None], Tensor],
+        add: Callable[..., Any],
+    ) -> Tensor:
+        """ConvTranspose's result. `add` is a pointwise function.
+
+        `convolve` gets the index of a part, its window and its bias, and returns the convolution of `x` in new memory.
+        """
+        whole, bias = self.window(x.shape[2:]), bias and self.bias(trace, bias)
+        parts = list(enumerate(self._parts))
+        if all(len(block.phases) == stride for block, stride in zip(self._parts[0], self._strides)):
+            y = convolve(0, _narrowed(whole, parts.pop(0)[1]), bias)
+        else:
+            y = trace.image((x.shape[0], self._groups * math.prod(self._strides) * self._columns, *whole.output))
+            trace.copy(per_channel(bias, y.shape[1], y.rank) if bias else Tensor.scalar(0), y)
+        for index, part in parts:
+            sums = self._by_phase(trace, y)
+            for axis, block in enumerate(part, 2):
+                sums = sums.sliced(axis, block.phases)
+            terms = trace.reshaped(convolve(index, _narrowed(whole, part), None), sums.shape)
+            trace.evaluate_into(Epilogue().after(add, sums, terms, incoming=False), sums)
+        return self.interleaved(trace, y, x.shape[2:])
+
+    def filters(self, weights: Array) -> Array:
+        """The convolution's weights. They hold each of the given ones once, and zeros."""
+        rank = len(self._kernel)
+        spread = np.zeros((*weights.shape[:2], *map(round_up, self._spans, self._strides)), weights.dtype)
+        spread[:, :, *(slice(0, span, step) for span, step in zip(self._spans, self._dilations))] = weights
+        pairs = [size for pair in zip(self._taps, self._strides) for size in pair]
+        taps, phases = range(3, 3 + 2 * rank, 2), range(4, 4 + 2 * rank, 2)
+        split = np.flip(spread.reshape(self._groups, -1, self._columns, *pairs), tuple(taps))
+        return split.transpose(0, *phases, 2, 1, *taps).reshape(-1, split.shape[1], *self._taps)
+
+    def bias(self, trace: Trace, bias: Tensor) -> Tensor:
+        """The convolution's bias."""
+        shape = self._groups, math.prod(self._strides), self._columns
+        grouped = trace.reshaped(per_channel(bias, self._groups * self._columns, 2), (self._groups, 1, self._columns))
+        return trace.reshaped(grouped.broadcast_to(shape), [math.prod(shape)])
+
+    def window(self, size: Sequence[int]) -> Window:
+        """The convolution's window over spatial axes of `size`. Its pads may be negative."""
+        wanted, ones = transposed_window(size, self._kernel, self._attributes), (1,) * len(size)
+        firsts, skipped = zip(*map(divmod, wanted.pads_begin, self._strides))
+        output = tuple(map(ceil_div, map(operator.add, skipped, wanted.output), self._strides))
+        begins = tuple(taps - 1 - first for taps, first in zip(self._taps, firsts))
+        ends = tuple(count + first - length for count, first, length in zip(output, firsts, size))
+        return Window(self._taps, ones, ones, begins, ends, output)
+
+    def interleaved(self, trace: Trace, y: Tensor, size: Sequence[int]) -> Tensor:
+        """ConvTranspose's result from the convolution's, for an input with spatial axes of `size`."""
+        (images, _, *counts), rank = y.shape, len(size)
+        split = self._by_phase(trace, y)
+        pairs = [axis for index in range(rank) for axis in (3 + rank + index, 2 + index)]
+        shape = (images, self._groups * self._columns, *map(operator.mul, counts, self._strides))
+        image = merged_image(trace, split.permuted((0, 1, 2 + rank, *pairs)), shape)
+        wanted = transposed_window(size, self._kernel, self._attributes)
+        for axis, (begin, stride, length) in enumerate(zip(wanted.pads_begin, self._strides, wanted.output), 2):
+            image = image.sliced(axis, range(begin % stride, begin % stride + length))
+        return image
+
+    def _by_phase(self, trace: Trace, y: Tensor) -> Tensor:
+        return trace.reshaped(y, (y.shape[0], self._groups, *self._strides, self._columns, *y.shape[2:]))
+
+    @property
+    def _taps(self) -> tuple[int, ...]:
+        return tuple(map(ceil_div, self._spans, self._strides))
+
+
+def _narrowed(whole: Window, part: Sequence[_Block]) -> Window:
+    """The window with only the taps of one part."""
+    taps = [block.taps for block in part]
+    begins = tuple(pad - kept[0] for pad, kept in zip(whole.pads_begin, taps))
+    ends = tuple(pad - (count - 1 - kept[-1]) for pad, count, kept in zip(whole.pads_end, whole.kernel, taps))
+    return Window(tuple(map(len, taps)), whole.strides, tuple(kept.step for kept in taps), begins, ends, whole.output)

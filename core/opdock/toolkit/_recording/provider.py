@@ -1,0 +1,37 @@
+"""What recording providers have in common."""
+
+from opdock._contract.provider import Partition, Provider, ProviderContext
+from opdock._contract.weights import WeightCache
+from opdock._ir.graph import Node
+from opdock.toolkit._recording.operator_set import OperatorSet
+from opdock.toolkit._recording.stages import Lowering, Stage
+from opdock.toolkit._recording.weights import WeightStore
+
+
+class RecordingProvider(Provider):
+    """A provider whose kernels are an `OperatorSet`. Its `compile` hands `lower`'s stages to a `Recorder`."""
+
+    inlines_shape_arithmetic = True
+    widens_float16 = True
+
+    def __init__(self, context: ProviderContext) -> None:
+        super().__init__(context)
+        self._packed = WeightCache()
+
+    def check(self, node: Node) -> str | None:
+        untyped = any(value.dtype is None for value in (*node.operands, *node.results))
+        unknown = "the type of an input or an output is unknown" if untyped else None
+        return super().check(node) or unknown or _broadcasting_bounds(node)
+
+    def lower(self, graph: Partition, operators: OperatorSet, store: WeightStore) -> list[Stage]:
+        """Fuse the nodes, and put into `store` those constants that no earlier partition has packed."""
+        return Lowering(self, graph, store, self._packed).stages(operators)
+
+
+def _broadcasting_bounds(node: Node) -> str | None:
+    """A formula broadcasts its operands together, where Clip's result has the shape of its first."""
+    if node.operator != "Clip":
+        return None
+    x, *bounds = node.operands
+    fits = all(each.shape == () or (each.shape == (1,) and (x.rank or each.const is not None)) for each in bounds)
+    return None if fits else "its kernel takes bounds that are known to be scalars"
