@@ -13,7 +13,6 @@ from on_device import PROVIDER, assert_like_numpy, noise, open_session, run_boun
 from opdock.errors import EPFail, Fail, InvalidArgument
 from opdock_opencl.codegen.routine import Routine
 from opdock_opencl.runtime import discovery, programs, trace
-from opdock_opencl.runtime.device import OpenCLDevice
 from opdock_opencl.tuning import Tuner
 from support import count_calls, model, node_model
 
@@ -68,10 +67,10 @@ def test_an_upload_to_a_busy_device_neither_waits_nor_sees_later_changes(device)
 def test_weights_upload_once_and_buffers_are_reused(device, monkeypatch):
     session, feeds = open_session(SCALED), {"x": noise(500, 8)}
     session.run(None, feeds)
-    held, written = device.memory._pool.managed_bytes, count_calls(monkeypatch, OpenCLDevice, "written")
+    held, copies = device.memory._pool.managed_bytes, count_calls(monkeypatch, cl, "enqueue_copy")
     for _ in range(20):
         session.run(None, feeds)
-    assert not written and device.memory._pool.managed_bytes == held
+    assert len(copies) == 20 * 2 and device.memory._pool.managed_bytes == held
 
 
 def test_threads_share_a_session_and_its_kernels():
@@ -159,12 +158,15 @@ def test_programs_come_back_from_disk_and_a_damaged_one_is_built_again(device, m
 
 def test_tuning_times_the_candidates_once_and_keeps_the_winners(monkeypatch, tmp_path):
     monkeypatch.setenv("OPDOCK_CACHE_DIR", str(tmp_path))
-    trials = count_calls(monkeypatch, Tuner, "_seconds_by_product")
+
+    def saved():
+        return [(path, path.stat().st_ino) for path in (tmp_path / "opencl-tuning-1").iterdir()]
+
     session = assert_like_numpy(SCALED, {"x": noise(300, 8)}, tune=True, schedule="cpu")
-    assert len(trials) == 2 * 3
+    (winners,) = saved()
     assert_like_numpy(SCALED, {"x": noise(7, 8)}, session)
     assert_like_numpy(SCALED, {"x": noise(300, 8)}, tune="True", schedule="cpu")
-    assert len(trials) == 2 * 3
+    assert saved() == [winners]
 
 
 def test_tuning_takes_the_fastest_layout_and_tile(monkeypatch, tmp_path):

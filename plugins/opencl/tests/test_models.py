@@ -1,12 +1,11 @@
 import numpy as np
+import pyopencl as cl
 import pytest
 import workloads
 
 import networks
 import opdock
 from on_device import PROVIDER, assert_like_numpy, in_every_setting, kernels_of, noise, open_session
-from opdock_opencl.runtime import device
-from opdock_opencl.runtime.programs import Programs
 from support import count_calls, node_model
 
 pytestmark = pytest.mark.usefixtures("one_gpu_tile")
@@ -17,7 +16,7 @@ pytestmark = pytest.mark.usefixtures("one_gpu_tile")
 def test_a_network_gives_numpys_results_and_a_new_shape_builds_nothing(network, options, monkeypatch):
     proto, feeds = network()
     session = assert_like_numpy(proto, feeds(13), **options)
-    built = count_calls(monkeypatch, Programs, "_program")
+    built = count_calls(monkeypatch, cl, "Program")
     for size in 16, 37, 6:
         assert_like_numpy(proto, feeds(size), session)
     assert not built
@@ -49,8 +48,8 @@ def test_resnet_is_one_upload_and_one_download_and_none_when_bound(tmp_path, mon
     binding = session.io_binding()
     binding.bind_ortvalue_input("x", opdock.OrtValue.ortvalue_from_numpy(x, PROVIDER))
     binding.bind_output(session.get_outputs()[0].name, PROVIDER)
-    copies = count_calls(monkeypatch, device.cl, "enqueue_copy")
-    waits = count_calls(monkeypatch, device.OpenCLDevice, "wait")
+    copies = count_calls(monkeypatch, cl, "enqueue_copy")
+    waits = count_calls(monkeypatch, cl.CommandQueue, "finish")
 
     def transfers():
         ends = [[isinstance(end, np.ndarray) for end in call[1:]] for call in copies]

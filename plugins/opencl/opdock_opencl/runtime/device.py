@@ -3,10 +3,9 @@
 import math
 import os
 import threading
-import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -23,7 +22,6 @@ from opdock_opencl.schedules import Limits
 FORKED = "OpenCL was started before this process was forked, and does not survive that. Use the 'spawn' start method"
 
 _Result = TypeVar("_Result")
-_DEVICES: weakref.WeakSet["OpenCLDevice"] = weakref.WeakSet()
 
 
 class _Mark:
@@ -35,6 +33,9 @@ class _Mark:
 
 
 class OpenCLDevice(Device):
+    is_forked = False
+    """For all devices: whether OpenCL was started by a process that this one was forked from."""
+
     def __init__(self, context: cl.Context, name: str) -> None:
         (device,) = context.devices
         self.name, self.description = name, device.name.strip()
@@ -64,8 +65,6 @@ class OpenCLDevice(Device):
         self._open_marks: list[_Mark] = []
         self._writes: deque[cl.Event] = deque()
         """Each keeps the host memory that it reads alive. Dropping one that has not finished would wait for it."""
-        self._forked = False
-        _DEVICES.add(self)
 
     def allocate(self, shape: tuple[int, ...], dtype: DType) -> OpenCLTensor:
         self.refuse_if_forked()
@@ -158,7 +157,7 @@ class OpenCLDevice(Device):
         return array
 
     def refuse_if_forked(self) -> None:
-        if self._forked:
+        if self.is_forked:
             raise Fail(f"{FORKED}.")
 
     def _transfer(self, target: Any, source: Any, **options: Any) -> Check:
@@ -191,10 +190,8 @@ def _as_bytes(array: Array) -> Array:
     return array.reshape(-1).view(np.uint8)
 
 
-def _after_fork() -> None:
-    for device in _DEVICES:
-        device._forked = True
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+@cache
+def watch_for_forks() -> None:
+    """Call it before starting OpenCL."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=partial(setattr, OpenCLDevice, "is_forked", True))

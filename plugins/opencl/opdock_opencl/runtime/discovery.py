@@ -1,13 +1,12 @@
 """Finding the device that the user means."""
 
-import os
 import threading
 from functools import cache
 
 import pyopencl as cl
 
 from opdock.errors import InvalidArgument, ProviderUnavailable
-from opdock_opencl.runtime.device import FORKED, OpenCLDevice
+from opdock_opencl.runtime.device import FORKED, OpenCLDevice, watch_for_forks
 from opdock_opencl.runtime.programs import build
 
 _ADVICE = (
@@ -22,7 +21,8 @@ _OPENING = threading.Lock()
 
 def open_device(wanted: str) -> OpenCLDevice:
     """By index, by a part of its name, or else the best. Every session gets the same object for one device."""
-    if _first_user() != os.getpid():
+    watch_for_forks()
+    if OpenCLDevice.is_forked:
         raise ProviderUnavailable(FORKED)
     with _OPENING:
         usable: list[cl.Device] = []
@@ -45,11 +45,6 @@ def _name(device: cl.Device) -> str:
 def _is_in(wanted: str, name: str) -> bool:
     """One digit is always an index, but "4090" is a part of a name."""
     return not (wanted.isdecimal() and len(wanted) == 1) and wanted.casefold() in name.casefold()
-
-
-@cache
-def _first_user() -> int:
-    return os.getpid()
 
 
 @cache
