@@ -1,7 +1,5 @@
 """A language model and a forest, with seeded weights."""
 
-import itertools
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -49,15 +47,6 @@ def decoder_int4(folder: Path) -> Path:
     inputs += (info(name, 1, [1, KEY_HEADS, "past", HEAD]) for name in CACHES)
     outputs = [info(name, 1, None) for name in (logits, *(f"new_{name}" for name in CACHES))]
     return _saved(helper.make_graph(nodes, "decoder", inputs, outputs, weights), "com.microsoft", folder)
-
-
-def tokens() -> Iterator[dict[str, Any]]:
-    """One at a time, after a context that grows from 16 to 116."""
-    rng = np.random.default_rng(0)
-    for past in itertools.cycle(range(16, 116)):
-        lengths = {"last": np.array([past], np.int32), "total": np.array(past + 1, np.int32)}
-        caches = dict.fromkeys(CACHES, rng.standard_normal((1, KEY_HEADS, past, HEAD), np.float32))
-        yield {"x": rng.standard_normal((1, 1, WIDTH), np.float32), **lengths, **caches}
 
 
 def forest(folder: Path) -> Path:

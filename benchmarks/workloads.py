@@ -2,22 +2,24 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
-from applications import FEATURES, decoder_int4, forest, tokens
+from applications import CACHES, FEATURES, HEAD, KEY_HEADS, WIDTH, decoder_int4, forest
 from onnx import helper
+from streams import phonemes, sentences, tensors, tokens
 
-Feeds = dict[str, Any]
+from opdock._tools.diagnostics.runner import FeedStream
 
 
 class Workload(NamedTuple):
     model: Callable[[Path], Path]
     """Gives the model's file, and may write it into the folder."""
-    feeds: Callable[[], Iterator[Feeds]]
+    stream: Callable[[], FeedStream]
 
 
 class Layers:
@@ -135,40 +137,23 @@ def from_hub(repository: str, file: str) -> Callable[[Path], Path]:
     return download
 
 
-def tensors(*shape: int) -> Callable[[], Iterator[Feeds]]:
-    return lambda: itertools.repeat({"x": np.random.default_rng(0).standard_normal(shape, np.float32)})
-
-
-def sentences(*shapes: tuple[int, int]) -> Callable[[], Iterator[Feeds]]:
-    def feeds() -> Iterator[Feeds]:
-        rng = np.random.default_rng(0)
-        for shape in itertools.cycle(rng.permutation(shapes)):
-            ids = rng.integers(1000, 20000, shape)
-            yield {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-
-    return feeds
-
-
-def phonemes() -> Iterator[Feeds]:
-    ids, without_noise = np.random.default_rng(0).integers(3, 60, (1, 60)), np.array([0, 1, 0], np.float32)
-    return itertools.repeat({"input": ids, "input_lengths": np.array([60]), "scales": without_noise})
-
-
 minilm = from_hub("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
 WORKLOADS = {
-    "upscaler_subpixel": Workload(upscaler_subpixel, tensors(1, 3, 400, 450)),
-    "upscaler_deconv": Workload(upscaler_deconv, tensors(1, 3, 400, 450)),
-    "resnet50": Workload(resnet50, tensors(1, 3, 224, 224)),
-    "mobilenet_v2": Workload(mobilenet_v2, tensors(1, 3, 224, 224)),
-    "minilm_8x128": Workload(minilm, sentences((8, 128))),
-    "minilm_1x16": Workload(minilm, sentences((1, 16))),
-    "minilm_new_shapes": Workload(minilm, sentences(*itertools.product(range(1, 5), range(8, 129)))),
-    "minilm_int8": Workload(from_hub("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"), sentences((8, 128))),
+    "upscaler_subpixel": Workload(upscaler_subpixel, partial(tensors, (1, 3, 400, 450))),
+    "upscaler_deconv": Workload(upscaler_deconv, partial(tensors, (1, 3, 400, 450))),
+    "resnet50": Workload(resnet50, partial(tensors, (1, 3, 224, 224))),
+    "mobilenet_v2": Workload(mobilenet_v2, partial(tensors, (1, 3, 224, 224))),
+    "minilm_8x128": Workload(minilm, partial(sentences, (8, 128))),
+    "minilm_1x16": Workload(minilm, partial(sentences, (1, 16))),
+    "minilm_new_shapes": Workload(minilm, partial(sentences, *itertools.product(range(1, 5), range(8, 129)))),
+    "minilm_int8": Workload(
+        from_hub("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"), partial(sentences, (8, 128))
+    ),
     "piper": Workload(
         from_hub("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"), phonemes
     ),
-    "tiny_mlp": Workload(tiny_mlp, tensors(1, 64)),
-    "decoder_int4": Workload(decoder_int4, tokens),
-    "forest_1": Workload(forest, tensors(1, FEATURES)),
-    "forest_10k": Workload(forest, tensors(10_000, FEATURES)),
+    "tiny_mlp": Workload(tiny_mlp, partial(tensors, (1, 64))),
+    "decoder_int4": Workload(decoder_int4, partial(tokens, WIDTH, CACHES, KEY_HEADS, HEAD)),
+    "forest_1": Workload(forest, partial(tensors, (1, FEATURES))),
+    "forest_10k": Workload(forest, partial(tensors, (10_000, FEATURES))),
 }

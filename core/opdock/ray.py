@@ -53,8 +53,9 @@ def predict(
         raise InvalidArgument(f"batch_size must be a positive integer, not {batch_size!r}.")
     if not isinstance(num_cpus, int | float) or not num_cpus >= 0:
         raise InvalidArgument(f"num_cpus must be a number that is not negative, not {num_cpus!r}.")
-    shipment, loaded = pack(model, sess_options, providers, provider_options, fallback, threads=max(1, int(num_cpus)))
-    columns = map_columns(loaded, inputs, outputs, keep)
+    threads = max(1, int(num_cpus))
+    shipment, description = pack(model, sess_options, providers, provider_options, fallback, threads)
+    columns = map_columns(description, inputs, outputs, keep)
     if present := dataset.columns():  # an empty dataset may have no schema
         columns.check(present)
     return dataset.map_batches(

@@ -8,7 +8,7 @@ from opdock import _plugins
 from opdock._ir.types import OptionalType, SequenceType
 from opdock._load.model import load_model
 from opdock._load.source import Source
-from opdock._plan.plan import prepare
+from opdock._plan.plan import prepare_graph
 from opdock._session.providers import create_provider
 from opdock._simplify.context import Level
 from opdock._tools.testing.models import hide_sizes
@@ -26,7 +26,7 @@ def assert_declared_inference_agrees(proto, feeds, results, level=Level.BASIC):
     """The outputs' types, sizes, equalities between sizes and followed elements all hold for these results."""
     catalog = _plugins.installed().catalog
     model = load_model(Source(proto), catalog, frozenset())
-    elements = prepare(model, catalog, create_provider("cpu-numpy"), level).inference.elements
+    elements = prepare_graph(model.graph, model.opsets, catalog, create_provider("cpu-numpy"), level).inference.elements
     symbols = {}
     contents = [*(feeds[value.name] for value in model.graph.inputs), *results]
     for value, content in zip([*model.graph.inputs, *model.graph.outputs], contents, strict=True):

@@ -48,6 +48,8 @@ class Launch:
     outputs: tuple[TensorType, ...] = ()
     provider: str = ""
     """Filled in by the core."""
+    starts_body: bool = False
+    """Set by the core on the first launch of each call of a subgraph, which tells a loop's trips apart."""
 
 
 Launches: TypeAlias = Generator[Launch, None, Sequence[Any]]

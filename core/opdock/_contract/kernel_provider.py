@@ -8,7 +8,7 @@ from typing import Any
 from opdock._contract.bound_kernel import BoundKernel, bind_kernel
 from opdock._contract.device import HOST
 from opdock._contract.executable import Executable
-from opdock._contract.program import Program, Step
+from opdock._contract.program import Instruction, Program
 from opdock._contract.provider import Partition, Provider
 from opdock._contract.weights import WeightCache
 from opdock._interrupts import lazy_property
@@ -48,12 +48,12 @@ class KernelProvider(Provider):
                 constants[uploaded[value]] = self._uploads.get([value.const], None, upload)
             return uploaded[value]
 
-        steps = []
+        instructions = []
         for node in graph.nodes:
             on_host = self.host_inputs(node)
             inputs = [operand(value, index in on_host) for index, value in enumerate(node.inputs)]
-            steps.append(Step(self.bind(node), inputs, node.outputs))
-        program = Program(graph.inputs, steps, graph.outputs, constants)
+            instructions.append(Instruction(self.bind(node), inputs, node.outputs))
+        program = Program(graph.inputs, instructions, graph.outputs, constants)
         program.weight_bytes = sum(value.const.nbytes for value in graph.constants() if value.const is not None)
         return program
 

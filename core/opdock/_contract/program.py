@@ -1,4 +1,4 @@
-"""A flat list of steps over numbered slots."""
+"""A flat list of instructions over numbered slots."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -8,7 +8,7 @@ from opdock._contract.executable import Executable, Launches, RunContext
 from opdock._ir.graph import Value
 
 
-class Step(NamedTuple):
+class Instruction(NamedTuple):
     executable: Executable
     inputs: Sequence[Value | None]
     outputs: Sequence[Value | None]
@@ -27,32 +27,38 @@ _NOTHING, _DISCARD = 0, 1  # the slots of omitted inputs and of omitted outputs
 
 
 class Program(Executable):
-    """Runs steps in order. The slots belong to the call, and each is emptied after its last use."""
+    """Runs instructions in order. The slots belong to the call, and each is emptied after its last use."""
 
     def __init__(
-        self, inputs: Sequence[Value], steps: Sequence[Step], outputs: Sequence[Value], constants: Mapping[Value, Any]
+        self,
+        inputs: Sequence[Value],
+        instructions: Sequence[Instruction],
+        outputs: Sequence[Value],
+        constants: Mapping[Value, Any],
     ) -> None:
-        written = [value for step in steps for value in step.outputs if value is not None]
+        written = [value for each in instructions for value in each.outputs if value is not None]
         values = [*inputs, *constants, *written]
         slots = {value: slot for slot, value in enumerate(values, 2)}
         self._initial = [None, None, *(constants.get(value) for value in values)]
         self._inputs = slice(2, 2 + len(inputs))
         self._outputs = [slots[value] for value in outputs]
-        self._steps: list[_Slotted] = []
+        self._instructions: list[_Slotted] = []
         needed = {_NOTHING, *self._outputs}
-        for step in reversed(steps):
-            reads = [_NOTHING if value is None else slots[value] for value in step.inputs]
-            writes = [_DISCARD if value is None else slots[value] for value in step.outputs]
-            self._steps.append(_Slotted(step.executable, reads, writes, [*{*reads, *writes} - needed], step.provider))
+        for each in reversed(instructions):
+            reads = [_NOTHING if value is None else slots[value] for value in each.inputs]
+            writes = [_DISCARD if value is None else slots[value] for value in each.outputs]
+            frees = [*{*reads, *writes} - needed]
+            self._instructions.append(_Slotted(each.executable, reads, writes, frees, each.provider))
             needed.update(reads)
-        self._steps.reverse()
-        if len(steps) == 1 and [*steps[0].inputs] == [*inputs] and [*steps[0].outputs] == [*outputs]:
-            self.run = steps[0].executable.run  # type: ignore[method-assign]  # slots would cost a small model dearly
+        self._instructions.reverse()
+        only = instructions[0] if len(instructions) == 1 else None
+        if only and [*only.inputs] == [*inputs] and [*only.outputs] == [*outputs]:
+            self.run = only.executable.run  # type: ignore[method-assign]  # slots would cost a small model dearly
 
     def run(self, inputs: Sequence[Any], context: RunContext) -> Sequence[Any]:
         slots = self._initial.copy()
         slots[self._inputs] = inputs
-        for executable, reads, writes, frees, _ in self._steps:
+        for executable, reads, writes, frees, _ in self._instructions:
             context.check()
             for slot, result in zip(writes, executable.run([slots[slot] for slot in reads], context)):
                 slots[slot] = result
@@ -63,7 +69,7 @@ class Program(Executable):
     def launches(self, inputs: Sequence[Any], context: RunContext) -> Launches:
         slots = self._initial.copy()
         slots[self._inputs] = inputs
-        for executable, reads, writes, frees, provider in self._steps:
+        for executable, reads, writes, frees, provider in self._instructions:
             context.check()
             results = yield from _labelled(executable.launches([slots[slot] for slot in reads], context), provider)
             for slot, result in zip(writes, results):

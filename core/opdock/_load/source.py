@@ -32,7 +32,7 @@ class Source:
 
     def __init__(
         self,
-        model: ModelLike | None,
+        model: ModelLike,
         folder: str | None = None,
         files: Mapping[str, Array] | None = None,
         *,
@@ -65,9 +65,6 @@ class Source:
     def serialized(self) -> bytes:
         """The model's file."""
         return self._joined({})
-
-    def read(self) -> onnx.ModelProto:
-        return self._parsed(self.serialized())
 
     def outline(self) -> onnx.ModelProto:
         """The model without the bytes of its large tensors, which `read_tensor` finds in `external`."""

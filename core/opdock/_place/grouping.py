@@ -6,7 +6,7 @@ only from groups before it, so there can be no cycle.
 
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from opdock._contract.provider import Provider
@@ -31,25 +31,20 @@ def host_reads(placed: Placed) -> set[int]:
     return set(placed.provider.host_inputs(node)) if placed.provider else set()
 
 
-Cut = Callable[[Placed], bool]
-"""Says whether a node must start a partition."""
-
-
-def group(placed: Sequence[Placed], host: Provider, cut: Cut | None = None) -> list[Group]:
+def group(placed: Sequence[Placed], host: Provider, cut_before: Collection[tuple[str, str]]) -> list[Group]:
     groups = _sweep(placed, host)
     _delay_shape_arithmetic(groups, placed)
-    if cut is not None:
-        groups = [piece for item in groups for piece in _pieces(item, cut)]
+    groups = [piece for item in groups for piece in _pieces(item, cut_before)]
     for item in groups:
         if all(member.follows_from_shapes for member in item.members):
             item.provider = host
     return [item for item in groups if item.members]
 
 
-def _pieces(whole: Group, cut: Cut) -> list[Group]:
+def _pieces(whole: Group, cut_before: Collection[tuple[str, str]]) -> list[Group]:
     pieces = [Group(whole.provider)]
     for member in whole.members:
-        if cut(member):
+        if member.provider and (member.provider.name, member.node.operator) in cut_before:
             pieces.append(Group(whole.provider))
         pieces[-1].members.append(member)
     return pieces

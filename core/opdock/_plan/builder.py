@@ -1,11 +1,11 @@
-"""The steps of one graph, as they are scheduled."""
+"""The program of one graph, as it is scheduled."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from opdock._contract.device import HOST, Device
 from opdock._contract.executable import Executable
-from opdock._contract.program import Step
+from opdock._contract.program import Instruction, Program
 from opdock._ir.float16 import rounded_constant
 from opdock._ir.graph import Value
 from opdock._plan.account import Move
@@ -13,11 +13,11 @@ from opdock._plan.partitions import Need
 from opdock._plan.transfers import Round, ShapeOnly, Transfer
 
 
-class Steps:
-    """The steps of one graph so far, and where their values are. A value goes to each device at most once."""
+class ProgramBuilder:
+    """The instructions so far, and where their values are. A value goes to each device at most once."""
 
     def __init__(self, roaming_home: Device | None) -> None:
-        self.steps: list[Step] = []
+        self._instructions: list[Instruction] = []
         self.homes: dict[Value, Device] = {}
         self.moves: list[Move] = []
         self.unrounded: set[Value] = set()
@@ -29,10 +29,12 @@ class Steps:
     def add(
         self, executable: Executable, inputs: Sequence[Value | None], outputs: Sequence[Value | None], provider: str
     ) -> None:
-        self.steps.append(Step(executable, inputs, outputs, provider))
+        self._instructions.append(Instruction(executable, inputs, outputs, provider))
 
-    def operands(self) -> list[Value]:
-        return [value for step in self.steps for value in step.inputs if value is not None]
+    def program(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> Program:
+        read = [*outputs, *(value for each in self._instructions for value in each.inputs if value is not None)]
+        constants = {value: value.const for value in read if value.const is not None}
+        return Program(inputs, self._instructions, outputs, constants)
 
     def rounded(self, value: Value) -> Value:
         """The value for a reader that takes float16 only as such."""

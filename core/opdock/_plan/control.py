@@ -1,28 +1,22 @@
 """If, Loop, Scan and SequenceMap. Each body is compiled once, and state stays on its device."""
 
 import contextlib
-import dataclasses
 import itertools
 from abc import abstractmethod
 from collections.abc import Generator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from opdock._contract.device import HOST, move
-from opdock._contract.executable import Executable, Launch, Launches, RunContext, node_error
+from opdock._contract.executable import Executable, Launches, RunContext, node_error
 from opdock._ir.geometry import normalize_axis
 from opdock._ir.graph import Graph, Node
 from opdock._ir.types import Array, TensorType
 from opdock.errors import OpdockError
 
 _Calls = Generator[tuple[Executable, Sequence[Any]], Sequence[Any], Sequence[Any]]
-
-
-class FirstOfBody(Launch):
-    """The first launch of a call of a body. Without it, the trips of a short loop would look like one fused step."""
-
-    __slots__ = ()
 
 
 class ControlFlow(Executable):
@@ -165,7 +159,7 @@ class SequenceMap(ControlFlow):
         return [[row[column] for row in rows] for column in range(len(self.node.outputs))]
 
 
-CONTROL_FLOW_STEPS: Mapping[str, type[ControlFlow]] = {kind.__name__: kind for kind in (If, Loop, Scan, SequenceMap)}
+CONTROL_FLOW_CLASSES: Mapping[str, type[ControlFlow]] = {kind.__name__: kind for kind in (If, Loop, Scan, SequenceMap)}
 
 
 def _marking_first(launches: Launches) -> Launches:
@@ -174,7 +168,7 @@ def _marking_first(launches: Launches) -> Launches:
             first = next(launches)
         except StopIteration as finished:
             return finished.value
-        yield FirstOfBody(*(getattr(first, field.name) for field in dataclasses.fields(first)))
+        yield replace(first, starts_body=True)
         return (yield from launches)
 
 

@@ -12,8 +12,6 @@ from opdock._contract.kernel_provider import KernelProvider
 from opdock._infer.inference import Inference
 from opdock._ir.catalog import Catalog
 from opdock._ir.graph import Graph, Node
-from opdock._load.model import Model
-from opdock._place.grouping import Cut
 from opdock._plan.account import Account
 from opdock._plan.scheduler import Placement, Providers, Scheduler
 from opdock._simplify.context import Context, Level
@@ -35,14 +33,10 @@ class Plan:
     account: Account
 
 
-def prepare(model: Model, catalog: Catalog, host: KernelProvider, level: Level) -> Context:
-    """Infer and simplify the model's graph in place, starting from its declared inputs."""
-    return prepare_graph(model.graph, model.opsets, catalog, host, level)
-
-
 def prepare_graph(
     graph: Graph, opsets: Mapping[str, int], catalog: Catalog, host: KernelProvider, level: Level
 ) -> Context:
+    """Infer and simplify a graph in place, starting from its declared inputs."""
     context = Context(catalog, opsets, Inference(catalog), partial(_evaluate, host), level)
     context.nodes_loaded = sum(1 for _ in graph.walk())
     for value, declared in zip(graph.inputs, graph.declared_inputs):
@@ -51,12 +45,10 @@ def prepare_graph(
     return context
 
 
-def make_plan(
-    graph: Graph, output_names: Sequence[str], context: Context, providers: Providers, cut: Cut | None = None
-) -> Plan:
+def make_plan(graph: Graph, output_names: Sequence[str], context: Context, providers: Providers) -> Plan:
     """Compile a prepared graph. This uses the graph up: its constants are gone afterwards."""
     account = Account(context.nodes_loaded, +context.removed, graph.inputs, graph.outputs)
-    scheduler = Scheduler(providers, context, account, cut)
+    scheduler = Scheduler(providers, context, account)
     program = scheduler.compile(graph)
     scheduler.release_constants()
     log.info("Simplifying removed: %s", _tally(account.removed, "{} nodes by {}"))

@@ -16,12 +16,12 @@ from opdock._ir.float16 import is_float16, rounds
 from opdock._ir.graph import Graph, Node, Value
 from opdock._ir.traits import SHAPE_READERS
 from opdock._load.expansion import expand
-from opdock._place.grouping import Cut, Group, group
+from opdock._place.grouping import Group, group
 from opdock._place.placer import Placed, Placer
 from opdock._plan.account import Account, Compiled
-from opdock._plan.control import CONTROL_FLOW_STEPS
+from opdock._plan.builder import ProgramBuilder
+from opdock._plan.control import CONTROL_FLOW_CLASSES
 from opdock._plan.partitions import make_partition
-from opdock._plan.steps import Steps
 from opdock._simplify.context import Context, Level
 from opdock._simplify.folding import infer_and_fold
 from opdock._simplify.pipeline import simplify
@@ -55,6 +55,8 @@ class Providers:
     fallback: bool = True
     failed: Mapping[str, str] = field(default_factory=dict)
     """The names of those that could not build their code in a run, with the reason. They get no more nodes."""
+    cut_before: Collection[tuple[str, str]] = ()
+    """A provider's name and an operator: each such node starts a partition."""
 
     @property
     def in_order(self) -> list[Provider]:
@@ -68,11 +70,11 @@ class Providers:
 class Scheduler:
     """Compiles a graph and its subgraphs, and keeps account of what went where."""
 
-    def __init__(self, providers: Providers, context: Context, account: Account, cut: Cut | None = None) -> None:
+    def __init__(self, providers: Providers, context: Context, account: Account) -> None:
         self.placements: list[Placement] = []
         self.account = account
         self.providers = providers
-        self._context, self._cut = context, cut
+        self._context = context
         barred = {name: f"failed to compile: {reason}" for name, reason in providers.failed.items()}
         self._placer = Placer(providers.host, self._expand, barred)
         self._read_unrounded: set[Value] = set()
@@ -83,15 +85,14 @@ class Scheduler:
 
     def compile(self, graph: Graph, captures: Iterable[Value] = (), unrounded: Collection[int] = ()) -> Program:
         """A body's `captures` may be unrounded float16, and its outputs at the positions `unrounded` stay so."""
-        steps = Steps(self.roaming_home)
-        steps.unrounded.update(value for value in captures if is_float16(value) and value.const is None)
+        builder = ProgramBuilder(self.roaming_home)
+        builder.unrounded.update(value for value in captures if is_float16(value) and value.const is None)
         self._read_unrounded.update(graph.outputs[at] for at in unrounded)
-        self._schedule(graph.nodes, graph.outputs, self.providers.in_order, steps)
-        outputs = [value if at in unrounded else steps.rounded(value) for at, value in enumerate(graph.outputs)]
-        self.account.moves += steps.moves
-        self.account.homes.update(steps.homes)
-        constants = {value: value.const for value in [*outputs, *steps.operands()] if value.const is not None}
-        return Program(graph.inputs, steps.steps, outputs, constants)
+        self._schedule(graph.nodes, graph.outputs, self.providers.in_order, builder)
+        outputs = [value if at in unrounded else builder.rounded(value) for at, value in enumerate(graph.outputs)]
+        self.account.moves += builder.moves
+        self.account.homes.update(builder.homes)
+        return builder.program(graph.inputs, outputs)
 
     def release_constants(self) -> None:
         """Executables keep their nodes for errors and profiles, which must not keep weights alive."""
@@ -118,10 +119,10 @@ class Scheduler:
         return live_nodes(nodes, node.results)
 
     def _schedule(
-        self, nodes: Sequence[Node], outputs: Iterable[Value], providers: Sequence[Provider], steps: Steps
+        self, nodes: Sequence[Node], outputs: Iterable[Value], providers: Sequence[Provider], builder: ProgramBuilder
     ) -> None:
         wanted = set(outputs)
-        groups = group(self._placer.place(nodes, wanted, providers), self.providers.host, self._cut)
+        groups = group(self._placer.place(nodes, wanted, providers), self.providers.host, self.providers.cut_before)
         for each in groups:
             written = {value for member in each.members for value in member.node.results}
             wanted.update(value for member in each.members for value in member.node.operands if value not in written)
@@ -129,11 +130,11 @@ class Scheduler:
             self._compiled += (member.node for member in each.members)
         for each in groups:
             if each.provider is None:
-                self._control_flow(each.members[0], steps)
+                self._control_flow(each.members[0], builder)
             else:
-                self._partition(each, each.provider, wanted, providers, steps)
+                self._partition(each, each.provider, wanted, providers, builder)
 
-    def _control_flow(self, placed: Placed, steps: Steps) -> None:
+    def _control_flow(self, placed: Placed, builder: ProgramBuilder) -> None:
         node = placed.node
         self._record(placed, None)
         for body in node.subgraphs:  # a rewrite may have made a capture a constant since the body was inferred
@@ -148,12 +149,17 @@ class Scheduler:
         }
         self.account.partitions.append(Compiled(None, [node]))
         captures = [value if value.const is None else None for value in node.captures]  # bodies hold their constants
-        inputs = [value and steps.rounded(value) for value in node.inputs]
-        steps.add(CONTROL_FLOW_STEPS[node.op_type](node, bodies), [*inputs, *captures], node.outputs, "core")
-        steps.unrounded.update(unrounded.values())
+        inputs = [value and builder.rounded(value) for value in node.inputs]
+        builder.add(CONTROL_FLOW_CLASSES[node.op_type](node, bodies), [*inputs, *captures], node.outputs, "core")
+        builder.unrounded.update(unrounded.values())
 
     def _partition(
-        self, each: Group, provider: Provider, wanted: set[Value], providers: Sequence[Provider], steps: Steps
+        self,
+        each: Group,
+        provider: Provider,
+        wanted: set[Value],
+        providers: Sequence[Provider],
+        builder: ProgramBuilder,
     ) -> None:
         partition, needs = make_partition(each, provider, self.providers.host, wanted, self._read_unrounded)
         start = time.perf_counter()
@@ -162,7 +168,7 @@ class Scheduler:
         except (InvalidGraph, InvalidArgument):
             raise  # the model is at fault, and another provider would only hide that
         except Exception as error:
-            self._fall_back(each, provider, partition.outputs, providers, steps, error)
+            self._fall_back(each, provider, partition.outputs, providers, builder, error)
             return
         self._compiled += partition.nodes
         seconds = time.perf_counter() - start
@@ -173,12 +179,12 @@ class Scheduler:
         inputs = []
         for value, need in zip(partition.inputs, needs):
             if not provider.widens_float16:
-                need = need._replace(value=steps.rounded(need.value))
-            inputs.append(steps.fetch(need, shape_only=need.device is HOST and value not in contents))
-        steps.add(executable, inputs, partition.outputs, provider.name)
+                need = need._replace(value=builder.rounded(need.value))
+            inputs.append(builder.fetch(need, shape_only=need.device is HOST and value not in contents))
+        builder.add(executable, inputs, partition.outputs, provider.name)
         if provider.widens_float16:
-            steps.unrounded.update(filter(is_float16, partition.outputs))
-        steps.homes.update(
+            builder.unrounded.update(filter(is_float16, partition.outputs))
+        builder.homes.update(
             {value: HOST if value in partition.host_values else provider.device for value in partition.outputs}
         )
 
@@ -188,7 +194,7 @@ class Scheduler:
         provider: Provider,
         outputs: Sequence[Value],
         providers: Sequence[Provider],
-        steps: Steps,
+        builder: ProgramBuilder,
         error: Exception,
     ) -> None:
         others = [other for other in providers if other is not provider]
@@ -197,7 +203,7 @@ class Scheduler:
         if not others or provider is self.providers.host:
             raise fatal from error
         try:
-            self._schedule([member.node for member in each.members], outputs, others, steps)
+            self._schedule([member.node for member in each.members], outputs, others, builder)
         except NotImplemented:
             raise fatal from error
         if provider not in self._failed:

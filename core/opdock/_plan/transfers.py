@@ -1,4 +1,4 @@
-"""Steps that bring a value to where it is needed."""
+"""Bringing a value to where it is needed."""
 
 from collections.abc import Sequence
 from typing import Any

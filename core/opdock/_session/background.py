@@ -1,18 +1,19 @@
 """The threads that serve `run_async`."""
 
 import _thread
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 from queue import SimpleQueue
 
+from opdock._session.process_state import per_process
 from opdock.errors import Fail
+
+_pool = per_process(lambda: ThreadPoolExecutor(thread_name_prefix="opdock-run"))
 
 
 def start(work: Callable[[], None]) -> None:
     """Ctrl-C inside the pool's own code can leave its locks held. So a thread that gets no signals hands work in."""
-    pool, answer = _pool(os.getpid()), SimpleQueue[Exception | None]()
+    pool, answer = _pool(), SimpleQueue[Exception | None]()
 
     def submit() -> None:
         try:
@@ -28,9 +29,3 @@ def start(work: Callable[[], None]) -> None:
         problem = error
     if problem is not None:
         raise Fail(f"The run cannot be started on another thread: {problem}") from problem
-
-
-@cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """One for each process, since threads do not survive a fork."""
-    return ThreadPoolExecutor(thread_name_prefix="opdock-run")

@@ -6,7 +6,7 @@ import ctypes
 import math
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -14,19 +14,22 @@ from opdock._contract.device import HOST, Device, DeviceTensor, move
 from opdock._ir.types import Array
 from opdock._session.arguments import integer, sizes, wrong_type
 from opdock._session.ort_value import OrtValue, check_fits, copy_of, device_of, element_dtype, is_tensor, overwrite
+from opdock._session.planner import Planner
 from opdock._session.providers import find_device
-from opdock._session.request import Request, check_names
-from opdock._session.results import owned
+from opdock._session.request import Request
+from opdock._session.results import ort_values, owned
 from opdock.errors import InvalidArgument
 
-if TYPE_CHECKING:
-    from opdock._session.session import InferenceSession
+
+class _Session(Protocol):
+    _planner: Planner
+    """Replaced when the session's providers change."""
 
 
 class IOBinding:
     """Where a run finds its inputs and leaves its outputs. Use one from one thread at a time."""
 
-    def __init__(self, session: InferenceSession) -> None:
+    def __init__(self, session: _Session) -> None:
         if not hasattr(session, "_planner"):
             raise wrong_type("session", "an InferenceSession", session)
         self._session = session
@@ -38,8 +41,7 @@ class IOBinding:
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
         """Bind anything that `run` takes as a feed. An array is read when a run starts, and a list now."""
-        planner = self._session._planner
-        check_names([name], planner.feedable, "input", planner.inputs)
+        self._session._planner.description.check_inputs([name])
         self._feeds[name] = _frozen(arr_on_cpu)
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
@@ -97,8 +99,7 @@ class IOBinding:
         _wait_for(self._outputs.values())
 
     def _bind_output(self, name: str, target: OrtValue | Device) -> None:
-        planner = self._session._planner
-        check_names([name], planner.value_names, "output", planner.output_names)
+        self._session._planner.description.check_outputs([name])
         self._targets[name] = target
         self._outputs.pop(name, None)
         if isinstance(target, OrtValue):
@@ -111,10 +112,10 @@ class IOBinding:
         twin._feeds, twin._targets, twin._outputs = dict(self._feeds), dict(self._targets), dict(self._outputs)
         return twin
 
-    def _request(self, session: InferenceSession) -> Request:
+    def _request(self, planner: Planner) -> Request:
         if not self._targets:
             raise InvalidArgument("The binding has no outputs. Call bind_output for each one that you want.")
-        return session._planner.request(list(self._targets), self._feeds)
+        return planner.request(list(self._targets), self._feeds)
 
     def _deliver(self, names: Sequence[str], results: Sequence[Any], inputs: Sequence[Any]) -> None:
         targets = [self._targets[name] for name in names]
@@ -124,16 +125,13 @@ class IOBinding:
         buffers = [target._tensor for target in targets if isinstance(target, OrtValue)]
         # A buffer may be an input as well, and so the memory of another result.
         results = [copy_of(result) if any(_overlap(result, each) for each in buffers) else result for result in results]
-        kept = [(name, result, at) for name, result, at in zip(names, results, targets) if isinstance(at, Device)]
-        values = self._session._ort_values(
-            [name for name, _, _ in kept],
-            [move(result, device) for _, result, device in kept],
-            inputs,
-        )
+        devices = {name: target for name, target in zip(names, targets) if isinstance(target, Device)}
+        moved = [move(result, devices[name]) for name, result in zip(names, results) if name in devices]
+        values = ort_values(list(devices), moved, inputs, self._session._planner.output_types)
         for result, target in zip(results, targets):
             if isinstance(target, OrtValue):
                 overwrite(target._tensor, result)
-        for (name, _, device), value in zip(kept, values):
+        for (name, device), value in zip(devices.items(), values):
             self._outputs[name] = value
             if self._original and self._original._targets.get(name) is device:
                 self._original._outputs[name] = value

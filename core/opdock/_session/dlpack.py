@@ -41,21 +41,21 @@ _pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
 class _Importer:
     """Stands between NumPy and a producer, or a bare capsule."""
 
-    def __init__(self, source: Any) -> None:
-        self._source = source
+    def __init__(self, producer: Any) -> None:
+        self._producer = producer
         self.is_bfloat = False
 
     def __dlpack__(self, **options: Any) -> Any:
-        capsule = self._source.__dlpack__(**options) if hasattr(self._source, "__dlpack__") else self._source
+        capsule = self._producer.__dlpack__(**options) if hasattr(self._producer, "__dlpack__") else self._producer
         tensor = _tensor(capsule)
         if tensor.type_code == _BFLOAT:
             tensor.type_code, self.is_bfloat = _UNSIGNED, True
         return capsule
 
 
-def from_dlpack(source: Any) -> Array:
+def from_dlpack(producer: Any) -> Array:
     """An array on the memory of another library's CPU tensor."""
-    importer = _Importer(source)
+    importer = _Importer(producer)
     array = np.from_dlpack(importer)
     return array.view(ml_dtypes.bfloat16) if importer.is_bfloat else array
 

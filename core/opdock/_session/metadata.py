@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import onnx
@@ -34,10 +33,6 @@ class ModelMetadata:
     graph_description: str
     version: int
     custom_metadata_map: dict[str, str]
-
-
-def node_args(types: Mapping[str, ValueType | None]) -> list[NodeArg]:
-    return [node_arg(name, kind) for name, kind in types.items()]
 
 
 def node_arg(name: str, kind: ValueType | None) -> NodeArg:

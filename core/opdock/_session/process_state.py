@@ -1,4 +1,4 @@
-"""Changing the whole process for the length of a call, in a way that neither Ctrl-C nor a fork can make permanent."""
+"""State that belongs to the whole process, kept sound through Ctrl-C and forks."""
 
 import gc
 import os
@@ -12,8 +12,14 @@ _pending: dict[object, tuple[int, Callable[[], object]]] = {}
 """What must still be undone, and by which thread."""
 
 
+def per_process(make: Callable[[], _Result]) -> Callable[[], _Result]:
+    """Gives each process an object of its own, since a fork copies no thread, and may copy a lock that is held."""
+    made: dict[int, _Result] = {}
+    return lambda: made.get(os.getpid()) or made.setdefault(os.getpid(), make())
+
+
 def temporarily(change: Callable[[], object], undo: Callable[[], object], work: Callable[[], _Result]) -> _Result:
-    """`undo` may be called twice, or before `change` has finished.
+    """Change the process for the length of a call. `undo` may be called twice, or before `change` has finished.
 
     This is no context manager, since Ctrl-C can come between the end of a block and the start of its `__exit__`.
     """

@@ -42,9 +42,9 @@ class Profiler:
     def serialized(self) -> bytes:
         return json.dumps(self._events, indent=0).encode()
 
-    def write(self, path: Path | None = None) -> str:
-        write_files({path or self._place: self.serialized()})
-        return str(path or (self._path if self._path.absolute() == self._place else self._place))
+    def write(self) -> str:
+        write_files({self._place: self.serialized()})
+        return str(self._path if self._path.absolute() == self._place else self._place)
 
     def _add(self, category: str, name: str, start: float, seconds: float, **arguments: Any) -> None:
         if len(self._events) < MAX_LAUNCHES:

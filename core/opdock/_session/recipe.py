@@ -31,7 +31,7 @@ class Recipe:
 
 
 def take_recipe(
-    model: ModelLike | None,
+    model: ModelLike,
     sess_options: SessionOptions,
     providers: ProviderList | None,
     provider_options: Sequence[Options] | None,

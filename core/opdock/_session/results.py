@@ -1,11 +1,14 @@
 """Making a run's results the caller's own."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from opdock._contract.device import HOST, DeviceTensor, move
+from opdock._ir.types import ValueType
+from opdock._session.metadata import type_string
+from opdock._session.ort_value import OrtValue, copy_of
 
 
 def owned(results: Iterable[Any], inputs: Sequence[Any]) -> list[Any]:
@@ -20,6 +23,16 @@ def owned(results: Iterable[Any], inputs: Sequence[Any]) -> list[Any]:
             result = _owned(result, taken)
         outputs.append(result)
     return outputs
+
+
+def ort_values(
+    names: Sequence[str], results: Sequence[Any], inputs: Sequence[Any], types: Mapping[str, ValueType | None]
+) -> list[OrtValue]:
+    """The results as the caller's own, each left on its device."""
+    on_host = iter(owned([result for result in results if not isinstance(result, DeviceTensor)], inputs))
+    # A device's tensor may be a view of an input or a weight, and only its provider could tell.
+    contents = [copy_of(result) if isinstance(result, DeviceTensor) else next(on_host) for result in results]
+    return [OrtValue(item, type_string(kind) if kind else "") for item, kind in zip(contents, map(types.get, names))]
 
 
 def _owned(result: Any, taken: set[int]) -> Any:

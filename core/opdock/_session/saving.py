@@ -8,7 +8,7 @@ from pathlib import Path
 import onnx
 
 from opdock._load.writer import Writer
-from opdock._session.planner import Planner
+from opdock._session.loader import Loader
 from opdock._simplify.pipeline import lower
 from opdock.errors import Fail
 
@@ -17,12 +17,13 @@ _THRESHOLD_ENTRY = "session.optimized_model_external_initializers_min_size_in_by
 _LARGEST_INLINE = 2_000_000_000
 
 
-def save_optimized(planner: Planner) -> None:
+def save_optimized(loader: Loader) -> None:
     """Save a model that any runtime can read: raised operators are spelled out again, and weights are constants."""
-    path, config = Path(planner.options.optimized_model_filepath), planner.options._config
-    with planner.loading():
-        model = planner.load()
-        lower(model.graph, planner.prepare(model).catalog)
+    path, config = Path(loader.options.optimized_model_filepath), loader.options._config
+    model = loader.load()
+    catalog = loader.simplify(model).catalog
+    with loader.guarded():
+        lower(model.graph, catalog)
         weight_bytes = sum(value.const.nbytes for value in model.graph.constants() if value.const is not None)
         proto = model.header
         proto.graph.MergeFrom(Writer().graph(model.graph))

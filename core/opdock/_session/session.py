@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
-from opdock._contract.device import DeviceTensor
 from opdock._contract.executable import CompileFailure, Launches, RunContext
 from opdock._load.source import ModelLike
 from opdock._plan.scheduler import Placement
@@ -14,8 +13,9 @@ from opdock._session import background
 from opdock._session.arguments import instance, items, wrong_type
 from opdock._session.binding import IOBinding
 from opdock._session.feeds import convert
+from opdock._session.loader import Loader
 from opdock._session.logs import at_severity, log
-from opdock._session.metadata import ModelMetadata, NodeArg, model_metadata, node_arg, node_args, type_string
+from opdock._session.metadata import ModelMetadata, NodeArg, node_arg
 from opdock._session.options import NEVER_CANCELLED, RunOptions, SessionOptions, run_context, session_options
 from opdock._session.ort_value import OrtValue, allocate, copy_of
 from opdock._session.pickling import reduced, with_state_of
@@ -25,7 +25,7 @@ from opdock._session.providers import Options, ProviderList, find_device, open_p
 from opdock._session.recipe import Recipe, take_providers, take_recipe
 from opdock._session.records import session_record
 from opdock._session.request import Feeds, Request
-from opdock._session.results import owned
+from opdock._session.results import ort_values, owned
 from opdock._session.saving import save_optimized
 from opdock._session.stepping import SteppedRun
 from opdock._session.unversioned_pickles import migrate_session
@@ -40,7 +40,7 @@ class InferenceSession:
     """A loaded model. Many threads may run it at once, and it can be pickled and used after a fork.
 
     Args:
-        model: a path, the bytes of a model, or a `ModelProto`. `path_or_bytes` is onnxruntime's name for it.
+        path_or_bytes: a path, the bytes of a model, or a `ModelProto`.
         providers: a priority list of names, or of names with their options.
         fallback: if False, only the listed providers may run nodes, and each of them must be usable.
         kwargs: onnxruntime's other keywords, which have no effect.
@@ -50,52 +50,44 @@ class InferenceSession:
 
     def __init__(
         self,
-        model: ModelLike | None = None,
+        path_or_bytes: ModelLike,
         sess_options: SessionOptions | None = None,
         providers: ProviderList | None = None,
         provider_options: Sequence[Options] | None = None,
         *,
         fallback: bool = True,
-        path_or_bytes: ModelLike | None = None,
         **kwargs: Any,
     ) -> None:
         given = session_options(sess_options)
-        model = path_or_bytes if model is None else model
-        recipe = take_recipe(model, given, providers, provider_options, fallback)
+        recipe = take_recipe(path_or_bytes, given, providers, provider_options, fallback)
         profiler = Profiler(recipe.options.profile_file_prefix) if recipe.options.enable_profiling else None
-        path = os.fspath(model) if isinstance(model, str | os.PathLike) else None
-        self._start(recipe, path, isinstance(model, bytes), given)
+        path = os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
+        self._start(recipe, path, isinstance(path_or_bytes, bytes), given)
         if recipe.options.optimized_model_filepath:
-            save_optimized(self._planner)
+            save_optimized(self._planner.loader)
         if profiler:
             profiler.record_loading()
             self._profiler, self._profiling_start_time_ns = profiler, profiler.start_time_ns
 
     def run(
-        self,
-        output_names: Sequence[str] | None,
-        feeds: Feeds | None = None,
-        run_options: RunOptions | None = None,
-        *,
-        input_feed: Feeds | None = None,
+        self, output_names: Sequence[str] | None, input_feed: Feeds, run_options: RunOptions | None = None
     ) -> list[Any]:
-        """Compute the named values, or with None the model's outputs. `input_feed` is onnxruntime's name for `feeds`.
+        """Compute the named values, or with None the model's outputs.
 
         Any value of the main graph can be named, and only what those need is computed.
         """
-        given: Any = input_feed if feeds is None else feeds
         if output_names is None or type(output_names) is list:
             names = tuple(output_names) if output_names else ()
         else:
             names = items(output_names, "The output names")
         try:
             request = self._planner.recent[names]
-            inputs = request.exact_inputs(given)
+            inputs = request.exact_inputs(input_feed)
         except (KeyError, TypeError, AttributeError):
             inputs = None
         if inputs is None:
-            request = self._planner.request(names, given)
-            inputs = request.inputs(given)
+            request = self._planner.request(names, input_feed)
+            inputs = request.inputs(input_feed)
         return owned(self._execute(request, inputs, run_options), inputs)
 
     def run_async(
@@ -117,7 +109,7 @@ class InferenceSession:
             names = None if output_names is None else list(items(output_names, "The output names"))
             planner.check_feeds(input_feed)
             feeds = {
-                name: copy_of(convert(value, planner.feedable[name], f"Input {name!r}"))
+                name: copy_of(convert(value, planner.description.feedable[name], f"Input {name!r}"))
                 for name, value in input_feed.items()
             }
         except OpdockError as error:
@@ -141,13 +133,14 @@ class InferenceSession:
         """Like `run`, but each output stays on the device that computed it."""
         request = self._planner.request(output_names, input_dict_ort_values)
         inputs = request.inputs(input_dict_ort_values)
-        return self._ort_values(request.output_names, self._execute(request, inputs, run_options), inputs)
+        results = self._execute(request, inputs, run_options)
+        return ort_values(request.output_names, results, inputs, self._planner.output_types)
 
     def io_binding(self) -> IOBinding:
         return IOBinding(self)
 
     def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
-        request = instance(iobinding, IOBinding, "iobinding")._request(self)
+        request = instance(iobinding, IOBinding, "iobinding")._request(self._planner)
         inputs = request.inputs(iobinding._feeds)
         iobinding._deliver(request.output_names, self._execute(request, inputs, run_options), inputs)
 
@@ -159,12 +152,12 @@ class InferenceSession:
         if binding and output_names:
             raise InvalidArgument("A binding names its own outputs. Call bind_output for each, and pass no names.")
         given: Any = binding._feeds if binding else feeds
-        request = binding._request(self) if binding else self._planner.request(output_names, given)
+        request = binding._request(self._planner) if binding else self._planner.request(output_names, given)
         inputs = copy_of(request.inputs(given))
 
         def finish(results: Sequence[Any]) -> list[OrtValue]:
             if binding is None:
-                return self._ort_values(request.output_names, results, inputs)
+                return ort_values(request.output_names, results, inputs, self._planner.output_types)
             binding._deliver(request.output_names, results, inputs)
             return binding.get_outputs()
 
@@ -176,17 +169,16 @@ class InferenceSession:
         return list(self._planner.main.placements)
 
     def get_inputs(self) -> list[NodeArg]:
-        return node_args(self._planner.inputs)
+        return [node_arg(*each) for each in self._planner.description.inputs.items()]
 
     def get_outputs(self) -> list[NodeArg]:
-        return list(map(node_arg, self._planner.output_names, self._planner.output_types))
+        return [node_arg(name, self._planner.output_types[name]) for name in self._planner.description.output_names]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        """The weights that a feed may replace. Before IR 4 a model had to list all as inputs, so none counts."""
-        return node_args(self._planner.overridable) if self._planner.header.ir_version >= 4 else []
+        return [node_arg(*each) for each in self._planner.description.overridable.items()]
 
     def get_modelmeta(self) -> ModelMetadata:
-        return model_metadata(self._planner.header)
+        return copy.deepcopy(self._planner.description.metadata)
 
     def get_session_options(self) -> SessionOptions:
         return self._sess_options
@@ -274,7 +266,7 @@ class InferenceSession:
         options = recipe.options
         arguments = recipe.providers, recipe.provider_options, options.intra_op_num_threads, recipe.fallback
         opened, given = at_severity(options.log_severity_level, lambda: open_providers(*arguments))
-        planner = Planner(recipe.source, options, opened, checkpoint)
+        planner = Planner(Loader(recipe.source, opened, options), checkpoint)
         self._recipe, self._planner, self._provider_options = recipe, planner, given
 
     def _execute(self, request: Request, inputs: Sequence[Any], run_options: RunOptions | None) -> Sequence[Any]:
@@ -307,12 +299,3 @@ class InferenceSession:
         if any(row.provider == failure.provider for row in request.plan.placements):
             raise failure
         return request, request.inputs(feeds)
-
-    def _ort_values(self, names: Sequence[str], results: Sequence[Any], inputs: Sequence[Any]) -> list[OrtValue]:
-        """The results as the caller's own, each left on its device."""
-        types = dict(zip(self._planner.output_names, self._planner.output_types))
-        on_host = iter(owned([result for result in results if not isinstance(result, DeviceTensor)], inputs))
-        # A device's tensor may be a view of an input or a weight, and only its provider could tell.
-        contents = [copy_of(result) if isinstance(result, DeviceTensor) else next(on_host) for result in results]
-        kinds = map(types.get, names)
-        return [OrtValue(item, type_string(kind) if kind else "") for item, kind in zip(contents, kinds)]

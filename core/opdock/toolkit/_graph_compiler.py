@@ -6,7 +6,7 @@ from dataclasses import replace
 from opdock import _plugins
 from opdock._contract.device import Device
 from opdock._contract.executable import Executable
-from opdock._contract.program import Program, Step
+from opdock._contract.program import Instruction, Program
 from opdock._ir.catalog import Catalog, newest_opsets
 from opdock._ir.graph import Graph, Node, Value
 from opdock._plan.plan import make_plan, prepare_graph
@@ -53,8 +53,10 @@ class GraphCompiler:
         if plan.host_only:
             return plan.executable
         results, outputs = ([Value(value.name) for value in graph.outputs] for _ in range(2))
-        moves = [Step(Transfer(self.device), [result], [output], "core") for result, output in zip(results, outputs)]
-        return Program(graph.inputs, [Step(plan.executable, graph.inputs, results), *moves], outputs, {})
+        moves = [
+            Instruction(Transfer(self.device), [result], [output], "core") for result, output in zip(results, outputs)
+        ]
+        return Program(graph.inputs, [Instruction(plan.executable, graph.inputs, results), *moves], outputs, {})
 
 
 def _copied(graph: Graph, opsets: Mapping[str, int], catalog: Catalog) -> Graph:

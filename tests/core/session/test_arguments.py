@@ -1,6 +1,7 @@
 """A call takes its arguments when it is made, and refuses a wrong one by name."""
 
 import queue
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,6 @@ import pytest
 
 import opdock
 from opdock import InferenceSession, OrtValue, SessionOptions, backend
-from opdock._session import background
 from opdock.errors import InvalidArgument, NotImplemented, OpdockError, ProviderUnavailable
 from support import model
 from support.fake_providers import claiming, install, plugin
@@ -41,16 +41,20 @@ FORMS = {"array": lambda x: x, "list": None, "ortvalue": OrtValue.ortvalue_from_
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_run_async_and_steps_do_not_see_later_changes(monkeypatch, form):
-    session, waiting, answers = InferenceSession(PAIR), [], []
-    monkeypatch.setattr(background, "start", waiting.append)
+def test_run_async_and_steps_do_not_see_later_changes(form):
+    class Late(InferenceSession):
+        def run(self, *arguments):
+            changed.wait(60)
+            return super().run(*arguments)
+
+    session, changed, answers = Late(PAIR), threading.Event(), queue.Queue()
     x = [1.0] if form == "list" else X.copy()
     names, feeds = ["z"], {"x": x if form == "list" else FORMS[form](x)}
-    session.run_async(names, feeds, lambda outputs, *_: answers.extend(outputs), None)
+    session.run_async(names, feeds, lambda outputs, *_: answers.put(outputs), None)
     run = session.steps(feeds, names)
     x[0], names[0], feeds["x"] = 2, "y", None
-    waiting.pop()()
-    assert listed(answers) == listed(run.outputs) == [-1]
+    changed.set()
+    assert listed(answers.get(timeout=60)) == listed(run.outputs) == [-1]
 
 
 def test_the_arrays_of_a_sequence_are_copied_too():

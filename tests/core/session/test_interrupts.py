@@ -23,7 +23,7 @@ def answer(session):
 def is_sound():
     return gc.isenabled() and log.level == logging.NOTSET and not opdock._plugins.installed().failures
 
-def at_each(work, action, wanted, stride=1):
+def at_each(work, action, wanted, stride=1, between=lambda: None):
     "Do the work again and again, with the action at a later moment each time. Returns how often that came."
     def watch(frame, event, _):
         nonlocal left
@@ -39,6 +39,7 @@ def at_each(work, action, wanted, stride=1):
         finally:
             sys.setprofile(None)
         assert is_sound(), count
+        between()
         if left > 0:
             return count
 
@@ -58,7 +59,7 @@ def scenario(isolated, tmp_path):
 def test_ctrl_c_while_loading_leaves_the_process_as_it_was(scenario):
     moments = scenario(
         "opened()",
-        "count = at_each(opened, ctrl_c, within('process_state', 'logs.py', 'planner', 'private_copy'), 3)",
+        "count = at_each(opened, ctrl_c, within('process_state', 'logs.py', 'planner', 'loader', 'private_copy'), 3)",
         "assert answer(opened()) == 600 and len(os.listdir('/proc/self/fd')) < 10",
         "print(count)",
     )
@@ -68,11 +69,11 @@ def test_ctrl_c_while_loading_leaves_the_process_as_it_was(scenario):
 def test_ctrl_c_while_planning_or_starting_a_run_leaves_the_session_usable(scenario):
     moments = scenario(
         "session = opened()",
+        "def check_and_drop_the_plans():",
+        "    work(), session.set_providers(['cpu-numpy'])",
         "def work():",
-        "    session._planner.recent.pop(('product',), None), session._planner._plans.clear()",
         "    assert session.run(['product'], feeds)[0][0, 0] == answer(session) == 600",
-        "print(at_each(work, ctrl_c, within('_session', 'threading', 'concurrent'), 3))",
-        "work()",
+        "print(at_each(work, ctrl_c, within('_session', 'threading', 'concurrent'), 3, check_and_drop_the_plans))",
     )
     assert moments > 50
 
@@ -91,10 +92,10 @@ def test_a_child_that_is_forked_while_another_thread_loads_can_load_too(scenario
         "def pause():",
         "    paused.put(True), resumed.get()",
         "def work():",
-        "    opened(), session._planner.recent.pop(('product',), None), session._planner._plans.clear()",
+        "    session.set_providers(['cpu-numpy'])",
         "    session.run(['product'], feeds)",
         "def other():",
-        "    print(at_each(work, pause, within('process_state', 'planner'), 11)), paused.put(False)",
+        "    print(at_each(work, pause, within('process_state', 'planner', 'loader'), 11)), paused.put(False)",
         "threading.Thread(target=other, daemon=True).start()",
         "while paused.get():",
         "    if (child := os.fork()) == 0:",

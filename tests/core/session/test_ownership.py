@@ -2,10 +2,12 @@
 
 import copy
 import errno
+import io
 import os
 import pickle
 import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -102,14 +104,15 @@ def test_with_no_private_copy_a_reload_checks_the_contents(tmp_path, monkeypatch
 
 @each_layout
 def test_a_disk_that_fills_up_does_not_stop_a_load(tmp_path, monkeypatch, external):
-    path, write, room = save(tmp_path, 1, external), private_copy.PrivateCopy._write, [1]
+    path, create, room = save(tmp_path, 1, external), tempfile.TemporaryFile, [1]
 
-    def write_one_weight(copy, file, origin, start, length):
-        if length > SIDE * SIDE and not (room and room.pop()):
-            raise OSError(errno.ENOSPC, "No space left on device")
-        return write(copy, file, origin, start, length)
+    class RoomForOneWeight(io.BufferedRandom):
+        def writelines(self, chunks):
+            if len(data := b"".join(chunks)) > SIDE * SIDE and not (room and room.pop()):
+                raise OSError(errno.ENOSPC, "No space left on device")
+            self.write(data)
 
-    monkeypatch.setattr(private_copy.PrivateCopy, "_write", write_one_weight)
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda **where: RoomForOneWeight(create(buffering=0, **where)))
     assert firsts(InferenceSession(path), ["y", "row"]) == [SIDE, 1]
     assert not room
 
@@ -205,7 +208,7 @@ def test_weights_from_files_are_in_memory_once_however_many_plans_read_them(isol
 
 
 def test_what_comes_from_memory_is_never_written_to_disk(monkeypatch):
-    monkeypatch.setattr(private_copy, "_mapped_file", lambda size: pytest.fail("a file was made"))
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda **_: pytest.fail("a file was made"))
     options = SessionOptions()
     options.add_initializer("w", np.full((SIDE, SIDE), 2, np.float32))
     for given in network(1), network(1).SerializeToString():

@@ -1,11 +1,12 @@
 """Asking for other values than the model's outputs, and feeding its weights."""
 
+import logging
+
 import numpy as np
 import onnx
 import pytest
 
 from opdock import InferenceSession
-from opdock._session import planner
 from opdock.errors import InvalidArgument
 from support import assert_same, model, run_peer
 
@@ -19,11 +20,10 @@ FEEDS = {"a": np.float32([4]), "b": np.float32([0])}
 
 
 @pytest.fixture
-def compiled(monkeypatch):
-    """The output names of each plan that is made."""
-    made, make_plan = [], planner.make_plan
-    monkeypatch.setattr(planner, "make_plan", lambda *arguments: made.append(arguments[1]) or make_plan(*arguments))
-    return made
+def plans_made(caplog):
+    """Counts them by the line that each logs."""
+    caplog.set_level(logging.INFO, "opdock")
+    return lambda: sum(message.startswith("Nodes:") for message in caplog.messages)
 
 
 def test_a_value_that_fusion_removed_can_be_asked_for(session_of):
@@ -50,22 +50,21 @@ def test_only_what_the_outputs_need_is_computed_or_fed(session_of):
     assert session.run(["other"], FEEDS)[0] == 1
 
 
-def test_outputs_that_need_all_the_nodes_share_the_first_plan(compiled):
+def test_outputs_that_need_all_the_nodes_share_the_first_plan(plans_made):
     session, values = InferenceSession(model(BRANCHES)), {"first": 4, "second": 2, "other": 1}
     for names in (list(values), ["other", "first", "second"], ["other", "second"], ["second", "other", "other"]):
         assert [output.item() for output in session.run(names, FEEDS)] == [values[name] for name in names]
-    assert len(compiled) == 1
+    assert plans_made() == 1
 
 
-def test_plans_are_reused_and_the_oldest_is_dropped(compiled):
+def test_plans_are_reused_and_the_oldest_is_dropped(plans_made):
     session = InferenceSession(model(BRANCHES))
-    names = ["hidden", "first", "other", "a", "b"]
-    assert len(names) == planner.MAX_EXTRA_PLANS + 1
+    names = ["hidden", "first", "other", "a", "b"]  # one more than a session keeps
     for name in [*names, *names[1:]]:
         session.run([name], FEEDS)
-    assert len(compiled) == 1 + len(names)
+    assert plans_made() == 1 + len(names)
     assert session.run(["hidden"], FEEDS)[0] == -4
-    assert len(compiled) == 2 + len(names)
+    assert plans_made() == 2 + len(names)
 
 
 @pytest.mark.parametrize(("ir_version", "listed"), [(3, []), (8, ["w"])])

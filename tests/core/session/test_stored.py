@@ -29,6 +29,10 @@ def repickled(item):
     return pickle.loads(pickle.dumps(item))
 
 
+def record_of(item):
+    return item.__reduce__()[1][0]
+
+
 each_duplicate = pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, repickled])
 
 
@@ -46,9 +50,9 @@ def check_options(options):
     assert options.graph_optimization_level is GraphOptimizationLevel.ORT_ENABLE_BASIC
     assert options.execution_mode is ExecutionMode.ORT_PARALLEL
     assert options.get_session_config_entry("any.key") == "1"
-    assert options._overrides.sizes_by_name == {"N": 1}
-    assert options._overrides.sizes_by_denotation == {"data_channel": 3}
-    assert options._overrides.initializers["b"].tolist() == [100, 200]
+    record = record_of(options)
+    assert (record["sizes_by_name"], record["sizes_by_denotation"]) == ({"N": 1}, {"data_channel": 3})
+    assert record["initializers"]["b"]["data"] == np.float32([100, 200]).tobytes()
     assert options.has_providers()
 
 
@@ -70,13 +74,13 @@ def test_a_stored_session_has_its_options_even_one_that_names_nothing(stored):
     session = stored("session_with_options")
     assert session.run(None, X)[0].tolist() == [[104, 206]]
     assert (session.get_inputs()[0].shape, session.get_provider_options()) == ([1, 2], {"cpu-numpy": {"note": "1"}})
-    assert not session._planner.providers.fallback
+    assert not record_of(session)["fallback"]
     check_options(session.get_session_options())
 
 
 def test_stored_options_open_whole(stored):
     check_options(options := stored("options"))
-    assert options._files["affine.data"].view(np.float32).tolist() == [1, 2, 3, 4, 10, 20]
+    assert record_of(options)["files"] == {"affine.data": np.float32([1, 2, 3, 4, 10, 20]).tobytes()}
 
 
 def test_a_stored_kernel_list_is_still_covered():
@@ -113,13 +117,13 @@ def test_a_pickle_names_one_public_function_and_is_otherwise_plain_data():
 
 @pytest.mark.parametrize("make", [SessionOptions, lambda: InferenceSession(AFFINE)], ids=["options", "session"])
 def test_a_newer_format_is_refused_by_name(make):
-    record, _ = make().__reduce__()[1]
+    record = record_of(make())
     with pytest.raises(InvalidArgument, match="format 99, from a newer opdock"):
         opdock.restore({**record, "format_version": 99})
 
 
 def test_a_setting_that_a_record_lacks_or_adds_does_no_harm():
-    record, _ = SessionOptions().__reduce__()[1]
+    record = record_of(SessionOptions())
     options = opdock.restore({**record, "settings": {"logid": "old", "added_later": 1}})
     assert (options.logid, options.enable_mem_reuse) == ("old", True)
 
@@ -128,7 +132,9 @@ def test_a_setting_that_a_record_lacks_or_adds_does_no_harm():
 def test_an_initializer_of_any_type_is_pickled(array):
     options = SessionOptions()
     options.add_initializer("w", array)
-    assert_same(repickled(options)._overrides.initializers["w"], array)
+    blank = np.full_like(array, "" if array.dtype.hasobject else 0)
+    proto = model("g () => (y) { y = Identity(w) }", constants={"w": blank})
+    assert_same(InferenceSession(proto, repickled(options)).run(None, {}), [array])
 
 
 class NotedOptions(SessionOptions):

@@ -114,7 +114,7 @@ def test_a_session_takes_onnxruntimes_keywords_and_remembers_its_path(tmp_path):
     onnx.save(model(NEGATE), path)
     session = opdock.InferenceSession(path_or_bytes=path, sess_options=options, disabled_optimizers=["Anything"])
     assert session.run(output_names=["y"], input_feed={"x": [1]}, run_options=opdock.RunOptions())[0] == -1
-    assert session.run([], feeds={"x": [2]})[0] == -2
+    assert session.run([], {"x": [2]})[0] == -2
     assert session._model_path == str(path)
     assert session.get_session_options() is options
     assert opdock.InferenceSession(path.read_bytes())._model_path is None

@@ -39,9 +39,10 @@ def test_bench_takes_the_feeds_that_a_session_takes():
     assert (side.error, side.runs) == (None, 10)
 
 
-def test_a_lack_of_memory_is_an_error_of_ours(monkeypatch):
-    monkeypatch.setattr(
-        "opdock._tools.diagnostics.inputs.ModelInputs._elements", lambda *_: np.empty(1 << 60, np.uint8)
-    )
+def test_a_lack_of_memory_is_an_error_of_ours():
+    class Huge:
+        def __array__(self, *_, **__):
+            return np.empty(1 << 60, np.uint8)
+
     with pytest.raises(Fail, match="not enough memory"):
-        diagnostics.compare(SUM, providers=["cpu-numpy"])
+        diagnostics.compare(SUM, {"price": Huge()}, ["cpu-numpy"])

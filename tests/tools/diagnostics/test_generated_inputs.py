@@ -1,13 +1,12 @@
 import numpy as np
 
-from opdock._load.source import Source
 from opdock._tools.diagnostics.inputs import ModelInputs
 from support import model
 
 
 def generated(inputs, body="y = Constant<value_float = 0.0>()", feeds=None, sizes=None, **constants):
     proto = model(f"g ({inputs}) => (y) {{ {body} }}", constants=constants)
-    return ModelInputs(Source(proto)).complete(feeds, sizes, seed=0)
+    return ModelInputs(proto).complete(feeds, sizes, seed=0)
 
 
 def test_token_ids_range_over_their_table():

@@ -17,7 +17,7 @@ from opdock._tools.cli.reports import add_report_arguments, print_report, progre
 from opdock._tools.cli.text import byte_size, counted, duration, table
 
 if TYPE_CHECKING:
-    from opdock.diagnostics import Benchmark, BenchSide
+    from opdock._tools.diagnostics.bench import Benchmark, BenchSide
 
 _ROWS: Mapping[str, Callable[[BenchSide], str]] = {
     "time, against the first": lambda side: f"{side.ratio:.2f}",
@@ -47,7 +47,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> int:
     from opdock._tools.cli.feeds import FeedArguments
-    from opdock.diagnostics import bench
+    from opdock._tools.diagnostics.bench import bench
 
     path = model_path(arguments.model)
     feeds = FeedArguments(path, arguments).gather()

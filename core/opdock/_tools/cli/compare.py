@@ -13,7 +13,8 @@ from opdock._tools.cli.reports import add_report_arguments, print_report, progre
 from opdock._tools.cli.text import counted, listed, ran_on, shortened, table
 
 if TYPE_CHECKING:
-    from opdock.diagnostics import Comparison, Departure
+    from opdock._tools.diagnostics.compare import Comparison
+    from opdock._tools.diagnostics.search import Departure
 
 _FINDINGS = {
     "wrong": "is wrong: on the same inputs, cpu-numpy gives another result.",
@@ -37,7 +38,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> int:
     from opdock._tools.cli.feeds import FeedArguments
-    from opdock.diagnostics import compare
+    from opdock._tools.diagnostics.compare import compare
 
     path = model_path(arguments.model)
     feeds = FeedArguments(path, arguments).gather()

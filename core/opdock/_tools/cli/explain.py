@@ -13,7 +13,7 @@ from opdock._tools.cli.reports import add_report_arguments, print_report, progre
 from opdock._tools.cli.text import byte_size, counted, listed, shortened, table
 
 if TYPE_CHECKING:
-    from opdock.diagnostics import Explanation
+    from opdock._tools.diagnostics.explain import Explanation
 
 _MOST_ROWS = 4
 
@@ -25,7 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from opdock.diagnostics import explain
+    from opdock._tools.diagnostics.explain import explain
 
     path = model_path(arguments.model)
     with progress_line() as progress:

@@ -19,7 +19,8 @@ _MOST_NAMED = 6
 
 class FeedArguments:
     def __init__(self, model: Path, arguments: Namespace) -> None:
-        self._arguments, self._inputs = arguments, ModelInputs(Source(model))
+        self.outline = Source(model).outline()
+        self._arguments, self._inputs = arguments, ModelInputs(self.outline)
         self._given = [_split(argument, self._inputs.declared) for argument in arguments.input]
         self.files = {path: "an input file" for _, path in self._given}
 

@@ -36,4 +36,4 @@ def _external_files(path: Path) -> set[str]:
     from opdock._load.source import Source
     from opdock._tools.diagnostics.model_files import data_locations
 
-    return data_locations(Source(path).read())
+    return data_locations(Source(path).outline())

@@ -23,7 +23,7 @@ from opdock._tools.cli.text import counted, duration, listed, number, shortened,
 from opdock.errors import InvalidArgument
 
 if TYPE_CHECKING:
-    from opdock.diagnostics import Profile, ProfileStep
+    from opdock._tools.diagnostics.records import Profile, ProfileStep
 
 _MOST_STEPS, _MOST_KINDS, _NAME_WIDTH = 10, 6, 28
 _VARYING = "\nShapes change from run to run, so each partition's first step includes preparing for the new ones."

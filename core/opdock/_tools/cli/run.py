@@ -16,7 +16,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from opdock._load.source import Source
     from opdock._session.session import InferenceSession
     from opdock._tools.cli.archive import OutputArchive
     from opdock._tools.cli.feeds import FeedArguments
@@ -26,10 +25,8 @@ def main(arguments: Namespace) -> int:
     path, archive = model_path(arguments.model), None
     given = FeedArguments(path, arguments)
     if arguments.output is not None:
-        model = Source(path).read()
-        names = [output.name for output in model.graph.output]
-        archive = OutputArchive(arguments.output, names, {**given.files, **model_files(path, model)})
-        del model  # it holds the weights
+        names = [output.name for output in given.outline.graph.output]
+        archive = OutputArchive(arguments.output, names, {**given.files, **model_files(path, given.outline)})
     feeds = given.gather()
     session = InferenceSession(path, providers=arguments.providers)
     outputs = dict(zip((item.name for item in session.get_outputs()), session.run(None, feeds)))

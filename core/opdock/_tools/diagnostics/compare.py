@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from opdock._load.source import ModelLike, Source
 from opdock._plan.scheduler import SHAPE_ARITHMETIC
+from opdock._session.loader import Loader
+from opdock._session.planner import Planner
 from opdock._session.providers import ProviderList
 from opdock._session.request import Feeds
 from opdock._tools.diagnostics.inputs import ModelInputs, Sizes
@@ -18,7 +20,6 @@ from opdock._tools.diagnostics.subject import (
     chosen_providers,
     describe_feeds,
     naming_lack_of_memory,
-    plan_model,
     silent,
 )
 
@@ -56,8 +57,8 @@ def compare(
         check_number("tolerance", tolerance, 1)
     begin(progress)
     source, opened = Source(model), chosen_providers(providers)
-    feeds = ModelInputs(source).for_tool(feeds, sizes, seed)
-    planner = plan_model(source, opened)
+    feeds = ModelInputs(source.outline()).for_tool(feeds, sizes, seed)
+    planner = Planner(Loader(source, opened))
     progress("Running")
     search = Search(planner, feeds, tolerance, progress)
     placed = Counter(row.provider for row in planner.main.placements if row.reason != SHAPE_ARITHMETIC)

@@ -68,9 +68,12 @@ _MULTIPLY_ADDS: Mapping[str, Callable[[_Shapes], int]] = {
 }
 
 
+PRODUCTS = _MULTIPLY_ADDS.keys()
+"""The operators in which models spend most of their arithmetic."""
+
+
 def is_product(node: Node) -> bool:
-    """Whether it is one of the operators in which models spend most of their arithmetic."""
-    return node.operator in _MULTIPLY_ADDS
+    return node.operator in PRODUCTS
 
 
 def operations(nodes: Sequence[Node], types: Types) -> int | None:

@@ -11,6 +11,8 @@ from opdock._ir.types import TensorType, byte_count
 from opdock._load.source import ModelLike, Source
 from opdock._plan.account import Account, Move
 from opdock._plan.scheduler import SHAPE_ARITHMETIC, Placement
+from opdock._session.loader import Loader
+from opdock._session.planner import Planner
 from opdock._session.providers import ProviderList
 from opdock._tools.diagnostics.inputs import ModelInputs, Sizes
 from opdock._tools.diagnostics.sizes import concrete_types, is_concrete
@@ -20,7 +22,6 @@ from opdock._tools.diagnostics.subject import (
     begin,
     chosen_providers,
     naming_lack_of_memory,
-    plan_model,
     silent,
 )
 
@@ -91,8 +92,8 @@ def explain(
     """Plan a model as a session would, and say what came of it. `sizes` affects only the counts of bytes."""
     begin(progress)
     source, opened = Source(model), chosen_providers(providers)
-    shapes = ModelInputs(source).shapes({}, sizes)
-    planner = plan_model(source, opened)
+    shapes = ModelInputs(source.outline()).shapes({}, sizes)
+    planner = Planner(Loader(source, opened))
     progress("Working out sizes")
     plan, types = planner.main, concrete_types(planner, shapes)
     account = plan.account
@@ -104,7 +105,7 @@ def explain(
     fetched = [Move(value, account.homes.get(value, HOST), HOST) for value in account.outputs]
     return Explanation(
         providers=tuple(provider.name for provider in opened.in_order),
-        inputs={name: str(types.get(name, kind)) for name, kind in planner.inputs.items()},
+        inputs={name: str(types.get(name, kind)) for name, kind in planner.description.inputs.items()},
         nodes_loaded=account.nodes_loaded,
         removed=dict(account.removed.most_common()),
         shape_nodes=sum(row.reason == SHAPE_ARITHMETIC for row in plan.placements),

@@ -11,7 +11,6 @@ import numpy as np
 import onnx
 
 from opdock._ir.types import OptionalType, TensorType, is_float, type_from_proto
-from opdock._load.source import Source
 from opdock._load.tensors import stored_tensors
 from opdock._session.feeds import convert
 from opdock._session.request import check_names
@@ -32,8 +31,8 @@ _KEEPING_ELEMENTS = {"Cast", "Expand", "Flatten", "Identity", "Reshape", "Squeez
 class ModelInputs:
     """What a model's file says of its inputs. A type is None for a sequence or a map."""
 
-    def __init__(self, source: Source) -> None:
-        graph = source.read().graph
+    def __init__(self, model: onnx.ModelProto) -> None:
+        graph = model.graph
         stored = stored_tensors(graph)
         self.declared = declared = {info.name: type_from_proto(info.type) for info in graph.input}
         if undecoded := [name for name in declared if not isinstance(name, str)]:
@@ -185,13 +184,13 @@ def _cached_length(shapes: Mapping[str, tuple[int, ...]]) -> int:
 def _table_rows(graph: onnx.GraphProto, names: Sequence[str]) -> dict[str, int]:
     """For each input that indexes stored tables, such as token ids, the rows of the shortest."""
     rows = {item.name: item.dims[0] for item in graph.initializer if item.dims and item.dims[0] > 0}
-    sources, found = {name: name for name in names}, defaultdict(list)
+    roots, found = {name: name for name in names}, defaultdict(list)
     for node in graph.node:
         first, second = [*node.input, "", ""][:2]
-        if node.op_type in _KEEPING_ELEMENTS and first in sources:
-            sources.update(dict.fromkeys(node.output, sources[first]))
-        elif node.op_type == "Gather" and second in sources:
+        if node.op_type in _KEEPING_ELEMENTS and first in roots:
+            roots.update(dict.fromkeys(node.output, roots[first]))
+        elif node.op_type == "Gather" and second in roots:
             # A table of unknown length allows only the rows that any has.
             by_row = first in rows and not any(item.i for item in node.attribute)
-            found[sources[second]].append(rows[first] if by_row else 2)
+            found[roots[second]].append(rows[first] if by_row else 2)
     return {name: min(counts) for name, counts in found.items()}

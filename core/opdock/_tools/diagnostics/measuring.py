@@ -1,5 +1,6 @@
 """Running a model for a profile."""
 
+import itertools
 import statistics
 import time
 from collections.abc import Collection, Sequence
@@ -9,8 +10,7 @@ from typing import Any
 from opdock._contract.device import HOST
 from opdock._contract.executable import Launches
 from opdock._ir.graph import Node
-from opdock._place.placer import Placed
-from opdock._plan.plan import Plan, make_plan
+from opdock._plan.plan import Plan
 from opdock._plan.transfers import Transfer
 from opdock._session.options import NEVER_CANCELLED
 from opdock._session.planner import Planner
@@ -18,8 +18,8 @@ from opdock._session.profiling import Profiler
 from opdock._session.request import Feeds, Request
 from opdock._session.results import owned
 from opdock._session.timing import Timed
-from opdock._tools.diagnostics.cost import is_product
-from opdock._tools.diagnostics.steps import Gathered, gather
+from opdock._tools.diagnostics.cost import PRODUCTS, is_product
+from opdock._tools.diagnostics.steps import TimedStep, gather
 from opdock._tools.diagnostics.subject import Progress
 
 
@@ -28,7 +28,7 @@ class Measurements:
     plan: Plan
     """The plan that `steps` are of."""
     cut: Collection[str]
-    steps: Sequence[Gathered]
+    steps: Sequence[TimedStep]
     """Those of the median run."""
     step_seconds: Sequence[float]
     """Each one's median, or if `shapes_vary` its time in that run."""
@@ -54,7 +54,8 @@ def measure(planner: Planner, feeds: Feeds, runs: int, profiler: Profiler, progr
     stepped, cut = request, _opaque_providers(request.plan, first)
     if cut:
         progress(f"Cutting up the partitions of {', '.join(cut)}")
-        timed_run(stepped := _cut_up(planner, feeds, cut))
+        providers = replace(planner.providers, cut_before=set(itertools.product(cut, PRODUCTS)))
+        timed_run(stepped := Planner(replace(planner.loader, providers=providers)).request(None, feeds))
     gathered, whole = [], []
     for index in range(runs):
         progress(f"Run {index + 1} of {runs}")
@@ -89,13 +90,3 @@ def _opaque_providers(plan: Plan, run: Sequence[Timed]) -> list[str]:
 
     partitions = {found for each in plan.account.partitions if len(found := products(each.nodes)) > 1}
     return sorted({each.launch.provider for each in run if products(each.launch.nodes) in partitions})
-
-
-def _cut_up(planner: Planner, feeds: Feeds, providers: Collection[str]) -> Request:
-    def cut(placed: Placed) -> bool:
-        return placed.provider is not None and placed.provider.name in providers and is_product(placed.node)
-
-    with planner.loading():
-        model = planner.load(feeds.keys() - planner.inputs.keys())
-        plan = make_plan(model.graph, planner.output_names, planner.prepare(model), planner.providers, cut)
-    return Request(plan, planner.feedable, planner.output_names)

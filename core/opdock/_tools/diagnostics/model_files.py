@@ -1,10 +1,11 @@
 """The files that a model consists of."""
 
 import os
-from collections.abc import Iterable, Iterator
 from pathlib import Path, PureWindowsPath
 
 import onnx
+
+from opdock._load.tensors import external_locations
 
 
 def model_files(path: Path, model: onnx.ModelProto) -> dict[Path, str]:
@@ -13,22 +14,4 @@ def model_files(path: Path, model: onnx.ModelProto) -> dict[Path, str]:
 
 
 def data_locations(model: onnx.ModelProto) -> set[str]:
-    tensors = [*_of_graph(model.graph), *_of_nodes(node for function in model.functions for node in function.node)]
-    entries = (entry for tensor in tensors for entry in tensor.external_data if entry.key == "location")
-    return {PureWindowsPath(os.fsdecode(entry.value)).as_posix() for entry in entries}
-
-
-def _of_graph(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
-    yield from graph.initializer
-    yield from (part for sparse in graph.sparse_initializer for part in (sparse.values, sparse.indices))
-    yield from _of_nodes(graph.node)
-
-
-def _of_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.TensorProto]:
-    for attribute in (attribute for node in nodes for attribute in node.attribute):
-        if attribute.HasField("g"):
-            yield from _of_graph(attribute.g)
-        elif attribute.HasField("t"):
-            yield attribute.t
-        elif attribute.HasField("sparse_tensor"):
-            yield from (attribute.sparse_tensor.values, attribute.sparse_tensor.indices)
+    return {PureWindowsPath(os.fsdecode(location)).as_posix() for location in external_locations(model)}

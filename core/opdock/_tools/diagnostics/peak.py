@@ -11,9 +11,10 @@ from opdock._contract.device import move
 from opdock._ir.types import Array
 from opdock._load.source import Source
 from opdock._plan.scheduler import Providers
+from opdock._session.loader import Loader
 from opdock._session.options import NEVER_CANCELLED
+from opdock._session.planner import Planner
 from opdock._session.timing import time_launches
-from opdock._tools.diagnostics.subject import plan_model
 from opdock.errors import OpdockError
 
 _MATRIX_SIDES = (256, 512, 1024, 2048, 4096)
@@ -77,7 +78,8 @@ def _least_seconds(alone: Providers, op_type: str, fed: Sequence[Array], stored:
         list(map(onnx.numpy_helper.from_array, stored, names[len(fed) :])),
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)])
-    executable, inputs = plan_model(Source(model), alone).main.executable, move(list(fed), alone.listed[0].device)
+    executable = Planner(Loader(Source(model), alone)).main.executable
+    inputs = move(list(fed), alone.listed[0].device)
     runs = (
         time_launches(executable.launches(inputs, NEVER_CANCELLED), NEVER_CANCELLED, alone.everyone)
         for _ in range(_RUNS)

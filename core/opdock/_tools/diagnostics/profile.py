@@ -7,6 +7,8 @@ from pathlib import Path
 
 from opdock._load.source import ModelLike, Source
 from opdock._plan.account import Account
+from opdock._session.loader import Loader
+from opdock._session.planner import Planner
 from opdock._session.profiling import Profiler
 from opdock._session.providers import ProviderList
 from opdock._session.request import Feeds
@@ -19,7 +21,7 @@ from opdock._tools.diagnostics.peak import measure_peaks
 from opdock._tools.diagnostics.records import Profile, ProfileLaunch, SetupCost
 from opdock._tools.diagnostics.rows import profile_rows
 from opdock._tools.diagnostics.sizes import concrete_types
-from opdock._tools.diagnostics.steps import TRANSFER, Gathered
+from opdock._tools.diagnostics.steps import TRANSFER, TimedStep
 from opdock._tools.diagnostics.subject import (
     Progress,
     begin,
@@ -27,7 +29,6 @@ from opdock._tools.diagnostics.subject import (
     chosen_providers,
     describe_feeds,
     naming_lack_of_memory,
-    plan_model,
     silent,
 )
 from opdock._tools.diagnostics.trace import is_trace
@@ -53,11 +54,11 @@ def profile(
     begin(progress)
     source, opened = Source(model), chosen_providers(providers, threads)
     if (page_file or trace_file) and isinstance(model, str | os.PathLike):
-        check_not_read(filter(None, (page_file, trace_file)), model_files(Path(model), source.read()))
-    inputs = ModelInputs(source)
+        check_not_read(filter(None, (page_file, trace_file)), model_files(Path(model), source.outline()))
+    inputs = ModelInputs(source.outline())
     feeds = inputs.for_tool(feeds, sizes, seed)
     start, profiler = time.perf_counter(), Profiler()
-    planner = plan_model(source, opened)
+    planner = Planner(Loader(source, opened))
     loading = time.perf_counter() - start
     profiler.record_loading()
     measured = measure(planner, feeds, runs, profiler, progress)
@@ -67,7 +68,7 @@ def profile(
     used = dict.fromkeys(devices[step.first.provider] for step in measured.steps if step.kind != TRANSFER)
     peaks = {peak.device: peak for peak in measure_peaks(opened, list(used))}
     progress("Working out sizes")
-    types = concrete_types(planner, inputs.shapes(feeds, {}), feeds.keys() - planner.inputs.keys())
+    types = concrete_types(planner, inputs.shapes(feeds, {}), planner.description.overridden(feeds))
     result = Profile(
         providers=tuple(provider.name for provider in opened.in_order),
         inputs=describe_feeds(feeds),
@@ -84,7 +85,7 @@ def profile(
     )
     files = {trace_file: profiler.serialized()} if trace_file else {}
     if page_file:
-        title = Path(model).name if isinstance(model, str | os.PathLike) else planner.header.graph.name
+        title = Path(model).name if isinstance(model, str | os.PathLike) else planner.description.metadata.graph_name
         files[page_file] = render_page(result, title).encode("ascii")
     save(files)
     return result
@@ -100,7 +101,7 @@ def profile_destinations(
     return page_file, trace_file
 
 
-def _timeline(steps: Sequence[Gathered]) -> tuple[ProfileLaunch, ...]:
+def _timeline(steps: Sequence[TimedStep]) -> tuple[ProfileLaunch, ...]:
     launches = sorted(
         (start, at, launch.kernel, seconds) for at, step in enumerate(steps) for launch, start, seconds, _ in step.timed
     )

@@ -4,17 +4,16 @@ import contextlib
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any
 
-from opdock import _plugins
 from opdock._contract.device import HOST, move
 from opdock._contract.executable import Executable
 from opdock._ir.graph import Graph, Node, Value
 from opdock._ir.traits import is_deterministic
 from opdock._plan.account import Account
-from opdock._plan.plan import prepare_graph
 from opdock._plan.scheduler import Providers, Scheduler
+from opdock._session.feeds import convert
 from opdock._session.options import NEVER_CANCELLED
 from opdock._session.planner import Planner
-from opdock._session.request import Feeds, Input
+from opdock._session.request import Feeds
 from opdock._simplify.context import Level
 from opdock._tools.diagnostics.steps import operands_of
 from opdock.errors import NotImplemented
@@ -27,21 +26,19 @@ class Reference:
 
     def __init__(self, planner: Planner, feeds: Feeds) -> None:
         host = planner.providers.host
-        with planner.loading():
-            model = planner.load(feeds.keys() - planner.inputs.keys())
-            self.graph = graph = model.graph
-            context = prepare_graph(graph, model.opsets, _plugins.installed().catalog, host, Level.NONE)
+        model = planner.loader.load(planner.description.overridden(feeds))
+        self.graph = graph = model.graph
         self.named = set(model.values.values())
         """The values that a run can be asked for."""
+        context = planner.loader.simplify(model, Level.NONE)
         self.given: Values = {value: value.const for value in graph.constants()}
         """The inputs and the constants. A constant is fed like any other value, so that it can be varied."""
         random = {node for node in graph.nodes if node.schema is not None and not is_deterministic(node)}
         for value in self.given:
             value.const = None
         for value in graph.inputs:
-            self.given[value] = move(
-                Input(value.name, planner.feedable[value.name]).accept(feeds.get(value.name)), HOST
-            )
+            kind = planner.description.feedable[value.name]
+            self.given[value] = move(convert(feeds.get(value.name), kind, f"Input {value.name!r}"), HOST)
         scheduler = Scheduler(Providers([host], host), context, Account())
         self._compiled: dict[Node, Executable] = {}
         for node in graph.nodes:

@@ -13,7 +13,7 @@ from opdock._tools.diagnostics.cost import is_product, operations, traffic
 from opdock._tools.diagnostics.measuring import Measurements
 from opdock._tools.diagnostics.peak import Peak
 from opdock._tools.diagnostics.records import ProfileStep
-from opdock._tools.diagnostics.steps import COMPUTE, Gathered, kind_of, operands_of, types_in
+from opdock._tools.diagnostics.steps import COMPUTE, TimedStep, kind_of, operands_of, types_in
 
 _FAR_BELOW_PEAK, _SHARE_THAT_MATTERS = 0.2, 0.02
 _LEAST_JUDGED_SECONDS = 100e-6
@@ -37,7 +37,7 @@ def profile_rows(
     # A launch that stands for a whole partition has no kernel's name.
     placed = {row.node: f":{row.kernel}" for row in measured.plan.placements if row.provider in measured.cut}
 
-    def row(step: Gathered, seconds: float, after: tuple[int, ...]) -> ProfileStep:
+    def row(step: TimedStep, seconds: float, after: tuple[int, ...]) -> ProfileStep:
         launch = step.first
         nodes = launch.nodes if step.kind == COMPUTE else ()
         product = next(filter(is_product, nodes), None)
@@ -71,7 +71,7 @@ def profile_rows(
     return tuple(map(row, measured.steps, measured.step_seconds, _predecessors(measured.steps, measured.plan.account)))
 
 
-def _reported_types(steps: Sequence[Gathered]) -> dict[str, TensorType]:
+def _reported_types(steps: Sequence[TimedStep]) -> dict[str, TensorType]:
     """Of the results whose sizes may follow from data, for the steps that read them. In a loop they may change."""
     launches = (step.first for step in steps if step.kind == COMPUTE and len(step.calls) == 1 and step.first.nodes)
     return {
@@ -105,15 +105,15 @@ def _of_peak(gflops: float | None, bandwidth: float | None, peak: Peak | None, i
     return max((rate / limit for rate, limit in pairs if rate and limit), default=None)
 
 
-def _predecessors(steps: Sequence[Gathered], account: Account) -> list[tuple[int, ...]]:
+def _predecessors(steps: Sequence[TimedStep], account: Account) -> list[tuple[int, ...]]:
     """A node with no launch of its own, such as a view, passes on what it reads."""
     homes = {node: at for at, step in enumerate(steps) if step.kind == COMPUTE for node in step.first.nodes}
     found: list[set[int]] = [set() for _ in steps]
-    sources: dict[Value, set[int]] = {}
+    writers: dict[Value, set[int]] = {}
     for node in (node for partition in account.partitions for node in partition.nodes):
-        read = set[int]().union(*(sources.get(value, ()) for value in node.operands))
+        read = set[int]().union(*(writers.get(value, ()) for value in node.operands))
         if node in homes:
             found[homes[node]] |= read - {homes[node]}
         passed = set() if node.operator in SHAPE_READERS else read
-        sources.update(dict.fromkeys(node.results, {homes[node]} if node in homes else passed))
+        writers.update(dict.fromkeys(node.results, {homes[node]} if node in homes else passed))
     return [tuple(sorted(each)) for each in found]

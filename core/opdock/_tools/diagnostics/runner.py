@@ -6,8 +6,17 @@ import pickle
 import re
 import sys
 import time
+from collections.abc import Generator
 from pathlib import Path
 from typing import Any
+
+FeedStream = Generator[dict[str, Any], list[Any], None]
+"""Yields the feeds of each run without end, and is sent its outputs. The time that it takes does not count."""
+
+
+def repeated(feeds: dict[str, Any]) -> FeedStream:
+    while True:
+        yield feeds
 
 
 def peak_bytes() -> int | None:
@@ -22,7 +31,7 @@ def peak_bytes() -> int | None:
 
 
 class Runner:
-    def load(self, runtime: str, model: str | bytes, providers: Any, threads: int, feeds: bytes) -> dict[str, Any]:
+    def load(self, runtime: str, model: str | bytes, providers: Any, threads: int, stream: bytes) -> dict[str, Any]:
         start = time.perf_counter()
         module = importlib.import_module(runtime)
         create, options = module.InferenceSession, module.SessionOptions()  # opdock imports on first use
@@ -30,7 +39,8 @@ class Runner:
         options.intra_op_num_threads, options.log_severity_level = threads, 4 if runtime == "onnxruntime" else -1
         self._session = create(model, options, providers)
         loaded = time.perf_counter()
-        self._feeds = pickle.loads(feeds)
+        self._stream: FeedStream = pickle.loads(stream)()  # only now, since it imports NumPy
+        self._feeds = next(self._stream)
         (first_run,) = self.burst(1, 0)
         return {
             "version": module.__version__,
@@ -44,9 +54,14 @@ class Runner:
         times: list[float] = []
         deadline = time.perf_counter() + seconds
         while (start := time.perf_counter()) < deadline or len(times) < least:
-            self._session.run(None, self._feeds)
+            outputs = self._session.run(None, self._feeds)
             times.append(time.perf_counter() - start)
+            self._feeds = self._stream.send(outputs)
+            del outputs  # or they would be alive during the next run
         return times
+
+    def cpu_seconds(self) -> float:
+        return time.process_time()
 
     peak_bytes = staticmethod(peak_bytes)
 

@@ -23,18 +23,17 @@ def concrete_types(
     """By name, the values whose every size follows from these shapes of the inputs."""
     types = {
         name: TensorType(kind.dtype, shapes[name])
-        for name, kind in planner.inputs.items()
+        for name, kind in planner.description.inputs.items()
         if isinstance(kind, TensorType) and name in shapes
     }
-    if all(kind == planner.inputs[name] for name, kind in types.items()):
+    if all(kind == planner.description.inputs[name] for name, kind in types.items()):
         return types  # the plan's own values already say all that can be known
-    with planner.loading():
-        model = planner.load(overridden)
-        graph, values = model.graph, list(model.values.values())
-        graph.declared_inputs = tuple(
-            types.get(value.name, kind) for value, kind in zip(graph.inputs, graph.declared_inputs)
-        )
-        planner.prepare(model)
+    model = planner.loader.load(overridden)
+    graph, values = model.graph, list(model.values.values())
+    graph.declared_inputs = tuple(
+        types.get(value.name, kind) for value, kind in zip(graph.inputs, graph.declared_inputs)
+    )
+    planner.loader.simplify(model)
     values += (value for node in graph.walk() for value in node.results)
     return {
         value.name: value.type for value in values if isinstance(value.type, TensorType) and is_concrete(value.type)

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from opdock._contract.executable import Launch
 from opdock._ir.graph import Node, Value
 from opdock._ir.types import TensorType
-from opdock._plan.control import FirstOfBody
 from opdock._session.timing import Timed
 from opdock._tools.diagnostics.cost import is_product
 from opdock._tools.diagnostics.sizes import fits, is_concrete
@@ -16,7 +15,7 @@ COMPUTE, LAYOUT, TRANSFER = "compute", "layout", "transfer"
 
 
 @dataclass(eq=False)
-class Gathered:
+class TimedStep:
     """A step's launches. In a loop it is called many times, and a call may take many launches."""
 
     kind: str
@@ -39,14 +38,14 @@ def kind_of(launch: Launch) -> str:
     return TRANSFER if launch.provider == "core" else COMPUTE
 
 
-def gather(run: Sequence[Timed]) -> dict[Hashable, Gathered]:
+def gather(run: Sequence[Timed]) -> dict[Hashable, TimedStep]:
     """The steps in the order of their first launches. Their keys are the same from run to run."""
-    steps: dict[Hashable, Gathered] = {}
+    steps: dict[Hashable, TimedStep] = {}
     open_key: Hashable = None
     unnamed = Counter[Hashable]()
     for timed in run:
         launch, kind = timed.launch, kind_of(timed.launch)
-        if isinstance(launch, FirstOfBody):
+        if launch.starts_body:
             open_key = None
             unnamed.clear()
         key: Hashable = kind, launch.provider, launch.nodes
@@ -54,7 +53,7 @@ def gather(run: Sequence[Timed]) -> dict[Hashable, Gathered]:
             key = key, launch.kernel, launch.inputs
             unnamed[key] += 1
             key = key, unnamed[key]
-        step = steps.setdefault(key, Gathered(kind))
+        step = steps.setdefault(key, TimedStep(kind))
         if key != open_key:
             step.calls.append(launch)
         step.timed.append(timed)

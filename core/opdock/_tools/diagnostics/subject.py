@@ -2,17 +2,15 @@
 
 import contextlib
 import numbers
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from opdock._ir.types import TensorType
-from opdock._load.source import Source
 from opdock._plan.scheduler import Providers
-from opdock._session.options import SessionOptions
-from opdock._session.planner import Planner
+from opdock._session.arguments import items
 from opdock._session.providers import ProviderList, open_exactly, open_providers
 from opdock._session.request import Feeds
 from opdock.errors import Fail, InvalidArgument
@@ -38,14 +36,10 @@ def naming_lack_of_memory() -> Iterator[None]:
 def chosen_providers(providers: ProviderList | None, threads: int = 0) -> Providers:
     """A session skips a provider that is unusable. Here that is an error, since the answer would be about another."""
     check_count("threads", threads, 0)
-    check_list("providers", providers)
-    if not providers:
+    listed = () if providers is None else items(providers, "providers")
+    if not listed:
         return open_providers(None, None, threads, True)[0]
-    return replace(open_exactly(providers, threads), fallback=True)
-
-
-def plan_model(source: Source, providers: Providers) -> Planner:
-    return Planner(source, SessionOptions(), providers, lambda: None)
+    return replace(open_exactly(listed, threads), fallback=True)
 
 
 def check_count(name: str, count: int, least: int) -> None:
@@ -57,11 +51,6 @@ def check_number(name: str, number: float, below: float) -> None:
     if not isinstance(number, numbers.Real) or not 0 <= number < below:
         limit = "up" if below == float("inf") else f"to below {below}"
         raise InvalidArgument(f"{name} must be a number from 0 {limit}, not {number!r}.")
-
-
-def check_list(name: str, items: object) -> None:
-    if items is not None and (not isinstance(items, Iterable) or isinstance(items, np.ndarray)):
-        raise InvalidArgument(f"{name} must be a list, not {type(items).__name__}.")
 
 
 def begin(progress: Progress) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from opdock._ir.types import TensorType, ValueType
-from opdock._load.model import Model
+from opdock._session.description import ModelDescription
 from opdock._session.request import check_names
 from opdock.errors import InvalidArgument
 
@@ -52,13 +52,12 @@ class Columns:
 
 
 def map_columns(
-    model: Model,
+    model: ModelDescription,
     inputs: Mapping[str, str | Sequence[str]] | None,
     outputs: Sequence[str] | Mapping[str, str] | None,
     keep: Sequence[str] | None,
 ) -> Columns:
-    graph = model.graph
-    types = {value.name: kind for value, kind in zip(graph.inputs, graph.declared_inputs)}
+    types = model.inputs
     if not types:
         raise InvalidArgument("The model has no inputs, so it cannot be applied to rows.")
     inputs = {} if inputs is None else inputs
@@ -67,10 +66,9 @@ def map_columns(
     check_names(inputs, types, "input", types)
     feeds = [_feed(name, kind, inputs.get(name, name)) for name, kind in types.items()]
 
-    own = [value.name for value in graph.outputs]
     if not isinstance(outputs, Mapping):
-        outputs = {name: name for name in (own if outputs is None else _names(outputs, "outputs"))}
-    check_names(outputs, model.values, "output", own)
+        outputs = {name: name for name in (model.output_names if outputs is None else _names(outputs, "outputs"))}
+    model.check_outputs(outputs)
     if not _names(outputs.values(), "The columns in outputs"):
         raise InvalidArgument("outputs is empty. Name a value, or pass None for the model's own outputs.")
     return Columns(feeds, dict(outputs), None if keep is None else _names(keep, "keep"), _fixed_rows(feeds))

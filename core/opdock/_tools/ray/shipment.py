@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from opdock import _plugins
-from opdock._load.model import Model, load_model
+from opdock._load.model import load_model
 from opdock._load.source import ModelLike
+from opdock._session.description import ModelDescription
 from opdock._session.options import SessionOptions, session_options, settled
 from opdock._session.providers import Options, ProviderList, create_provider, provider_requests
 from opdock._session.recipe import Recipe, take_recipe
@@ -20,13 +21,13 @@ def pack(
     provider_options: Sequence[Options] | None,
     fallback: bool,
     threads: int,
-) -> tuple[Record, Model]:
+) -> tuple[Record, ModelDescription]:
     """The shipment, and the model in it. This raises whatever it can foresee that opening it would."""
     recipe = take_recipe(model, _for_actors(sess_options, threads), providers, provider_options, fallback)
     if _usable_here(recipe):
         _session(recipe)
     loaded = load_model(recipe.source, _plugins.installed().catalog, overrides=recipe.options._overrides)
-    return session_record(recipe, as_arrays=True), loaded
+    return session_record(recipe, as_arrays=True), ModelDescription.of(loaded)
 
 
 def unpack(shipment: Record) -> InferenceSession:

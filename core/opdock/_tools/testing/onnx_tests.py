@@ -31,7 +31,7 @@ _BEYOND_ANY_PROVIDER = {
 class NodeTest:
     name: str
     model: onnx.ModelProto
-    source: TestCase
+    case: TestCase
 
     @property
     def operator(self) -> str:
@@ -42,7 +42,7 @@ class NodeTest:
     def examples(self) -> list[tuple[Feeds, list[Any]]]:
         """Feeds, each with the outputs that they must give."""
         names = [declared.name for declared in self.model.graph.input]
-        return [(dict(zip(names, _native(given))), _native(wanted)) for given, wanted in self.source.data_sets or ()]
+        return [(dict(zip(names, _native(given))), _native(wanted)) for given, wanted in self.case.data_sets or ()]
 
     def offer(self, subject: Subject) -> None:
         subject.open(self.model, simplify=True)
@@ -54,7 +54,7 @@ class NodeTest:
                 self.compare(results, wanted, tolerance)
 
     def compare(self, results: Sequence[Any], wanted: Sequence[Any], tolerance: Tolerance | None = None) -> None:
-        rtol, atol = tolerance or first_match(_BEYOND_ANY_PROVIDER, self.name) or (self.source.rtol, self.source.atol)
+        rtol, atol = tolerance or first_match(_BEYOND_ANY_PROVIDER, self.name) or (self.case.rtol, self.case.atol)
         for got, want in zip(results, wanted, strict=True):
             coarse = isinstance(want, np.ndarray) and want.dtype.name == "bfloat16"
             assert_same(got, want, max(rtol, _BFLOAT16_RTOL) if coarse else rtol, atol)

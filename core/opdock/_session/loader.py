@@ -1,0 +1,62 @@
+"""The stages from a session's source to a plan."""
+
+import contextlib
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from opdock import _plugins
+from opdock._load.model import Model, load_model
+from opdock._load.private_copy import dropping_pages
+from opdock._load.source import Source
+from opdock._plan.plan import Plan, make_plan, prepare_graph
+from opdock._plan.scheduler import Providers
+from opdock._session.logs import at_severity
+from opdock._session.options import GraphOptimizationLevel, SessionOptions
+from opdock._session.process_state import without_collecting
+from opdock._simplify.context import Context, Level
+from opdock.errors import Fail, InvalidGraph, OpdockError
+
+_LEVELS = {GraphOptimizationLevel.ORT_DISABLE_ALL: Level.NONE, GraphOptimizationLevel.ORT_ENABLE_BASIC: Level.BASIC}
+
+_Result = TypeVar("_Result")
+
+
+@dataclass(frozen=True)
+class Loader:
+    """It keeps nothing, since planning uses a model up."""
+
+    source: Source
+    providers: Providers
+    options: SessionOptions = field(default_factory=SessionOptions)
+
+    def load(self, overridden: Collection[str] = ()) -> Model:
+        with self.guarded():
+            return load_model(self.source, _plugins.installed().catalog, overridden, self.options._overrides)
+
+    def simplify(self, model: Model, level: Level | None = None) -> Context:
+        """In place, and by default at the level of the options."""
+        model.values.clear()  # or it would keep alive every weight that simplifying replaces
+        level = _LEVELS.get(self.options.graph_optimization_level, Level.ALL) if level is None else level
+        with self.guarded():
+            return prepare_graph(model.graph, model.opsets, _plugins.installed().catalog, self.providers.host, level)
+
+    def plan(self, model: Model, output_names: Sequence[str], context: Context) -> Plan:
+        with self.guarded():
+            return make_plan(model.graph, output_names, context, self.providers)
+
+    def at_load_settings(self, work: Callable[[], _Result]) -> _Result:
+        return at_severity(self.options.log_severity_level, lambda: without_collecting(work))
+
+    @contextlib.contextmanager
+    def guarded(self) -> Iterator[None]:
+        """Keeps memory low during a stage, and gives any failure a class of ours."""
+        try:
+            with dropping_pages(self.source.external.mappings):
+                yield
+        except OpdockError:
+            raise
+        except MemoryError as error:
+            raise Fail(f"There is not enough memory to load the model. {error}".strip()) from error
+        except Exception as error:
+            raise InvalidGraph(f"The model cannot be loaded: {type(error).__name__}: {error}") from error
