@@ -70,7 +70,9 @@ def test_weights_upload_once_and_buffers_are_reused(device, monkeypatch):
     held, copies = device.memory._pool.managed_bytes, count_calls(monkeypatch, cl, "enqueue_copy")
     for _ in range(20):
         session.run(None, feeds)
-    assert len(copies) == 20 * 2 and device.memory._pool.managed_bytes == held
+        assert len(copies) == 2  # the input and the output
+        copies.clear()  # it holds their buffers
+    assert device.memory._pool.managed_bytes == held
 
 
 def test_threads_share_a_session_and_its_kernels():
