@@ -2,10 +2,10 @@
 
 from opdock._contract.device import HOST, Device, DeviceTensor
 from opdock._contract.executable import Executable, Launch, Launches, RunContext, compile_error, node_error
-from opdock._contract.hooks import API_VERSION, hookimpl
+from opdock._contract.hooks import hookimpl
 from opdock._contract.kernel_provider import KernelProvider
-from opdock._contract.kernels import Kernel, KernelRegistry, KernelSet
-from opdock._contract.provider import HostFunction, Partition, Provider, ProviderContext, ProviderSpec
+from opdock._contract.kernels import Kernel, KernelSet
+from opdock._contract.provider import Partition, Provider, ProviderContext, ProviderSpec
 from opdock._ir.graph import Graph, Node, Value
 from opdock._ir.schema import Schema
 from opdock._ir.types import (
@@ -25,7 +25,6 @@ from opdock._ir.types import (
 from opdock.errors import ProviderUnavailable
 
 __all__ = [
-    "API_VERSION",
     "HOST",
     "Array",
     "DType",
@@ -34,10 +33,8 @@ __all__ = [
     "Dim",
     "Executable",
     "Graph",
-    "HostFunction",
     "Kernel",
     "KernelProvider",
-    "KernelRegistry",
     "KernelSet",
     "Launch",
     "Launches",

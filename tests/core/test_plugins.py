@@ -6,9 +6,10 @@ import pytest
 
 import opdock
 from opdock import _plugins
+from opdock._contract.hooks import API_VERSION
 from opdock._session.cores import usable_cores
 from opdock.errors import InvalidArgument, NotImplemented, PluginError
-from opdock.plugin import API_VERSION, KernelProvider, KernelSet, ProviderUnavailable, Schema, hookimpl
+from opdock.plugin import KernelProvider, KernelSet, ProviderUnavailable, Schema, hookimpl
 from support import model, python, run
 from support.fake_providers import claiming, install, plugin
 
