@@ -4,7 +4,7 @@ import contextlib
 import difflib
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 from opdock import _plugins
@@ -29,7 +29,7 @@ ProviderList = Sequence[str | tuple[str, Options]]
 
 def get_available_providers() -> list[str]:
     """The providers that work here: the default list, its alias "CPUExecutionProvider", then the others."""
-    usable = [name for name in _plugins.installed().providers if why_unusable(name) is None]
+    usable = [name for name, _ in _usable_providers()]
     default = [name for name in DEFAULT_PROVIDERS if name in usable]
     return [*default, CPU_ALIAS, *sorted(set(usable) - set(default))]
 
@@ -51,21 +51,18 @@ def find_device(name: str, index: int = 0, preferred: Sequence[Provider] = ()) -
     if name in _plugins.installed().providers:
         return create_provider(name, options).device
     known = {"cpu": HOST}
-    for each in _plugins.installed().providers:
-        with contextlib.suppress(ProviderUnavailable):
-            device = create_provider(each, options).device
-            known.update({} if device is HOST else {each: device, device.name: device})
+    for each, provider in _usable_providers(options):
+        if (device := provider.device) is not HOST:
+            known.update({each: device, device.name: device})
     if name not in known:
         raise InvalidArgument(f"There is no device {name!r}. Use one of: {', '.join(known)}.")
     return known[name]
 
 
-def why_unusable(name: str) -> str | None:
-    try:
-        create_provider(name)
-    except ProviderUnavailable as error:
-        return str(error)
-    return None
+def _usable_providers(options: Options | None = None) -> Iterator[tuple[str, Provider]]:
+    for name in _plugins.installed().providers:
+        with contextlib.suppress(ProviderUnavailable):
+            yield name, create_provider(name, options)
 
 
 def create_provider(name: str, options: Options | None = None, threads: int = 0) -> Provider:

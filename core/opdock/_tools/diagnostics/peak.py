@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import onnx
 
 from opdock._contract.device import move
 from opdock._ir.types import Array
@@ -15,6 +14,7 @@ from opdock._session.loader import Loader
 from opdock._session.options import NEVER_CANCELLED
 from opdock._session.planner import Planner
 from opdock._session.timing import time_launches
+from opdock._tools.testing.models import node_model
 from opdock.errors import OpdockError
 
 _MATRIX_SIDES = (256, 512, 1024, 2048, 4096)
@@ -69,15 +69,7 @@ def _bandwidth(alone: Providers) -> float:
 
 
 def _least_seconds(alone: Providers, op_type: str, fed: Sequence[Array], stored: Sequence[Array]) -> float:
-    helper, names = onnx.helper, ["a", "b"]
-    graph = helper.make_graph(
-        [helper.make_node(op_type, names, ["y"])],
-        op_type,
-        [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, array.shape) for name, array in zip(names, fed)],
-        [onnx.ValueInfoProto(name="y")],
-        list(map(onnx.numpy_helper.from_array, stored, names[len(fed) :])),
-    )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)])
+    model, _ = node_model(op_type, [*fed, *stored], constant=range(len(fed), 2))
     executable = Planner(Loader(Source(model), alone)).main.executable
     inputs = move(list(fed), alone.listed[0].device)
     runs = (
