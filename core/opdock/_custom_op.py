@@ -63,7 +63,12 @@ def custom_op(
             infer=infer,
         )
         kernel = Kernel(
-            function=_adapted(function, len(outputs)), op_type=op_type, domain=domain, since=version, until=version
+            function=_adapted(function, len(outputs)),
+            op_type=op_type,
+            domain=domain,
+            since=version,
+            until=version,
+            uses_blas=True,  # it may
         )
         _plugins.installed().define(schema, HOST_PROVIDER, kernel)
         return function

@@ -6,6 +6,7 @@ from opdock._contract.hooks import hookimpl
 from opdock._contract.kernel_provider import KernelProvider
 from opdock._contract.kernels import Kernel, KernelSet
 from opdock._contract.provider import Partition, Provider, ProviderContext, ProviderSpec
+from opdock._ir.body_builder import BodyBuilder, Operand
 from opdock._ir.graph import Graph, Node, Value
 from opdock._ir.schema import Schema
 from opdock._ir.types import (
@@ -27,6 +28,7 @@ from opdock.errors import ProviderUnavailable
 __all__ = [
     "HOST",
     "Array",
+    "BodyBuilder",
     "DType",
     "Device",
     "DeviceTensor",
@@ -40,6 +42,7 @@ __all__ = [
     "Launches",
     "MapType",
     "Node",
+    "Operand",
     "OptionalType",
     "Partition",
     "Provider",

@@ -142,17 +142,6 @@ def test_a_replacement_that_declines_a_node_leaves_it_to_the_original(monkeypatc
     assert run(RELU, X)[0].tolist() == [0, 2]
 
 
-def test_an_offered_schema_runs_through_its_body_with_its_defaults(monkeypatch):
-    def body(node):
-        return f"""<domain: "com.acme", opset_import: ["": 21]> Shift (X) => (Y) {{
-            amount = Constant<value_float = {node.attributes["amount"]}>() Y = Add(X, amount) }}"""
-
-    schema = Schema("Shift", ["X: float32"], ["Y: float32"], domain="com.acme", attributes={"amount": 3.0}, body=body)
-    install(monkeypatch, plugin(schemas=[schema]))
-    proto = model("g (float[2] x) => (float[2] y) { y = com.acme.Shift(x) }", com_acme=1)
-    assert run(proto, X)[0].tolist() == [2, 5]
-
-
 def unavailable(context):
     raise ProviderUnavailable("there is no driver")
 

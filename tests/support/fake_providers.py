@@ -11,8 +11,10 @@ from opdock.plugin import HOST, Device, DeviceTensor, Executable, Launch, Provid
 
 
 def install(monkeypatch, *plugins):
-    """Make cpu-numpy and these the only plugins. An exception stands for a plugin that raises it on import."""
-    installed = _plugins.Plugins(entry_points(group="opdock", name="numpy"))
+    """Leave only these plugins, cpu-numpy and com.microsoft. An exception stands for one that raises it on import."""
+    installed = _plugins.Plugins(
+        point for point in entry_points(group="opdock") if point.name in ("numpy", "microsoft")
+    )
     for index, item in enumerate(plugins):
         installed.add(f"plugin{index}", f"package{index} 1.0", lambda item=item: _imported(item))
     monkeypatch.setattr(_plugins, "installed", lambda: installed)

@@ -33,6 +33,7 @@ class Kernel:
     where: Callable[[Node], str | None] | None = None
     host_inputs: Collection[int] = ()
     widen: bool = False
+    uses_blas: bool = False
     replace: bool = False
 
     @property
@@ -78,6 +79,8 @@ class KernelSet:
     """
 
     def __init__(self, opsets: Mapping[str, int]) -> None:
+        self.schemas: list[Schema] = []
+        """For modules to add the schemas of their operators to, and to return from `opdock_schemas`."""
         self._opsets = dict(opsets)
         self._kernels: list[Kernel] = []
 
@@ -85,7 +88,7 @@ class KernelSet:
         return iter(self._kernels)
 
     def discover(self, package: str) -> Self:
-        """Import every module in and below a package, and with them the kernels that they declare."""
+        """Import every module in and below a package, and with them the kernels and schemas that they declare."""
         for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
             importlib.import_module(module.name)
         return self
@@ -101,6 +104,7 @@ class KernelSet:
         where: Callable[[Node], str | None] | None = None,
         host_inputs: Collection[int] = (),
         widen: bool = False,
+        uses_blas: bool = False,
         replace: bool = False,
     ) -> Callable[[_Function], _Function]:
         """Declare the decorated function a kernel, and return it unchanged.
@@ -111,6 +115,7 @@ class KernelSet:
             where: a further condition. It returns None to accept the node, or why not.
             host_inputs: the inputs to receive as NumPy arrays, beyond shape arguments, which always are.
             widen: receive host tensors of float16 and narrower floats as float32.
+            uses_blas: it multiplies matrices, so cpu-numpy holds BLAS to the session's thread count.
             replace: take precedence over kernels that this one overlaps, which is otherwise an error.
         """
         if until is None and domain not in self._opsets:
@@ -128,6 +133,7 @@ class KernelSet:
                     where=where,
                     host_inputs=host_inputs,
                     widen=widen,
+                    uses_blas=uses_blas,
                     replace=replace,
                 )
             )

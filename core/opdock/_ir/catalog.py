@@ -16,7 +16,7 @@ from opdock._ir.attributes import attribute_from_proto
 from opdock._ir.graph import Node, Value, operator_name
 from opdock._ir.schema import Schema, check_signature
 from opdock._ir.types import dtype_from_onnx, dtype_name
-from opdock.errors import PluginError
+from opdock.errors import NotImplemented, PluginError
 
 # These bodies overflow, cancel digits or divide by zero where a kernel does not. Clip's broadcasts its bounds.
 _INEXACT_BODIES = frozenset(
@@ -85,6 +85,11 @@ class Catalog:
         domain: str = "",
     ) -> Node:
         """A node that is checked against its schema and has its defaults filled in."""
+        if opset > (newest := newest_opsets().get(domain, opset)):
+            raise NotImplemented(
+                f"Node {name!r} uses opset {opset} of {domain or 'ai.onnx'}, and the newest known here is {newest}. "
+                "Upgrade onnx and opdock, or export the model at an older opset."
+            )
         node = Node(op_type, _trimmed(inputs), _trimmed(outputs), dict(attributes), name, domain, opset)
         schema = self.find(domain, op_type, opset)
         if schema is not None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from opdock._interrupts import lazy_property
-from opdock._ir.graph import Node, Value
+from opdock._ir.graph import Graph, Node, Value
 from opdock._ir.types import ValueType
 from opdock.errors import InvalidGraph
 
@@ -47,8 +47,8 @@ class Schema:
     """The attributes that a node must give."""
     infer: Callable[[Node], Sequence[ValueType | None]] | None = field(default=None, kw_only=True)
     """Gives the outputs' types. Without it they come from the body, or from the constraints."""
-    body: Callable[[Node], str | None] | None = field(default=None, kw_only=True)
-    """Says a node in other operators, as a function in ONNX's text syntax, or None if it cannot."""
+    body: Callable[[Node], Graph | None] | None = field(default=None, kw_only=True)
+    """Says a node in other operators, as the graph of a `BodyBuilder`, or None if it cannot."""
     exact_body: bool = field(default=True, kw_only=True)
     """False if the body is less accurate than a kernel, which makes it a last resort."""
     ignores_unknown_attributes: bool = field(default=False, kw_only=True)

@@ -1,47 +1,65 @@
 """A node said in other operators."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import onnx
-import onnx.parser
 
 from opdock._ir.catalog import Catalog, StandardSchema, newest_opsets
 from opdock._ir.editing import splice
-from opdock._ir.graph import Node
+from opdock._ir.graph import Graph, Node
 from opdock._ir.types import type_to_proto
 from opdock._load.attention_body import attention_body
 from opdock._load.reader import Reader
 from opdock._load.writer import Writer
-from opdock.errors import InvalidGraph, OpdockError
+from opdock.errors import InvalidGraph, OpdockError, PluginError
 
 
 def expand(node: Node, catalog: Catalog) -> list[Node] | None:
     """New nodes that write the node's outputs: those it was raised from, or else its schema's body."""
     if node.expansion is not None:
         return splice(node.expansion, node.inputs, node, catalog)
-    writer = Writer()
     if not isinstance(node.schema, StandardSchema):
-        body = _written_body(node, node.schema.body if node.schema else None)
-    elif node.operator == "Attention":
-        body = _written_body(node, attention_body)
-    else:
-        body = _standard_body(node, node.schema, writer)
+        return _built_body(node, node.schema.body, catalog) if node.schema and node.schema.body else None
+    if node.operator == "Attention":
+        return _built_body(node, attention_body, catalog)
+    writer = Writer()
+    body = _standard_body(node, node.schema, writer)
     if body is None:
         return None
     return Reader(catalog, newest_opsets()).function(body, node, [writer.name(value) for value in node.captures])
 
 
-def _written_body(node: Node, write: Callable[[Node], str | None] | None) -> onnx.FunctionProto | None:
-    if write is None:
-        return None
+def _built_body(node: Node, build: Callable[[Node], Graph | None], catalog: Catalog) -> list[Node] | None:
     try:
-        text = write(node)
+        body = build(node)
     except OpdockError:
         raise
     except (ValueError, LookupError, ArithmeticError) as error:
         raise InvalidGraph(f"The {node} is invalid: {error}.") from error
-    return None if text is None else onnx.parser.parse_function(text)
+    if body is None:
+        return None
+    if not isinstance(body, Graph):
+        raise PluginError(f"The body of {node.operator} is a {type(body).__name__}. Build it with a BodyBuilder.")
+    _attach_schemas(body, catalog)
+    return splice(body, node.operands, replace(node, outputs=[*node.results]), catalog)
+
+
+def _attach_schemas(graph: Graph, catalog: Catalog) -> None:
+    for index, node in enumerate(graph.nodes):
+        graph.nodes[index] = catalog.make_node(
+            node.op_type,
+            node.inputs,
+            node.outputs,
+            node.attributes,
+            name=node.name,
+            opset=node.version,
+            domain=node.domain,
+        )
+        graph.nodes[index].captures = node.captures
+        for subgraph in node.subgraphs:
+            _attach_schemas(subgraph, catalog)
 
 
 def _standard_body(node: Node, schema: StandardSchema, writer: Writer) -> onnx.FunctionProto | None:

@@ -177,15 +177,10 @@ class Reader:
         return [node]
 
     def _opset(self, domain: str, op_type: str, node_name: str) -> int:
-        label = domain or "ai.onnx"
         opset = self.opsets[domain] if domain in self.opsets else assumed_opset(domain, op_type, self.catalog)
         if opset is None:
+            label = domain or "ai.onnx"
             raise InvalidGraph(f"Node {node_name!r} is from the domain {label!r}, which the model does not import.")
-        if opset > (newest := newest_opsets().get(domain, opset)):
-            raise NotImplemented(
-                f"The model uses opset {opset} of {label}, and the newest known here is {newest}. "
-                "Upgrade onnx and opdock, or export the model at an older opset."
-            )
         return opset
 
     def _attributes(self, proto: onnx.NodeProto, name: str, scope: Scope) -> tuple[dict[str, Any], list[Value]]:

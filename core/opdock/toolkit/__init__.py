@@ -3,6 +3,7 @@
 from opdock._contract.weights import WeightCache
 from opdock._escaping import printable
 from opdock._interrupts import uninterrupted
+from opdock._ir.attributes import choose
 from opdock._ir.geometry import (
     Window,
     average_divisors,
@@ -29,6 +30,7 @@ __all__ = [
     "WeightCache",
     "Window",
     "average_divisors",
+    "choose",
     "distinct_axes",
     "filter_taps",
     "integers",

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from opdock.plugin import Kernel, KernelProvider, ProviderSpec, Schema, hookimpl
 
-OPDOCK_API = 1
+OPDOCK_API = 2
 
 
 @hookimpl
@@ -15,9 +15,9 @@ def opdock_providers() -> Iterable[ProviderSpec]:
 @hookimpl
 def opdock_kernels(provider: str) -> Iterable[Kernel] | None:
     if provider == "example":
-        from opdock_example import elementwise
+        from opdock_example.kernels import KERNELS
 
-        return elementwise.KERNELS
+        return KERNELS.discover("opdock_example.kernels")
     if provider == "cpu-numpy":
         from opdock_example import snake
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from opdock.plugin import Kernel, Provider, ProviderContext, ProviderSpec, Schema, hookimpl
+from opdock.plugin import Kernel, Provider, ProviderContext, ProviderSpec, hookimpl
 
 OPDOCK_API = 2
 
@@ -16,19 +16,12 @@ def opdock_providers() -> Iterable[ProviderSpec]:
 def opdock_kernels(provider: str) -> Iterable[Kernel] | None:
     if provider != "cpu-numpy":
         return None
-    from opdock_numpy.registry import all_kernels
+    from opdock_numpy.registry import KERNELS
 
-    return all_kernels()
+    return KERNELS.discover(__name__)
 
 
 def _create(context: ProviderContext) -> Provider:
     from opdock_numpy.blas import NumpyProvider
 
     return NumpyProvider(context)
-
-
-@hookimpl
-def opdock_schemas() -> Iterable[Schema]:
-    from opdock_numpy.microsoft import all_schemas
-
-    return all_schemas()

@@ -1,14 +1,12 @@
 """Reading the inputs and attributes that give axes, sizes and modes."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TypeAlias, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import TypeAlias
 
 from opdock.plugin import Array
 
 Integers: TypeAlias = Array | Sequence[int]
 """A list that older versions of an operator take as an attribute, and newer ones as an input."""
-
-_Choice = TypeVar("_Choice")
 
 
 def scalar(value: Array, name: str) -> Array:
@@ -26,10 +24,3 @@ def along(axis: int, index: slice | Array) -> tuple[slice | Array, ...]:
 def resized(shape: Iterable[int], axis: int, size: int) -> tuple[int, ...]:
     """`shape` with another size on one axis, counted from the front."""
     return tuple(size if position == axis else dim for position, dim in enumerate(shape))
-
-
-def choose(choices: Mapping[str, _Choice], value: str, name: str) -> _Choice:
-    """What the value of the attribute `name` stands for."""
-    if value not in choices:
-        raise ValueError(f"{name} is {value!r}; expected one of {', '.join(map(repr, choices))}")
-    return choices[value]

@@ -6,12 +6,9 @@ from typing import Any
 
 from threadpoolctl import LibController, ThreadpoolController
 
-from opdock.plugin import Executable, KernelProvider, Launches, Partition, ProviderContext, RunContext
+from opdock.plugin import Executable, Kernel, KernelProvider, Launches, Partition, ProviderContext, RunContext
 
 _Counts = list[tuple[LibController, int]]
-
-_PRODUCTS = ("Attention", "Conv", "Det", "Einsum", "GRU", "Gemm", "LSTM", "Linear", "MatMul", "RNN", "SVM")
-"""Parts of the names of the operators that hand BLAS enough work for it to start threads."""
 
 
 class NumpyProvider(KernelProvider):
@@ -23,8 +20,10 @@ class NumpyProvider(KernelProvider):
 
     def compile(self, graph: Partition) -> Executable:
         executable = super().compile(graph)
-        heavy = any(part in node.op_type for node in graph.nodes for part in _PRODUCTS)
-        return _Limited(executable, self._threads) if heavy else executable
+        uses_blas = any(
+            isinstance(found, Kernel) and found.uses_blas for found in map(self.kernels.resolve, graph.nodes)
+        )
+        return _Limited(executable, self._threads) if uses_blas else executable
 
 
 class _Limited(Executable):

@@ -5,8 +5,7 @@ import math
 import numpy as np
 
 from opdock.plugin import Array, DType, dtype_name
-from opdock.toolkit import is_narrow_float
-from opdock_numpy.arguments import choose
+from opdock.toolkit import choose, is_narrow_float
 from opdock_numpy.limits import type_range
 
 _E8M0_BIAS, _E8M0_NAN = 127, 255

@@ -16,9 +16,9 @@ def opdock_providers() -> Iterable[ProviderSpec]:
 def opdock_kernels(provider: str) -> Iterable[Kernel] | None:
     if provider != "webnn":
         return None
-    from opdock_webnn.provider.kernels import KERNELS
+    from opdock_webnn.provider.kernels.registry import KERNELS
 
-    return KERNELS
+    return KERNELS.discover("opdock_webnn.provider.kernels")
 
 
 def _create(context: ProviderContext) -> Provider:

@@ -1,6 +1,7 @@
 """Strings, regular expressions, tokens and n-grams."""
 
 import itertools
+import sys
 from functools import partial
 
 import numpy as np
@@ -14,12 +15,13 @@ tokenizes_like_peer = partial(assert_matches_peer, "Tokenizer", domain="com.micr
 
 TEXTS = strings(
     *("".join(letters) for length in range(4) for letters in itertools.product("ab1 ", repeat=length)),
-    *("A", "aB", "é", "É", "٣", "a\n", "a\nb", "\v", "a.b", "a{,2}", "]", "-", "😀", "a_b", "aaaab"),
+    *("A", "aB", "é", "É", "٣", "a\n", "a\nb", "\v", "a.b", "a{,2}", "]", "-", "😀", "a_b", "aaaab", "λ"),
 )
 PATTERNS = r"""
     a|ab|ab1 (a|b)*1? a{2} a{1,}b a{0,2}b+? a{,2} (a*)*b (|a)+ .* (?s).* a$\n? (?m)a$\n^b ^a*\z \Aa \w+ \W \d \D+ \s \S*
     a\b.* .\B.* [^a] [a-b1]+ []-] [\d\s]+ [^\W_]+ [[:alpha:]]+ [[:^digit:][:punct:]] \pL+ \p{Lu} \P{L} \p{^Nd} [\pN\pZ]
     (?i)é (?i)[a]b a(?i)b (?i:a)b (?i)[^a] (?i)a(?-i:b) \Qa.b\E a\.b \x61\x{1F600}? \x{1F600} \141 (?P<x>a)(?:b) \v
+    \p{Greek} \C\C
 """
 
 
@@ -38,9 +40,27 @@ def test_a_pattern_that_would_backtrack_for_ever_finishes():
 @pytest.mark.parametrize(
     "pattern", ["(a", "a)", "[a", "*", "a**", r"(a)\1", "(?=a)", "[b-a]", "a{2,1}", "(a{999}){999}", "(" * 5000, "\\"]
 )
-def test_bad_patterns_are_refused(pattern):
-    with pytest.raises(errors.InvalidGraph, match="pattern"):
+def test_bad_patterns_are_refused_quietly(pattern, capfd):
+    with pytest.raises(errors.InvalidGraph, match="RE2 refuses the pattern"):
         run_node("RegexFullMatch", [TEXTS], pattern=pattern)
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("pattern", [b"\xff", r"\p{Klingon}", r"\pL{1000}"], ids=["bytes", "script", "size"])
+def test_the_reason_for_refusing_a_pattern_is_given(pattern, capfd):
+    with pytest.raises(errors.InvalidGraph, match=r"invalid UTF-8|invalid character class|too large"):
+        run_node("RegexFullMatch", [TEXTS], pattern=pattern)
+    assert capfd.readouterr() == ("", "")
+
+
+def test_without_re2_a_pattern_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "re2", None)
+    with pytest.raises(errors.EPFail, match="Install google-re2"):
+        run_node("RegexFullMatch", [TEXTS], pattern="a")
+
+
+def test_a_text_may_hold_half_of_a_surrogate_pair():
+    assert run_node("RegexFullMatch", [strings("a\ud800")], pattern="a.")[0].tolist() == [True]
 
 
 @pytest.mark.parametrize("mark", [0, 1])
@@ -50,6 +70,7 @@ def test_bad_patterns_are_refused(pattern):
         {"tokenexp": "[a-zA-Z0-9_]+", "mincharnum": 2},
         {"tokenexp": r"a|ab|\w", "mincharnum": 1},
         {"tokenexp": r"\b\w\w+\b", "mincharnum": 1},
+        {"tokenexp": r"é|\PL+|so|ome", "mincharnum": 2},
         {"tokenexp": ".", "mincharnum": 1},
         {"separators": [" +", r"\.", "b"], "mincharnum": 1},
         {"separators": [" "], "mincharnum": 2},
@@ -59,6 +80,12 @@ def test_bad_patterns_are_refused(pattern):
 def test_tokenizer(mark, options):
     tokenizes_like_peer([strings(["ab é  c.d", ""], ["x", " some a1b words "])], mark=mark, **options)
     tokenizes_like_peer([strings("")], mark=mark, **options)
+
+
+def test_a_token_may_start_inside_a_match_that_is_too_short():
+    options = {"tokenexp": "éb|bcd|x*", "mincharnum": 3, "mark": 0, "pad_value": ""}
+    (y,) = run_node("Tokenizer", [strings("éébcd")], domain="com.microsoft", opset=1, **options)
+    assert y.tolist() == [["bcd"]]
 
 
 def test_a_search_does_not_rescan_a_long_text_from_each_position():

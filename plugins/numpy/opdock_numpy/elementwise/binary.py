@@ -7,8 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from opdock.plugin import Array
-from opdock.toolkit import normalize_axis
-from opdock_numpy.arguments import choose
+from opdock.toolkit import choose, normalize_axis
 from opdock_numpy.registry import arithmetic, kernel
 from opdock_numpy.type_groups import FLOATS, INTEGERS
 

@@ -1,15 +1,3 @@
-"""onnxruntime's own operators, which published models carry. Most are said in standard operators, for all providers."""
+"""Kernels for the few of onnxruntime's own operators that have no body, or a slow or inexact one."""
 
-import importlib
-import pkgutil
-from collections.abc import Sequence
-
-from opdock.plugin import Schema
-from opdock_numpy.microsoft.declaration import SCHEMAS
-
-
-def all_schemas() -> Sequence[Schema]:
-    """Import every module of this package, and with them their schemas."""
-    for module in pkgutil.iter_modules(__path__, f"{__name__}."):
-        importlib.import_module(module.name)
-    return SCHEMAS
+DOMAIN = "com.microsoft"

@@ -2,29 +2,10 @@
 
 import numpy as np
 
-from opdock.plugin import Array, Node, Schema, TensorType
-from opdock_numpy.arguments import choose
-from opdock_numpy.microsoft.declaration import DOMAIN, SCHEMAS
+from opdock.plugin import Array
+from opdock.toolkit import choose
+from opdock_numpy.microsoft import DOMAIN
 from opdock_numpy.registry import arithmetic
-from opdock_numpy.type_groups import IEEE_FLOATS
-
-
-def _infer(node: Node) -> list[TensorType | None]:
-    x = node.operands[0]
-    return [None if x.dtype is None else TensorType(x.dtype, (None, x.shape[1] if x.shape else None, None, None))]
-
-
-SCHEMAS.append(
-    Schema(
-        "CropAndResize",
-        ["X: T1", "rois: T1", "batch_indices: T2", "crop_size: T2"],
-        ["Y: T1"],
-        domain=DOMAIN,
-        types={"T1": IEEE_FLOATS, "T2": ["int32"]},
-        attributes={"extrapolation_value": 0.0, "mode": "bilinear"},
-        infer=_infer,
-    )
-)
 
 
 @arithmetic("CropAndResize", domain=DOMAIN)

@@ -1,154 +1,96 @@
-"""The attention of current decoders, which keeps its own cache and positions."""
+"""GroupQueryAttention in one call. Its body has fifty nodes, whose overhead shows when decoding one token."""
 
-from opdock_numpy.microsoft.body import INT64, Body, Operand
-from opdock_numpy.microsoft.declaration import operator
-from opdock_numpy.microsoft.heads import check_heads, merge_heads, split_heads
-from opdock_numpy.type_groups import SINGLE_OR_HALF
+from typing import Any
 
-SCORE_STAGES = {1: 0, 2: 3}
+import numpy as np
+
+from opdock.plugin import Array, Node
+from opdock_numpy.microsoft import DOMAIN
+from opdock_numpy.nn.attention import attend, merge_heads, split_heads, window_mask
+from opdock_numpy.nn.normalization import rms_normalization
+from opdock_numpy.nn.rotary import rotary_embedding
+from opdock_numpy.registry import arithmetic
+
+_SCORE_STAGES = {1: 0, 2: 3}
 """The standard's `qk_matmul_output_mode` for each `qk_output`."""
 
 
-@operator(
-    "GroupQueryAttention",
-    "query: T, key?: T, value?: T, past_key?: T_CACHE, past_value?: T_CACHE, seqlens_k: M, total_sequence_length: M, "
-    "cos_cache?: T, sin_cache?: T, position_ids?: int64, attention_bias?: T, head_sink?: T, "
-    "k_scale?: T_KV_SCALE, v_scale?: T_KV_SCALE, q_norm_weight?: T, k_norm_weight?: T, query_seqlens?: M",
-    "output: T, present_key?: T_CACHE, present_value?: T_CACHE, output_qk?: T",
-    T=SINGLE_OR_HALF,
-    T_CACHE=(*SINGLE_OR_HALF, "int8", "uint8", "float8_e4m3fn"),
-    T_KV_SCALE=("float32",),
-    M=("int32",),
-)
-def group_query_attention(
-    g: Body,
-    query: str,
-    key: str | None,
-    value: str | None,
-    past_key: str | None,
-    past_value: str | None,
-    last_positions: str,
-    total_length: str,
-    cos: str | None,
-    sin: str | None,
-    position_ids: str | None,
-    bias: str | None,
-    sinks: str | None,
-    k_scale: str | None,
-    v_scale: str | None,
-    q_norm: str | None,
-    k_norm: str | None,
-    query_lengths: str | None,
-    *,
-    num_heads: int,
-    kv_num_heads: int,
-    scale: float = 0.0,
-    softcap: float = 0.0,
-    causal: int = 1,
-    local_window_size: int = -1,
-    do_rotary: int = 0,
-    rotary_interleaved: int = 0,
-    smooth_softmax: int = -1,
-    qk_output: int = 0,
-    qk_norm_epsilon: float = 1e-6,
-    q_norm_epsilon: float | None = None,
-    k_norm_epsilon: float | None = None,
-    sliding_window_cache: int = 0,
-    k_quant_type: str = "NONE",
-    v_quant_type: str = "NONE",
-    kv_cache_bit_width: int | None = None,
-) -> tuple[str | None, ...] | None:
-    check_heads(num_heads=num_heads, kv_num_heads=kv_num_heads)
-    if (key is None) != (value is None) or (past_key is None) != (past_value is None):
-        raise ValueError("key and value must be given together, and so must past_key and past_value")
-    if do_rotary and not (cos and sin):
-        raise ValueError("do_rotary needs cos_cache and sin_cache")
-    if local_window_size == 0 or (g.wants(3) and qk_output not in SCORE_STAGES):
-        raise ValueError("local_window_size cannot be 0, and output_qk needs a qk_output of 1 or 2")
-    if sliding_window_cache or {k_quant_type, v_quant_type} != {"NONE"}:
-        return None
-    q, k, v = _heads(g, query, key, value, num_heads, kv_num_heads)
-    q = g.RMSNormalization(q, q_norm, epsilon=q_norm_epsilon or qk_norm_epsilon) if q_norm else q
-    k = g.RMSNormalization(k, k_norm, epsilon=k_norm_epsilon or qk_norm_epsilon) if k_norm else k
-
-    # Each sequence has `lengths` tokens after this step, and had `starts` before it.
-    queries, total = g.size(query, 1), g.Reshape(g.Cast(total_length, to=INT64), [1])
-    lengths = g.Add(g.Reshape(g.Cast(last_positions, to=INT64), [-1]), 1)
-    added = g.Cast(query_lengths, to=INT64) if query_lengths else g.Min(g.Max(lengths, 0), queries)
-    starts = g.Sub(lengths, added)
-    positions = g.Add(g.Unsqueeze(starts, [1]), g.count(queries))
-    if do_rotary and cos and sin:
-        ids = _given_positions(g, position_ids, queries, total) if position_ids else positions
-        q, k = (_rotated(g, x, cos, sin, ids, rotary_interleaved) for x in (q, k))
-    present = [_appended(g, past, new, starts, total) for past, new in ((past_key, k), (past_value, v))]
-
-    mask = _visible(g, positions, lengths, total, causal, local_window_size)
-    k, v = (g.Slice(cache, [0], total, [2]) for cache in present)
-    if bias or sinks or smooth_softmax == 1:
-        mask = g.Where(mask, g.Slice(bias, [0], total, [3]) if bias else 0.0, float("-inf"))
-        k, v = _without_unused(g, k, v, starts, lengths, total, local_window_size)
-    if sinks or smooth_softmax == 1:
-        k, v, mask = _with_sink(g, k, v, mask, sinks, num_heads)
-    stage = SCORE_STAGES.get(qk_output) if g.wants(3) else None
-    options = {"scale": scale or None, "softcap": softcap, "qk_matmul_output_mode": stage}
-    y, *others = g.several("Attention", 1 if stage is None else 4, q, k, v, mask, **options)
-    scores = g.Slice(others[-1], [0], total, [3]) if others else None
-    return merge_heads(g, y, g.size(query, 2) if key else None), *present, scores
+def _has_float_cache(node: Node) -> str | None:
+    is_plain = node.attributes["k_quant_type"] == node.attributes["v_quant_type"] == "NONE"
+    return None if is_plain else "a quantised cache is not supported"
 
 
-def _heads(g: Body, query: str, key: str | None, value: str | None, heads: int, kv_heads: int) -> list[str]:
+@arithmetic("GroupQueryAttention", domain=DOMAIN, where=_has_float_cache, uses_blas=True)
+def grouped_attention(*inputs: Any, node: Node, **options: Any) -> tuple[Array | None, ...]:
+    query, key, value, past_key, past_value, last_positions, total_length, *optional = inputs
+    cos, sin, ids, bias, sinks, _, _, q_norm, k_norm, added = optional + [None] * (10 - len(optional))
+    q, k, v = _heads(query, key, value, options["num_heads"], options["kv_num_heads"])
+    q, k = _normalized(q, q_norm, "q_norm_epsilon", options), _normalized(k, k_norm, "k_norm_epsilon", options)
+    queries, total, lengths = q.shape[2], total_length.item(), last_positions.reshape(-1).astype(np.int64) + 1
+    starts = lengths - (np.minimum(lengths, queries) if added is None else added)
+    if len(lengths) != len(q) or not ((starts >= 0) & (starts <= lengths) & (lengths <= total)).all():
+        raise ValueError(f"each sequence needs a seqlens_k below the total length, {total}, that counts its queries")
+    if options["do_rotary"]:
+        if ids is None or total == queries:  # a first prompt counts on from the first id
+            ids = np.arange(queries) + (starts[:, None] if ids is None else ids[:1, :1])
+        turn = {"interleaved": options["rotary_interleaved"], "rotary_embedding_dim": 2 * cos.shape[-1]}
+        q, k = (rotary_embedding(x, cos, sin, ids[:, : x.shape[2]], **turn) for x in (q, k))
+
+    window, pasts = options["local_window_size"], (past_key, past_value)
+    capacity = 0 if past_key is None else past_key.shape[2]
+    if options["sliding_window_cache"]:
+        first, first_kept = (_first_resident(counts, capacity, window) for counts in (starts, lengths))
+        k, v = (_appended(past, new, starts - first, capacity + queries) for past, new in zip(pasts, (k, v)))
+        kept = ((first_kept - first)[:, None] + np.arange(capacity)).clip(max=k.shape[2] - 1)
+        present = [np.take_along_axis(x, kept[:, None, :, None], axis=2) for x in (k, v)]
+        starts, lengths = starts - first, lengths - first
+        if bias is not None:  # its columns are absolute positions
+            bias = np.take_along_axis(bias, (first.reshape(-1, 1, 1, 1) + np.arange(k.shape[2])).clip(max=total - 1), 3)
+    else:
+        present = [_appended(past, new, starts, max(total, capacity)) for past, new in zip(pasts, (k, v))]
+        k, v = (x[:, :, :total] for x in present)
+
+    keys = k.shape[2]
+    visible = window_mask(queries, keys, starts, left=window - 1, right=0 if options["causal"] else -1)
+    visible &= np.arange(keys) < lengths.reshape(-1, 1, 1, 1)
+    masks = ([] if visible.all() else [visible]) + ([] if bias is None else [bias[..., :keys]])
+    if sinks is not None or options["smooth_softmax"] == 1:  # one more key, of zeros, with the sink as its bias
+        k, v = (np.pad(x, [(0, 0), (0, 0), (0, 1), (0, 0)]) for x in (k, v))
+        masks = [np.pad(mask, [(0, 0)] * 3 + [(0, 1)], constant_values=mask is visible) for mask in masks]
+        masks += [] if sinks is None else [np.where(np.arange(keys + 1) == keys, sinks[:, None, None], 0)]
+    stage = _SCORE_STAGES.get(options["qk_output"]) if any(node.outputs[3:]) else None
+    y, scores = attend(q, k, v, masks, scale=options["scale"] or None, softcap=options["softcap"], keep=stage)
+    return merge_heads(y), *present, None if scores is None else scores[..., :keys]
+
+
+def _heads(query: Array, key: Array | None, value: Array | None, heads: int, kv_heads: int) -> list[Array]:
     if key is None or value is None:
-        all_heads = heads + 2 * kv_heads
-        packed = split_heads(g, query, [all_heads], g.size(query, 2, all_heads))
-        return g.several("Split", 3, packed, [heads, kv_heads, kv_heads], axis=1)
-    parts = (query, heads), (key, kv_heads), (value, kv_heads)
-    return [split_heads(g, x, [count], g.size(x, 2, count)) for x, count in parts]
+        return np.split(split_heads(query, heads + 2 * kv_heads), [heads, heads + kv_heads], axis=1)
+    return [split_heads(query, heads), split_heads(key, kv_heads), split_heads(value, kv_heads)]
 
 
-def _given_positions(g: Body, ids: str, queries: Operand, total: str) -> str:
-    """A first prompt counts on from the first id, whatever the others are."""
-    counted = g.Add(g.Slice(ids, [0, 0], [1, 1]), g.count(queries))
-    return g.Where(g.Equal(total, queries), counted, g.Slice(ids, [0], queries, [1]))
+def _normalized(x: Array, weights: Array | None, epsilon: str, options: dict[str, Any]) -> Array:
+    if weights is None:
+        return x
+    return rms_normalization(x, weights, epsilon=options.get(epsilon) or options["qk_norm_epsilon"])
 
 
-def _rotated(g: Body, x: str, cos: str, sin: str, ids: str, interleaved: int) -> str:
-    """The tables' width decides how much of each head turns."""
-    ids = g.Slice(ids, [0], g.size(x, 2), [1])  # a layer that shares another's cache has no new keys
-    half = g.known_size(cos, 1)
-    if half is not None:
-        return g.RotaryEmbedding(x, cos, sin, ids, interleaved=interleaved, rotary_embedding_dim=2 * half)
-    width = g.Mul(g.size(cos, 1), [2])
-    turned = g.RotaryEmbedding(g.Slice(x, [0], width, [3]), cos, sin, ids, interleaved=interleaved)
-    return g.Concat(turned, g.Slice(x, width, g.size(x, 3), [3]), axis=3)
+def _appended(past: Array | None, new: Array, starts: Array, rows: int) -> Array:
+    """A cache of that many rows, with each sequence's new ones from its start on."""
+    past = new[:, :, :0] if past is None else past
+    if past.ndim != 4 or past.shape[:2] != new.shape[:2] or past.shape[3] != new.shape[3]:
+        raise ValueError("the past's batch, heads or head size differ from those of the new keys and values")
+    if starts.max(initial=0) > min(past.shape[2], rows - new.shape[2]):
+        raise ValueError("seqlens_k counts more tokens than the past holds, or than the total length has room for")
+    cache = np.empty((*new.shape[:2], rows, new.shape[3]), new.dtype)
+    cache[:, :, : past.shape[2]], cache[:, :, past.shape[2] :] = past, 0
+    cache[np.arange(len(new))[:, None], :, starts[:, None] + np.arange(new.shape[2])] = new.swapaxes(1, 2)
+    return cache
 
 
-def _appended(g: Body, past: str | None, new: str, starts: str, total: str) -> str:
-    """The cache grows to `total` rows, unless it is a buffer that has them already."""
-    cache = past or g.Slice(new, [0], [0], [2])
-    growth = g.Max(g.Sub(total, g.size(cache, 2)), 0)
-    return g.TensorScatter(g.Pad(cache, g.Concat([0], growth, axis=0), None, [2]), new, starts)
-
-
-def _visible(g: Body, positions: str, lengths: str, total: str, causal: int, window: int) -> str:
-    """Which keys each query sees, as [batch, 1, queries or 1, keys]."""
-    keys, here = g.count(total), g.Unsqueeze(positions, [1, 3])
-    mask = g.Less(keys, g.Unsqueeze(lengths, [1, 2, 3]))
-    if causal:
-        mask = g.And(mask, g.LessOrEqual(keys, here))
-    return g.And(mask, g.Greater(keys, g.Sub(here, window))) if window >= 0 else mask
-
-
-def _without_unused(g: Body, k: str, v: str, starts: str, lengths: str, total: str, window: int) -> tuple[str, str]:
-    """Zeros in the rows of the cache that no query sees. A mask of floats would not stop a NaN that they hold."""
-    rows = g.Unsqueeze(g.count(total), [1])
-    used = g.Less(rows, g.Unsqueeze(lengths, [1, 2, 3]))
-    if window >= 0:
-        used = g.And(used, g.Greater(rows, g.Unsqueeze(g.Sub(starts, window), [1, 2, 3])))
-    return g.Where(used, k, 0.0), g.Where(used, v, 0.0)
-
-
-def _with_sink(g: Body, k: str, v: str, bias: str, sinks: str | None, heads: int) -> tuple[str, str, str]:
-    """One more key, all zeros like its value, whose only effect is its bias in the softmax's denominator."""
-    bias = g.Expand(bias, [heads, 1, 1])
-    column = g.Expand(g.Reshape(sinks, [heads, 1, 1]) if sinks else 0.0, g.Concat(g.Shape(bias, end=3), [1], axis=0))
-    return g.Pad(k, [0, 1], None, [2]), g.Pad(v, [0, 1], None, [2]), g.Concat(bias, column, axis=3)
+def _first_resident(lengths: Array, capacity: int, window: int) -> Array:
+    """The position in row 0 of a windowed cache. When it overflows, it drops all that the window no longer needs."""
+    if not 0 < window <= capacity:
+        raise ValueError(f"a windowed cache of {capacity} rows does not suit a local_window_size of {window}")
+    dropped = capacity - window + 1
+    return -(np.minimum(capacity - lengths, 0) // dropped) * dropped

@@ -2,24 +2,12 @@
 
 import numpy as np
 
-from opdock.plugin import Array, Schema
-from opdock_numpy.microsoft.declaration import DOMAIN, SCHEMAS
+from opdock.plugin import Array
+from opdock_numpy.microsoft import DOMAIN
 from opdock_numpy.registry import arithmetic
-from opdock_numpy.type_groups import IEEE_FLOATS
-
-SCHEMAS.append(
-    Schema(
-        "Inverse",
-        ["X: T"],
-        ["Y: T"],
-        domain=DOMAIN,
-        types={"T": IEEE_FLOATS},
-        infer=lambda node: [node.operands[0].type],
-    )
-)
 
 
-@arithmetic("Inverse", domain=DOMAIN)
+@arithmetic("Inverse", domain=DOMAIN, uses_blas=True)
 def inverse(x: Array) -> Array:
     """A singular matrix gives NaN, and leaves the others of its batch alone."""
     singular = (np.linalg.slogdet(x).sign == 0)[..., None, None]

@@ -2,32 +2,11 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
-from opdock.plugin import Array, Node, Schema, TensorType
-from opdock_numpy.microsoft.declaration import DOMAIN, SCHEMAS
+from opdock.plugin import Array
+from opdock_numpy.microsoft import DOMAIN
 from opdock_numpy.registry import kernel
 from opdock_numpy.text.regex import Regex
 from opdock_numpy.text.strings import padded_tokens
-
-
-def _infer(node: Node) -> list[TensorType]:
-    shape = node.operands[0].shape
-    return [TensorType(np.dtype(object), None if shape is None else (*shape, None))]
-
-
-SCHEMAS.append(
-    Schema(
-        "Tokenizer",
-        ["X: T"],
-        ["Y: T"],
-        domain=DOMAIN,
-        types={"T": ["string"]},
-        attributes=dict.fromkeys(["mark", "mincharnum", "pad_value", "separators", "tokenexp"]),
-        required=["mark", "mincharnum", "pad_value"],
-        infer=_infer,
-    )
-)
 
 
 @kernel("Tokenizer", domain=DOMAIN)
@@ -55,13 +34,8 @@ class Tokenizer:
         if self._by_character:
             return list(text)
         if self._token:
-            return [text[start:end] for start, end in self._token.spans(text, self._shortest)]
+            return self._token.find_all(text, self._shortest)
         pieces = [text]
         for separator in self._separators:
-            pieces = [part for piece in pieces for part in _split(piece, separator) if len(part) >= self._shortest]
+            pieces = [part for piece in pieces for part in separator.split(piece) if len(part) >= self._shortest]
         return pieces
-
-
-def _split(text: str, separator: Regex) -> list[str]:
-    edges = [0, *(edge for span in separator.spans(text) for edge in span), len(text)]
-    return [text[start:end] for start, end in zip(edges[::2], edges[1::2])]

@@ -23,7 +23,7 @@ class Affine:
         return feature_rows(x, len(self._weights)) @ self._weights + self._intercepts
 
 
-@ml_kernel("LinearRegressor")
+@ml_kernel("LinearRegressor", uses_blas=True)
 class LinearRegressor:
     def __init__(
         self, *, targets: int, post_transform: str, coefficients: Sequence[float] = (), intercepts: Sequence[float] = ()
@@ -35,7 +35,7 @@ class LinearRegressor:
         return self._transform(self._score(x))
 
 
-@ml_kernel("LinearClassifier")
+@ml_kernel("LinearClassifier", uses_blas=True)
 class LinearClassifier:
     def __init__(
         self, *, coefficients: Sequence[float], post_transform: str, intercepts: Sequence[float] = (), **attributes: Any

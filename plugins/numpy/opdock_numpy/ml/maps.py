@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opdock.plugin import Array, Node
-from opdock_numpy.arguments import choose
+from opdock.toolkit import choose
 from opdock_numpy.ml.common import feature_rows, ml_kernel, typed_list
 from opdock_numpy.ml.scores import class_labels
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opdock.plugin import Array
-from opdock_numpy.arguments import choose
+from opdock.toolkit import choose
 from opdock_numpy.ml.common import typed_list
 from opdock_numpy.special import sigmoid, softmax
 

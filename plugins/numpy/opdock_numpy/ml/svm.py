@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opdock.plugin import Array
-from opdock_numpy.arguments import choose
+from opdock.toolkit import choose
 from opdock_numpy.ml.common import feature_rows, matrix, ml_kernel
 from opdock_numpy.ml.linear import Affine
 from opdock_numpy.ml.scores import class_labels, score_transform, two_class_scores
@@ -32,7 +32,7 @@ def _similarity(attributes: Mapping[str, Any], count: int) -> Callable[[Array], 
     return lambda x: kind(feature_rows(x, len(vectors)).astype(np.float64))
 
 
-@ml_kernel("SVMRegressor")
+@ml_kernel("SVMRegressor", uses_blas=True)
 class SVMRegressor:
     def __init__(
         self,
@@ -53,7 +53,7 @@ class SVMRegressor:
         return np.where(scores > 0, 1, -1) if self._one_class else self._transform(scores)
 
 
-@ml_kernel("SVMClassifier")
+@ml_kernel("SVMClassifier", uses_blas=True)
 class SVMClassifier:
     """With support vectors, each pair of classes has a score and a vote. Without, each class has a linear score."""
 

@@ -16,7 +16,7 @@ RAW, CAPPED, MASKED, PROBABILITIES = range(4)
 """The stages at which `attend` can keep the scores."""
 
 
-@arithmetic("Attention", since=24)
+@arithmetic("Attention", since=24, uses_blas=True)
 def attention(
     q: Array,
     k: Array,
@@ -60,7 +60,7 @@ def attention(
     return merge_heads(y) if packed else y, k, v, scores
 
 
-@arithmetic("Attention", until=23)
+@arithmetic("Attention", until=23, uses_blas=True)
 def attention_with_whole_mask(*inputs: Any, node: Node, **attributes: Any) -> tuple[Array, Array, Array, Array | None]:
     """Before version 24 a mask that is short of keys is an error."""
     return attention(*inputs, node=node, pads_mask=False, **attributes)

@@ -18,7 +18,7 @@ _LEAST_PIXELS = 1024  # BLAS packs the weights anew for each product, which need
 _LEAST_DEPTH = 16  # a product of fewer terms spends its time on storing results
 
 
-@arithmetic("Conv")
+@arithmetic("Conv", uses_blas=True)
 def conv(x: Array, w: Array, bias: Array | None = None, *, group: int = 1, **attributes: Any) -> Array:
     check_filters(x, w, group, attributes)
     window = sliding_window(x.shape[2:], w.shape[2:], attributes)

@@ -16,7 +16,7 @@ from opdock_numpy.sums import product, sum_type
 _LEAST_PIXELS = 4096  # each block costs one addition for each tap, which must be long enough to pay
 
 
-@arithmetic("ConvTranspose")
+@arithmetic("ConvTranspose", uses_blas=True)
 def conv_transpose(x: Array, w: Array, bias: Array | None = None, *, group: int = 1, **attributes: Any) -> Array:
     check_kernel(x, w, attributes)
     if group < 1 or len(w) % group or x.shape[1] != len(w):

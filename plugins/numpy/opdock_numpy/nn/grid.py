@@ -14,7 +14,7 @@ from opdock_numpy.registry import arithmetic
 from opdock_numpy.tensor.creation import zeros
 
 
-@arithmetic("AffineGrid")
+@arithmetic("AffineGrid", uses_blas=True)
 def affine_grid(theta: Array, size: Array, *, align_corners: int) -> Array:
     lengths = size.tolist()[2:]
     if theta.shape[1:] != (len(lengths), len(lengths) + 1):
@@ -46,7 +46,7 @@ def grid_sample(x: Array, grid: Array, *, align_corners: int, mode: str, padding
     return np.moveaxis(y, -1, 1)
 
 
-@arithmetic("DeformConv")
+@arithmetic("DeformConv", uses_blas=True)
 def deform_conv(
     x: Array,
     w: Array,

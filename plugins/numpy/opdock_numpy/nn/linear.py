@@ -12,7 +12,7 @@ from opdock_numpy.registry import arithmetic
 from opdock_numpy.sums import product, sum_type
 
 
-@arithmetic("MatMul")
+@arithmetic("MatMul", uses_blas=True)
 def matmul(a: Array, b: Array) -> Array:
     check_factors(a, b)
     if a.ndim > 2 and b.ndim == 2:  # one large product, where NumPy would make one for each matrix of the stack
@@ -25,7 +25,7 @@ def check_factors(a: Array, b: Array) -> None:
         raise ValueError("the inner dimensions of the matrices differ")
 
 
-@arithmetic("Gemm", since=29)
+@arithmetic("Gemm", since=29, uses_blas=True)
 def gemm(
     a: Array,
     b: Array,
@@ -45,7 +45,7 @@ def gemm(
     return np.add(y, c, out=y if y.dtype == c.dtype else np.empty(y.shape))
 
 
-@arithmetic("Gemm", until=28)
+@arithmetic("Gemm", until=28, uses_blas=True)
 def gemm_of_matrices(a: Array, b: Array, c: Array | None = None, **attributes: Any) -> Array:
     """Before opset 29, A has no batch."""
     if a.ndim != 2:
@@ -63,7 +63,7 @@ def _scaled(x: Array, factor: float) -> Array:
     return x * factor
 
 
-@arithmetic("GroupedMatMul")
+@arithmetic("GroupedMatMul", uses_blas=True)
 def grouped_matmul(x: Array, weights: Array, groups: Array, bias: Array | None = None, *, transB: int) -> Array:
     if (x.ndim, weights.ndim, groups.ndim) != (2, 3, 2) or len(groups) != len(x):
         raise ValueError("expected an input [M, K], weights of rank 3 and indices [M, S]")
@@ -77,7 +77,7 @@ def grouped_matmul(x: Array, weights: Array, groups: Array, bias: Array | None =
     return y
 
 
-@arithmetic("Einsum")
+@arithmetic("Einsum", uses_blas=True)
 def einsum(*operands: Array, equation: str) -> Array:
     if not re.fullmatch(r"[A-Za-z.,>\- ]*", equation):
         raise ValueError(f"the equation {equation!r} has a label that is not a letter")
@@ -98,7 +98,7 @@ def _terms(equation: str, operands: Sequence[Array]) -> int:
     return math.prod(sizes[label] for label in summed)
 
 
-@arithmetic("Det")
+@arithmetic("Det", uses_blas=True)
 def det(x: Array) -> Array:
     if x.ndim < 2 or x.shape[-1] != x.shape[-2]:
         raise ValueError("the last two axes must form square matrices")

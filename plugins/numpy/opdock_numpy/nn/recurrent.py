@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opdock.plugin import Array
-from opdock_numpy.arguments import choose
+from opdock.toolkit import choose
 from opdock_numpy.elementwise.activations import elu, hard_sigmoid, leaky_relu, relu, softplus, softsign
 from opdock_numpy.nn.linear import matmul
 from opdock_numpy.registry import arithmetic
@@ -36,7 +36,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Array], dict[str, float]]] = {
 _BACKWARDS = {"forward": [False], "foward": [False], "reverse": [True], "bidirectional": [False, True]}
 
 
-@arithmetic("RNN")
+@arithmetic("RNN", uses_blas=True)
 def rnn(
     x: Array,
     w: Array,
@@ -52,7 +52,7 @@ def rnn(
     return _run(cell, 1, ["Tanh"], x, w, r, bias, lengths, [initial_h], **attributes)
 
 
-@arithmetic("GRU")
+@arithmetic("GRU", uses_blas=True)
 def gru(
     x: Array,
     w: Array,
@@ -80,7 +80,7 @@ def gru(
     return _run(cell, 3, ["Sigmoid", "Tanh"], x, w, r, bias, lengths, [initial_h], **attributes)
 
 
-@arithmetic("LSTM")
+@arithmetic("LSTM", uses_blas=True)
 def lstm(
     x: Array,
     w: Array,

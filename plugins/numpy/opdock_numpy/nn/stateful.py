@@ -14,7 +14,7 @@ from opdock_numpy.special import sigmoid
 _RULES = {"linear": (False, False), "gated": (True, False), "delta": (False, True), "gated_delta": (True, True)}
 
 
-@arithmetic("CausalConvWithState")
+@arithmetic("CausalConvWithState", uses_blas=True)
 def causal_conv_with_state(
     x: Array, w: Array, bias: Array | None = None, past: Array | None = None, *, activation: str, dilation: int = 1
 ) -> tuple[Array, Array]:
@@ -30,7 +30,7 @@ def causal_conv_with_state(
     return y if activation == "none" else y * sigmoid(y), joined[:, :, x.shape[2] :]
 
 
-@arithmetic("LinearAttention")
+@arithmetic("LinearAttention", uses_blas=True)
 def linear_attention(
     q: Array,
     k: Array,

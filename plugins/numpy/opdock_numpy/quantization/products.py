@@ -19,7 +19,7 @@ from opdock_numpy.registry import kernel
 _EXACT = 2**24  # float32 holds every integer up to here
 
 
-@kernel("MatMulInteger")
+@kernel("MatMulInteger", uses_blas=True)
 def matmul_integer(a: Array, b: Array, a_zero_point: Array | None = None, b_zero_point: Array | None = None) -> Array:
     check_factors(a, b)
     a_zero_point = None if a_zero_point is None else _by_row(a_zero_point)
@@ -30,7 +30,7 @@ def matmul_integer(a: Array, b: Array, a_zero_point: Array | None = None, b_zero
     )
 
 
-@kernel("QLinearMatMul")
+@kernel("QLinearMatMul", uses_blas=True)
 def qlinear_matmul(
     a: Array,
     a_scale: Array,
@@ -48,7 +48,7 @@ def qlinear_matmul(
     return _requantize(sums, _by_row(a_scale), b_scale, y_scale, y_zero_point)
 
 
-@kernel("ConvInteger")
+@kernel("ConvInteger", uses_blas=True)
 def conv_integer(
     x: Array,
     w: Array,
@@ -75,7 +75,7 @@ def conv_integer(
     return _sum_pieces(piece, w.shape[1], channels)
 
 
-@kernel("QLinearConv")
+@kernel("QLinearConv", uses_blas=True)
 def qlinear_conv(
     x: Array,
     x_scale: Array,

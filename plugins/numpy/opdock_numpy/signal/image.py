@@ -6,7 +6,7 @@ import numpy as np
 
 from opdock import errors
 from opdock.plugin import Array
-from opdock_numpy.arguments import choose
+from opdock.toolkit import choose
 from opdock_numpy.registry import kernel
 
 # Only those of the standard. Pillow reads many more, some by starting other programs.

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from opdock.plugin import Array
-from opdock_numpy.arguments import choose, scalar
+from opdock.toolkit import choose
+from opdock_numpy.arguments import scalar
 from opdock_numpy.registry import kernel
 from opdock_numpy.tensor.creation import zeros
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from opdock.plugin import Array
-from opdock.toolkit import normalize_axis
-from opdock_numpy.arguments import choose, resized
+from opdock.toolkit import choose, normalize_axis
+from opdock_numpy.arguments import resized
 from opdock_numpy.registry import arithmetic, kernel
 from opdock_numpy.tensor.gather import element_subscript, tuple_subscript
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from opdock.plugin import Array
-from opdock_numpy.arguments import choose
+from opdock.toolkit import choose
 from opdock_numpy.registry import kernel
 from opdock_numpy.text.regex import Regex
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from opdock.plugin import Array
-from opdock_numpy.arguments import choose
+from opdock.toolkit import choose
 from opdock_numpy.blocking import blocks
 from opdock_numpy.quantization.gguf import grids, scalars
 from opdock_numpy.registry import kernel

@@ -4,20 +4,3 @@ A kernel takes a `Translator`, then the node's inputs: shape arguments as arrays
 What it returns is one of those operands, or an operator's result, and never a new constant. It may be
 float32 where the node's output is float16.
 """
-
-from opdock_webnn.provider.kernels import (  # noqa: F401 - they fill KERNELS
-    attention,
-    elementwise,
-    indexing,
-    integers,
-    layers,
-    movement,
-    quantization,
-    recurrent,
-    reductions,
-    resize,
-    spatial,
-)
-from opdock_webnn.provider.kernels.registry import KERNELS
-
-__all__ = ["KERNELS"]

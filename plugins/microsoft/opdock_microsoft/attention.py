@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from opdock_numpy.microsoft.body import INT64, Body
-from opdock_numpy.microsoft.declaration import operator
-from opdock_numpy.microsoft.heads import check_heads, merge_heads, split_heads
-from opdock_numpy.microsoft.integer_products import matmul_integer_to_float
-from opdock_numpy.type_groups import BYTES, SINGLE, SINGLE_OR_HALF
+from opdock.plugin import Operand, Value
+from opdock_microsoft.body import INT64, Body
+from opdock_microsoft.declaration import operator
+from opdock_microsoft.heads import check_heads, merge_heads, split_heads
+from opdock_microsoft.integer_products import matmul_integer_to_float
+from opdock_microsoft.type_groups import BYTES, FLOAT16_OR_32, FLOATS_UP_TO_32
 
 _MASKED_SCORES = 2
 
@@ -21,15 +22,17 @@ class _Attend:
     heads: int
     scale: float
     causal: int
-    mask: str | None
+    mask: Value | None
     mask_value: float
-    bias: str | None = None
-    past_length: str | None = None
+    bias: Value | None = None
+    past_length: Value | None = None
     """If given, the past is a buffer with this many rows in use, and the present is that buffer updated."""
     key_for_each_query: bool = True
     """Whether there are known to be as many new keys as queries."""
 
-    def __call__(self, q: str, k: str, v: str, past: Sequence[str], outputs: int, *, split: bool = False) -> list[str]:
+    def __call__(
+        self, q: Value, k: Value, v: Value, past: Sequence[Value], outputs: int, *, split: bool = False
+    ) -> list[Value]:
         """The first `outputs` of the standard operator. The inputs have rank 4 if they are `split`, or else 3."""
         g, axis, buffers = self.g, 2 if split else 1, past if self.past_length else ()
         if buffers:
@@ -53,12 +56,12 @@ class _Attend:
             results[index] = g.TensorScatter(buffer, results[index])
         return results
 
-    def _visible(self, mask: str, q: str, axis: int, keys: Any) -> str:
+    def _visible(self, mask: Value, q: Value, axis: int, keys: Operand) -> Value:
         """Booleans of rank 4 from any form of padding mask."""
         g = self.g
         numbers, batch = g.Cast(mask, to=INT64), g.size(q, 0)
 
-        def from_lengths() -> str:
+        def from_lengths() -> Value:
             """The end of each sequence, followed by its start if there are exactly two numbers for each."""
             ends, positions = g.Slice(numbers, [0], batch), g.count(keys)
             last = g.Slice(numbers, g.Neg(batch), g.size(mask, 0))
@@ -66,7 +69,7 @@ class _Attend:
             ends, starts = (g.Unsqueeze(x, [1, 2, 3]) for x in (ends, starts))
             return g.And(g.Less(positions, ends), g.GreaterOrEqual(positions, starts))
 
-        def from_table() -> str:
+        def from_table() -> Value:
             """A mask for the longest sequence that the model takes."""
             corner = g.Concat(g.Sub(keys, g.size(q, axis)), [0], axis=0)
             return g.Greater(g.Slice(numbers, corner, g.Concat(keys, keys, axis=0), [2, 3]), 0)
@@ -85,36 +88,36 @@ class _Attend:
     "query: T, key?: T, value?: T, bias?: T, key_padding_mask?: M, attention_bias?: T, past_key?: T, past_value?: T, "
     "past_sequence_length?: M, cache_indirection?: M",
     "output: T, present_key?: T, present_value?: T, qk?: QK",
-    T=SINGLE_OR_HALF,
-    QK=SINGLE_OR_HALF,
+    T=FLOATS_UP_TO_32,
+    QK=FLOATS_UP_TO_32,
     M=("int32",),
 )
 def multi_head_attention(
     g: Body,
-    q: str,
-    k: str | None,
-    v: str | None,
-    bias: str | None,
-    mask: str | None,
-    attention_bias: str | None,
-    past_key: str | None,
-    past_value: str | None,
-    past_length: str | None,
-    cache_indirection: str | None,
+    q: Value,
+    k: Value | None,
+    v: Value | None,
+    bias: Value | None,
+    mask: Value | None,
+    attention_bias: Value | None,
+    past_key: Value | None,
+    past_value: Value | None,
+    past_length: Value | None,
+    cache_indirection: Value | None,
     *,
     num_heads: int,
     scale: float = 0.0,
     unidirectional: int = 0,
     mask_filter_value: float = -10000.0,
-) -> list[str] | None:
+) -> list[Value] | None:
     check_heads(num_heads=num_heads)
     if cache_indirection:
         return None
     if (past_key is None) != (past_value is None) or (v and not k):
         raise ValueError("past_key and past_value must be given together, and a value needs a key")
-    merged = v is None or g.rank(v) == 3
+    merged = v is None or v.rank == 3
     causal = unidirectional and g.known_size(q, 1) != 1
-    paired = k is None or (merged and g.have_one_size(q, k, 1))
+    paired = k is None or (merged and _are_equally_long(q, k))
     if k is None:
         q, k, v = _unpacked(g, q, 3)
     elif v is None:
@@ -123,7 +126,7 @@ def multi_head_attention(
     ends = [[0], width, g.Add(width, width), g.size(bias, 0)] if bias else []
     biases = [g.Slice(bias, ends[index], ends[index + 1]) if bias else None for index in range(3)]
 
-    def with_heads(x: str, term: str | None) -> str:
+    def with_heads(x: Value, term: Value | None) -> Value:
         """Keys and values of rank 4 come from a cache, and have their bias already."""
         forms = {3: lambda: split_heads(g, g.plus(x, term), [num_heads], g.size(x, 2, num_heads)), 4: lambda: x}
         return g.by_rank(x, "a query, key or value", forms)
@@ -141,18 +144,18 @@ def multi_head_attention(
     "Attention",
     "input: T, weights: T, bias?: T, mask_index?: M, past?: T, attention_bias?: T, past_sequence_length?: M",
     "output: T, present?: T",
-    T=SINGLE_OR_HALF,
+    T=FLOATS_UP_TO_32,
     M=("int32",),
 )
 def attention(
     g: Body,
-    x: str,
-    weights: str,
-    bias: str | None,
-    mask: str | None,
-    past: str | None,
-    attention_bias: str | None,
-    past_length: str | None,
+    x: Value,
+    weights: Value,
+    bias: Value | None,
+    mask: Value | None,
+    past: Value | None,
+    attention_bias: Value | None,
+    past_length: Value | None,
     *,
     num_heads: int,
     scale: float = 0.0,
@@ -162,7 +165,7 @@ def attention(
     past_present_share_buffer: int = 0,
     do_rotary: int = 0,
     rotary_embedding_dim: int | None = None,
-) -> tuple[str, str | None] | None:
+) -> tuple[Value, Value | None] | None:
     if do_rotary:
         return None
     if qkv_hidden_sizes and len(qkv_hidden_sizes) != 3:
@@ -184,21 +187,21 @@ def attention(
     "output: T3, present?: T3",
     T1=BYTES,
     T2=BYTES,
-    T3=SINGLE,
+    T3=FLOAT16_OR_32,
     T4=("int32",),
     widen=True,
 )
 def quantized_attention(
     g: Body,
-    x: str,
-    weights: str,
-    bias: str,
-    x_scale: str,
-    weight_scale: str,
-    mask: str | None,
-    x_zero: str | None,
-    weight_zero: str | None,
-    past: str | None,
+    x: Value,
+    weights: Value,
+    bias: Value,
+    x_scale: Value,
+    weight_scale: Value,
+    mask: Value | None,
+    x_zero: Value | None,
+    weight_zero: Value | None,
+    past: Value | None,
     *,
     num_heads: int,
     scale: float = 0.0,
@@ -206,7 +209,7 @@ def quantized_attention(
     mask_filter_value: float = -10000.0,
     past_present_share_buffer: int = 0,
     do_rotary: int = 0,
-) -> tuple[str, str | None] | None:
+) -> tuple[Value, Value | None] | None:
     if do_rotary or past_present_share_buffer:
         return None
     qkv = _thirds(g, matmul_integer_to_float(g, x, weights, x_scale, weight_scale, x_zero, weight_zero, bias))
@@ -214,7 +217,13 @@ def quantized_attention(
     return _with_stacked_cache(attend, qkv, past)
 
 
-def _with_stacked_cache(attend: _Attend, qkv: Sequence[str], past: str | None) -> tuple[str, str | None]:
+def _are_equally_long(q: Value, k: Value) -> bool:
+    """Whether inference has shown it."""
+    queries, keys = (x.shape[1] if x.shape and len(x.shape) > 1 else None for x in (q, k))
+    return queries is not None and queries == keys
+
+
+def _with_stacked_cache(attend: _Attend, qkv: Sequence[Value], past: Value | None) -> tuple[Value, Value | None]:
     """The past and the present hold the keys and then the values, along a first axis of 2."""
     g, (q, k, v) = attend.g, qkv
     check_heads(num_heads=attend.heads)
@@ -223,11 +232,11 @@ def _with_stacked_cache(attend: _Attend, qkv: Sequence[str], past: str | None) -
     return y, g.Concat(*(g.Unsqueeze(x, [0]) for x in present), axis=0) if present else None
 
 
-def _thirds(g: Body, x: str, sizes: Sequence[int] | None = None) -> list[str]:
+def _thirds(g: Body, x: Value, sizes: Sequence[int] | None = None) -> list[Value]:
     return g.several("Split", 3, x, sizes or None, axis=-1, num_outputs=None if sizes else 3)
 
 
-def _unpacked(g: Body, packed: str, count: int) -> list[str]:
+def _unpacked(g: Body, packed: Value, count: int) -> list[Value]:
     """From [batch, length, heads, count, size] to `count` tensors of rank 3."""
     shape = g.Concat([0, 0], g.Mul(g.size(packed, 2), g.size(packed, 4)), axis=0)
     return [g.Reshape(g.Gather(packed, index, axis=3), shape) for index in range(count)]

@@ -10,7 +10,7 @@ import pytest
 import opdock
 import support
 from opdock import errors
-from opdock_numpy.microsoft import all_schemas
+from opdock_microsoft import opdock_schemas
 from support.peer_nodes import Values, assert_matches_peer, run_node
 
 matches = partial(assert_matches_peer, domain="com.microsoft", opset=1)
@@ -32,7 +32,7 @@ def v():
     return Values()
 
 
-@pytest.mark.parametrize("schema", all_schemas(), ids=lambda schema: schema.op_type)
+@pytest.mark.parametrize("schema", opdock_schemas(), ids=lambda schema: schema.op_type)
 def test_schemas_take_all_that_onnxruntime_takes(schema):
     from onnxruntime.capi._pybind_state import get_all_operator_schema
 
@@ -146,15 +146,11 @@ def test_pairwise_distances(v, metric):
 
 @pytest.mark.parametrize(
     "attributes",
-    [
-        {"activation": "Relu (v0) v9 = Exp"},
-        {"auto_pad": 'NOTSET"> (v0, v1) v9 = Exp <a = "'},
-        {"group": "1> (v0, v1)"},
-        {"pads": ["0]"]},
-    ],
+    [{"activation": "Exp"}, {"activation": "com.microsoft.Gelu"}, {"auto_pad": "?"}, {"group": "1"}, {"pads": ["0"]}],
+    ids=str,
 )
-def test_a_models_text_never_becomes_syntax(v, attributes):
-    with pytest.raises(errors.InvalidGraph, match="is invalid"):
+def test_a_bad_attribute_is_an_error_that_names_it(v, attributes):
+    with pytest.raises((errors.InvalidGraph, errors.InvalidArgument), match=next(iter(attributes))):
         run("FusedConv", [v.floats(1, 1, 3, 3), v.floats(1, 1, 3, 3)], **attributes)
 
 

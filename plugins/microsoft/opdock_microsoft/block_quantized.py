@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from opdock.plugin import dtype_to_onnx
+from opdock.plugin import Value, dtype_to_onnx
 from opdock.toolkit import normalize_axis
 from opdock.toolkit.recording import ceil_div
-from opdock_numpy.microsoft.body import INT64, Body
-from opdock_numpy.microsoft.declaration import operator
-from opdock_numpy.type_groups import SINGLE_OR_HALF
+from opdock_microsoft.body import INT64, Body
+from opdock_microsoft.declaration import operator
+from opdock_microsoft.type_groups import FLOATS_UP_TO_32
 
 _UINT8, _INT8 = (dtype_to_onnx(np.dtype(name)) for name in ("uint8", "int8"))
 _SMALL_FLOATS = ("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float4_e2m1fn")
@@ -17,20 +17,20 @@ _SMALL_FLOATS = ("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2
     "MatMulNBits",
     "A: T1, B: T2, scales: T1, zero_points?: T3, g_idx?: T4, bias?: T1",
     "Y: T1",
-    T1=SINGLE_OR_HALF,
+    T1=FLOATS_UP_TO_32,
     T2=("uint8",),
-    T3=("uint8", *SINGLE_OR_HALF),
+    T3=("uint8", *FLOATS_UP_TO_32),
     T4=("int32",),
     widen=True,
 )
 def matmul_n_bits(
     g: Body,
-    a: str,
-    b: str,
-    scales: str,
-    zero_points: str | None,
-    groups: str | None,
-    bias: str | None,
+    a: Value,
+    b: Value,
+    scales: Value,
+    zero_points: Value | None,
+    groups: Value | None,
+    bias: Value | None,
     *,
     K: int,
     N: int,
@@ -38,9 +38,9 @@ def matmul_n_bits(
     bits: int = 4,
     accuracy_level: int = 0,
     weight_prepacked: int = 0,
-) -> str | None:
+) -> Value | None:
     """Constant weights are dequantised once, when the model loads. No `accuracy_level` then loses anything."""
-    if weight_prepacked or (zero_points and g.dtype(zero_points) is None):
+    if weight_prepacked or (zero_points and zero_points.dtype is None):
         return None
     if min(K, N, block_size) < 1:
         raise ValueError("K, N and block_size must be positive")
@@ -48,12 +48,12 @@ def matmul_n_bits(
         return g.plus(g.ConstantOfShape(g.Concat(g.Shape(a, end=-1), [N], axis=0)), bias)
     blocks = ceil_div(K, block_size)
 
-    def by_column(parameter: str) -> str:
+    def by_column(parameter: Value) -> Value:
         """From [N, blocks] to what broadcasts over the weights."""
         parameter = g.Reshape(parameter, [N, blocks])
         return g.Gather(parameter, g.Slice(groups, [0], [K]), axis=1) if groups else g.Unsqueeze(parameter, [2])
 
-    if zero_points and g.dtype(zero_points) == np.uint8:
+    if zero_points and zero_points.dtype == np.uint8:
         zero_points = g.Slice(_unpack(g, g.Reshape(zero_points, [N, -1]), bits), [0], [blocks], [1])
     steps = g.Reshape(_unpack(g, g.Reshape(b, [N, -1]), bits), [N, -1] if groups else [N, blocks, block_size])
     steps = g.real(g.Slice(steps, [0], [K], [1]) if groups else steps)
@@ -67,23 +67,23 @@ def matmul_n_bits(
     "data: T1, indices: Tind, scales: T2, zero_points?: T1",
     "output: T2",
     T1=("int4", "uint4", "uint8", *_SMALL_FLOATS),
-    T2=SINGLE_OR_HALF,
+    T2=FLOATS_UP_TO_32,
     Tind=("int32", "int64"),
 )
 def gather_block_quantized(
     g: Body,
-    data: str,
-    indices: str,
-    scales: str,
-    zero_points: str | None,
+    data: Value,
+    indices: Value,
+    scales: Value,
+    zero_points: Value | None,
     *,
     bits: int = 4,
     block_size: int = 128,
     gather_axis: int = 0,
     quantize_axis: int = 1,
-) -> str | None:
+) -> Value | None:
     """Only the gathered rows are dequantised. An index that is out of range gives zeros."""
-    dtype, rank = g.dtype(data), g.rank(data)
+    dtype, rank = data.dtype, data.rank
     if dtype is None or rank is None:
         return None
     axis, blocked = normalize_axis(gather_axis, rank), normalize_axis(quantize_axis, rank)
@@ -94,13 +94,13 @@ def gather_block_quantized(
     flat, length = g.Cast(g.Reshape(indices, [-1]), to=INT64), g.size(data, axis)
     rows = g.Mod(flat, length)
 
-    def gathered(table: str, positions: str) -> str:
+    def gathered(table: Value, positions: Value) -> Value:
         if dtype != np.uint8:  # Gather takes no narrower types
             table = g.real(table) if dtype.name in _SMALL_FLOATS else g.Cast(table, to=_INT8)
         selected = g.Gather(table, positions, axis=axis)
         return g.real(_unpack(g, selected, bits) if packed else selected)
 
-    def spread(parameter: str) -> str:
+    def spread(parameter: Value) -> Value:
         return parameter if axis == blocked else g.Gather(parameter, block_numbers, axis=blocked)
 
     steps = gathered(data, rows)
@@ -118,7 +118,7 @@ def gather_block_quantized(
     return g.Reshape(values, shape, allowzero=1)
 
 
-def _unpack(g: Body, packed: str, bits: int) -> str:
+def _unpack(g: Body, packed: Value, bits: int) -> Value:
     """A byte for each field along the last axis. The lowest bits come first."""
     if bits not in (2, 4, 8):
         raise ValueError(f"bits is {bits}; expected 2, 4 or 8")

@@ -5,9 +5,10 @@ from functools import partial
 import numpy as np
 import pytest
 
+import opdock_numpy
 import support
 from opdock import errors
-from opdock_numpy import registry
+from opdock.plugin import hookimpl
 from support.fake_providers import install
 from support.peer_nodes import Values, assert_matches_peer, run_node
 
@@ -21,8 +22,10 @@ run = partial(run_node, domain="com.microsoft", opset=1)
 def v(request, monkeypatch):
     """Random values, for a test that runs once each way."""
     if request.param == "body":
-        others = [kernel for kernel in registry.all_kernels() if kernel.op_type != "GroupQueryAttention"]
-        monkeypatch.setattr(registry, "all_kernels", lambda: others)
+        others = [
+            kernel for kernel in opdock_numpy.opdock_kernels("cpu-numpy") if kernel.op_type != "GroupQueryAttention"
+        ]
+        monkeypatch.setattr(opdock_numpy, "opdock_kernels", hookimpl(lambda: others))
         install(monkeypatch)
     return Values()
 

@@ -1,8 +1,9 @@
 """Products of 8-bit matrices that end in floats."""
 
-from opdock_numpy.microsoft.body import Body
-from opdock_numpy.microsoft.declaration import operator
-from opdock_numpy.type_groups import BYTES, SINGLE
+from opdock.plugin import Value
+from opdock_microsoft.body import Body
+from opdock_microsoft.declaration import operator
+from opdock_microsoft.type_groups import BYTES, FLOAT16_OR_32
 
 _FLOAT = ("float32",)
 
@@ -13,19 +14,28 @@ _FLOAT = ("float32",)
     "Y: T3",
     T1=BYTES,
     T2=BYTES,
-    T3=SINGLE,
+    T3=FLOAT16_OR_32,
     widen=True,
 )
 def matmul_integer_to_float(
-    g: Body, a: str, b: str, a_scale: str, b_scale: str, a_zero: str | None, b_zero: str | None, bias: str | None
-) -> str:
+    g: Body,
+    a: Value,
+    b: Value,
+    a_scale: Value,
+    b_scale: Value,
+    a_zero: Value | None,
+    b_zero: Value | None,
+    bias: Value | None,
+) -> Value:
     return g.plus(g.Mul(g.real(g.MatMulInteger(a, b, a_zero, b_zero)), g.Mul(a_scale, b_scale)), bias)
 
 
 @operator(
     "DynamicQuantizeMatMul", "A: T1, B: T2, b_scale: T1, b_zero_point?: T2, bias?: T1", "Y: T1", T1=_FLOAT, T2=BYTES
 )
-def dynamic_quantize_matmul(g: Body, a: str, b: str, b_scale: str, b_zero: str | None, bias: str | None) -> str:
+def dynamic_quantize_matmul(
+    g: Body, a: Value, b: Value, b_scale: Value, b_zero: Value | None, bias: Value | None
+) -> Value:
     quantized, a_scale, a_zero = g.several("DynamicQuantizeLinear", 3, a)
     return matmul_integer_to_float(g, quantized, b, a_scale, b_scale, a_zero, b_zero, bias)
 
@@ -43,20 +53,20 @@ def dynamic_quantize_matmul(g: Body, a: str, b: str, b_scale: str, b_zero: str |
 )
 def quantized_gemm(
     g: Body,
-    a: str,
-    a_scale: str,
-    a_zero: str,
-    b: str,
-    b_scale: str,
-    b_zero: str,
-    c: str | None,
-    y_scale: str | None,
-    y_zero: str | None,
+    a: Value,
+    a_scale: Value,
+    a_zero: Value,
+    b: Value,
+    b_scale: Value,
+    b_zero: Value,
+    c: Value | None,
+    y_scale: Value | None,
+    y_zero: Value | None,
     *,
     alpha: float = 1.0,
     transA: int = 0,
     transB: int = 0,
-) -> str:
+) -> Value:
     if (y_scale is None) != (y_zero is None):
         raise ValueError("y_scale and y_zero_point must be given together")
     a, b = (g.Transpose(x, perm=[1, 0]) if transposed else x for x, transposed in ((a, transA), (b, transB)))

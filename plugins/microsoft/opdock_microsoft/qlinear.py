@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from opdock_numpy.microsoft.body import Body
-from opdock_numpy.microsoft.declaration import operator
-from opdock_numpy.type_groups import BYTES, SINGLE
+from opdock.plugin import Value
+from opdock_microsoft.body import Body
+from opdock_microsoft.declaration import operator
+from opdock_microsoft.type_groups import BYTES, FLOAT16_OR_32
 
 _UNARY = "X: T, X_scale: float32, X_zero_point?: T, Y_scale: float32, Y_zero_point?: T"
 _BINARY = (
@@ -15,39 +16,41 @@ _BINARY = (
 _QUANTIZED = (*BYTES, "int16", "uint16", "int4", "uint4")
 
 
-@operator("QuantizeLinear", "x: T1, y_scale: T1, y_zero_point?: T2", "y: T2", T1=SINGLE, T2=_QUANTIZED)
-def quantize_linear(g: Body, x: str, scale: str, zero_point: str | None, *, axis: int | None = None) -> str:
+@operator("QuantizeLinear", "x: T1, y_scale: T1, y_zero_point?: T2", "y: T2", T1=FLOAT16_OR_32, T2=_QUANTIZED)
+def quantize_linear(g: Body, x: Value, scale: Value, zero_point: Value | None, *, axis: int | None = None) -> Value:
     return g.QuantizeLinear(x, scale, zero_point, axis=axis)
 
 
-@operator("DequantizeLinear", "x: T1, x_scale: T2, x_zero_point?: T1", "y: T2", T1=(*_QUANTIZED, "int32"), T2=SINGLE)
-def dequantize_linear(g: Body, x: str, scale: str, zero_point: str | None, *, axis: int | None = None) -> str:
+@operator(
+    "DequantizeLinear", "x: T1, x_scale: T2, x_zero_point?: T1", "y: T2", T1=(*_QUANTIZED, "int32"), T2=FLOAT16_OR_32
+)
+def dequantize_linear(g: Body, x: Value, scale: Value, zero_point: Value | None, *, axis: int | None = None) -> Value:
     return g.DequantizeLinear(x, scale, zero_point, axis=axis)
 
 
 @operator("QLinearAdd", _BINARY, "C: T", T=BYTES)
-def qlinear_add(g: Body, *inputs: str | None) -> str:
+def qlinear_add(g: Body, *inputs: Value | None) -> Value:
     return _between(g, g.Add, inputs)
 
 
 @operator("QLinearMul", _BINARY, "C: T", T=BYTES)
-def qlinear_mul(g: Body, *inputs: str | None) -> str:
+def qlinear_mul(g: Body, *inputs: Value | None) -> Value:
     return _between(g, g.Mul, inputs)
 
 
 @operator("QLinearSigmoid", _UNARY, "Y: T", T=BYTES)
-def qlinear_sigmoid(g: Body, *inputs: str | None) -> str:
+def qlinear_sigmoid(g: Body, *inputs: Value | None) -> Value:
     return _between(g, g.Sigmoid, inputs)
 
 
 @operator("QLinearLeakyRelu", _UNARY, "Y: T", T=BYTES)
-def qlinear_leaky_relu(g: Body, *inputs: str | None, alpha: float = 0.01) -> str:
+def qlinear_leaky_relu(g: Body, *inputs: Value | None, alpha: float = 0.01) -> Value:
     return _between(g, lambda x: g.LeakyRelu(x, alpha=alpha), inputs)
 
 
 @operator("QLinearSoftmax", _UNARY, "Y: T", T=BYTES)
-def qlinear_softmax(g: Body, *inputs: str | None, opset: int, axis: int = -1) -> str:
-    def softmax(x: str) -> str:
+def qlinear_softmax(g: Body, *inputs: Value | None, opset: int, axis: int = -1) -> Value:
+    def softmax(x: Value) -> Value:
         if opset >= 13 or axis == -1:
             return g.Softmax(x, axis=axis)
         return g.Reshape(g.Softmax(g.Flatten(x, axis=axis)), g.Shape(x), allowzero=1)
@@ -56,11 +59,11 @@ def qlinear_softmax(g: Body, *inputs: str | None, opset: int, axis: int = -1) ->
 
 
 @operator("QLinearGlobalAveragePool", _UNARY, "Y: T", T=BYTES)
-def qlinear_global_average_pool(g: Body, x: str, *parameters: str | None, channels_last: int = 0) -> str:
-    def pool(real: str) -> str:
+def qlinear_global_average_pool(g: Body, x: Value, *parameters: Value | None, channels_last: int = 0) -> Value:
+    def pool(real: Value) -> Value:
         if not channels_last:
             return g.GlobalAveragePool(real)
-        rank = g.rank(x)
+        rank = x.rank
         return g.ReduceMean(real, [*range(1, rank - 1)] if rank else g.Range(1, g.Sub(g.Size(g.Shape(x)), 1), 1))
 
     return _between(g, pool, (x, *parameters))
@@ -69,7 +72,7 @@ def qlinear_global_average_pool(g: Body, x: str, *parameters: str | None, channe
 @operator("QLinearAveragePool", _UNARY, "Y: T", T=BYTES)
 def qlinear_average_pool(
     g: Body,
-    *inputs: str | None,
+    *inputs: Value | None,
     kernel_shape: Sequence[int],
     auto_pad: str = "NOTSET",
     ceil_mode: int = 0,
@@ -77,7 +80,7 @@ def qlinear_average_pool(
     count_include_pad: int = 0,
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
-) -> str:
+) -> Value:
     window = {"kernel_shape": kernel_shape, "auto_pad": auto_pad or None, "pads": pads, "strides": strides}
     pool = partial(g.AveragePool, ceil_mode=ceil_mode, count_include_pad=count_include_pad, **window)
     return _between(g, partial(_on_channels_last, g, pool, len(kernel_shape)) if channels_last else pool, inputs)
@@ -86,7 +89,7 @@ def qlinear_average_pool(
 @operator("NhwcMaxPool", "x: T", "y: T", T=BYTES)
 def nhwc_max_pool(
     g: Body,
-    x: str,
+    x: Value,
     *,
     kernel_shape: Sequence[int],
     auto_pad: str = "NOTSET",
@@ -94,7 +97,7 @@ def nhwc_max_pool(
     dilations: Sequence[int] | None = None,
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
-) -> str:
+) -> Value:
     window = {"kernel_shape": kernel_shape, "dilations": dilations, "pads": pads, "strides": strides}
     pool = partial(g.MaxPool, auto_pad=auto_pad or None, ceil_mode=ceil_mode, **window)
     return _on_channels_last(g, pool, len(kernel_shape), x)
@@ -112,8 +115,8 @@ def nhwc_max_pool(
 )
 def qlinear_conv(
     g: Body,
-    x: str,
-    *others: str,
+    x: Value,
+    *others: Value,
     auto_pad: str = "NOTSET",
     channels_last: int = 0,
     group: int = 1,
@@ -121,11 +124,11 @@ def qlinear_conv(
     kernel_shape: Sequence[int] | None = None,
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
-) -> str:
+) -> Value:
     """onnxruntime's optimiser turns the standard operator into this one, to have the channels last."""
     window = {"kernel_shape": kernel_shape, "dilations": dilations, "pads": pads, "strides": strides}
 
-    def convolve(image: str) -> str:
+    def convolve(image: Value) -> Value:
         return g.QLinearConv(image, *others, auto_pad=auto_pad or None, group=group, **window)
 
     if not channels_last:
@@ -142,7 +145,7 @@ def qlinear_conv(
     TF=("float32",),
     TV=(*BYTES, "float32"),
 )
-def qlinear_concat(g: Body, scale: str, zero_point: str, *inputs: str | None, axis: int) -> str:
+def qlinear_concat(g: Body, scale: Value, zero_point: Value, *inputs: Value | None, axis: int) -> Value:
     if len(inputs) % 3:
         raise ValueError("each tensor needs a scale and a zero point")
     return _between(g, lambda *parts: g.Concat(*parts, axis=axis), (*inputs, scale, zero_point))
@@ -157,16 +160,16 @@ def qlinear_concat(g: Body, scale: str, zero_point: str, *inputs: str | None, ax
     T=BYTES,
     TF=("float32",),
 )
-def qlinear_where(g: Body, condition: str, *inputs: str | None) -> str:
+def qlinear_where(g: Body, condition: Value, *inputs: Value | None) -> Value:
     return _between(g, lambda x, y: g.Where(condition, x, y), inputs)
 
 
-def _on_channels_last(g: Body, compute: Callable[[str], str], spatial_axes: int, x: str) -> str:
+def _on_channels_last(g: Body, compute: Callable[[Value], Value], spatial_axes: int, x: Value) -> Value:
     last = spatial_axes + 1
     return g.Transpose(compute(g.Transpose(x, perm=[0, last, *range(1, last)])), perm=[0, *range(2, last + 1), 1])
 
 
-def _between(g: Body, compute: Callable[..., str], inputs: Sequence[str | None]) -> str:
+def _between(g: Body, compute: Callable[..., Value], inputs: Sequence[Value | None]) -> Value:
     """`inputs` are each operand with its scale and zero point, and then the result's scale and zero point."""
     *operands, scale, zero_point = inputs
     result = compute(*(g.DequantizeLinear(*operands[start : start + 3]) for start in range(0, len(operands), 3)))

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from opdock_numpy.arguments import choose
-from opdock_numpy.microsoft.body import Body
-from opdock_numpy.microsoft.declaration import operator
-from opdock_numpy.microsoft.experimental import between_factors
-from opdock_numpy.type_groups import FLOATS, IEEE_FLOATS
+from opdock.plugin import Value
+from opdock.toolkit import choose
+from opdock_microsoft.body import Body
+from opdock_microsoft.declaration import operator
+from opdock_microsoft.experimental import between_factors
+from opdock_microsoft.type_groups import FLOATS, IEEE_FLOATS
 
 _ACTIVATION_PARAMETERS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("Relu", "Sigmoid", "Tanh", "Softplus", "Softsign", "HardSwish", "Gelu", "Identity"), ()),
@@ -20,21 +21,21 @@ _ACTIVATION_PARAMETERS: dict[str, tuple[str, ...]] = {
 @operator("FusedMatMul", "A: T, B: T", "Y: T", T=FLOATS, widen=True)
 def fused_matmul(
     g: Body,
-    a: str,
-    b: str,
+    a: Value,
+    b: Value,
     *,
     alpha: float = 1.0,
     transA: int = 0,
     transB: int = 0,
     transBatchA: int = 0,
     transBatchB: int = 0,
-) -> str:
+) -> Value:
     product = g.MatMul(_transposed(g, a, transA, transBatchA), _transposed(g, b, transB, transBatchB))
     return product if alpha == 1 else g.Mul(product, alpha)
 
 
 @operator("TransposeMatMul", "A: T, B: T", "Y: T", T=FLOATS, widen=True)
-def transpose_matmul(g: Body, a: str, b: str, *, alpha: float = 1.0, transA: int = 0, transB: int = 0) -> str:
+def transpose_matmul(g: Body, a: Value, b: Value, *, alpha: float = 1.0, transA: int = 0, transB: int = 0) -> Value:
     """FusedMatMul's first name."""
     return fused_matmul(g, a, b, alpha=alpha, transA=transA, transB=transB)
 
@@ -42,9 +43,9 @@ def transpose_matmul(g: Body, a: str, b: str, *, alpha: float = 1.0, transA: int
 @operator("FusedGemm", "A: T, B: T, C?: T", "Y: T", T=(*IEEE_FLOATS, "int32", "int64", "uint32", "uint64"), widen=True)
 def fused_gemm(
     g: Body,
-    a: str,
-    b: str,
-    c: str | None,
+    a: Value,
+    b: Value,
+    c: Value | None,
     *,
     alpha: float = 1.0,
     beta: float = 1.0,
@@ -54,7 +55,7 @@ def fused_gemm(
     activation_alpha: float | None = None,
     activation_beta: float | None = None,
     activation_gamma: float | None = None,
-) -> str:
+) -> Value:
     y = g.Gemm(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
     given = {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma}
     return _activate(g, y, activation, [given.get(name) for name in _parameter_names(activation)]) if activation else y
@@ -63,10 +64,10 @@ def fused_gemm(
 @operator("FusedConv", "X: T, W: T, B?: T, Z?: T", "Y: T", T=IEEE_FLOATS, widen=True)
 def fused_conv(
     g: Body,
-    x: str,
-    w: str,
-    bias: str | None,
-    residual: str | None,
+    x: Value,
+    w: Value,
+    bias: Value | None,
+    residual: Value | None,
     *,
     auto_pad: str = "NOTSET",
     group: int = 1,
@@ -76,22 +77,22 @@ def fused_conv(
     strides: Sequence[int] | None = None,
     activation: str | None = None,
     activation_params: Sequence[float] | None = None,
-) -> str:
+) -> Value:
     window = {"dilations": dilations, "kernel_shape": kernel_shape, "pads": pads, "strides": strides}
     y = g.plus(g.Conv(x, w, bias, auto_pad=auto_pad or None, group=group, **window), residual)
     return _activate(g, y, activation, activation_params or ()) if activation else y
 
 
 @operator("CDist", "A: T, B: T", "C: T", T=("float32", "float64"))
-def pairwise_distances(g: Body, a: str, b: str, *, metric: str = "sqeuclidean") -> str:
+def pairwise_distances(g: Body, a: Value, b: Value, *, metric: str = "sqeuclidean") -> Value:
     finish = choose({"sqeuclidean": g.Identity, "euclidean": g.Sqrt}, metric, "metric")
     squares = g.Add(g.ReduceSumSquare(a, [1]), g.ReduceSumSquare(b, [1], keepdims=0))
     return finish(g.Relu(g.Gemm(a, b, squares, alpha=-2.0, transB=1)))  # rounding can leave a distance below 0
 
 
-def _transposed(g: Body, x: str, matrices: int, batch: int) -> str:
+def _transposed(g: Body, x: Value, matrices: int, batch: int) -> Value:
     """With `batch`, the first axis is the matrices' rows. A vector is never transposed."""
-    rank = g.rank(x)
+    rank = x.rank
     if not (matrices or batch) or rank in (0, 1):
         return x
     if rank is None:
@@ -105,7 +106,7 @@ def _parameter_names(activation: str) -> tuple[str, ...]:
     return choose(_ACTIVATION_PARAMETERS, activation, "activation")
 
 
-def _activate(g: Body, x: str, activation: str, parameters: Sequence[float | None]) -> str:
+def _activate(g: Body, x: Value, activation: str, parameters: Sequence[float | None]) -> Value:
     given = dict(zip(_parameter_names(activation), parameters))
     if activation == "Clip":
         return g.Clip(x, given.get("min"), given.get("max"))

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from opdock.plugin import dtype_to_onnx
-from opdock_numpy.microsoft.body import FLOAT, Body
-from opdock_numpy.microsoft.declaration import operator
-from opdock_numpy.type_groups import FLOATS, SINGLE, SINGLE_OR_HALF
+from opdock.plugin import Value, dtype_to_onnx
+from opdock_microsoft.body import FLOAT, Body
+from opdock_microsoft.declaration import operator
+from opdock_microsoft.type_groups import FLOAT16_OR_32, FLOATS, FLOATS_UP_TO_32
 
 _SKIP_OUTPUTS = "output: T, mean?: U, inv_std_var?: U, input_skip_bias_sum?: T"
 
@@ -20,10 +20,17 @@ _SKIP_OUTPUTS = "output: T, mean?: U, inv_std_var?: U, input_skip_bias_sum?: T"
     U=("float32", "float64"),
 )
 def early_layer_normalization(
-    g: Body, x: str, scale: str, bias: str | None, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = FLOAT
-) -> list[str]:
+    g: Body,
+    x: Value,
+    scale: Value,
+    bias: Value | None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = FLOAT,
+) -> list[Value]:
     """onnxruntime's optimiser writes this into models older than opset 17, where it became standard."""
-    x = x if g.dtype(x) == g.dtype(scale) else g.CastLike(x, scale)
+    x = x if x.dtype == scale.dtype else g.CastLike(x, scale)
     outputs = 3 if g.wants(1) or g.wants(2) else 1
     return g.several("LayerNormalization", outputs, x, scale, bias, axis=axis, epsilon=epsilon, stash_type=stash_type)
 
@@ -38,8 +45,8 @@ def early_layer_normalization(
     U=("float32", "float64"),
 )
 def simplified_layer_normalization(
-    g: Body, x: str, scale: str, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = FLOAT
-) -> tuple[str, str | None]:
+    g: Body, x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = FLOAT
+) -> tuple[Value, Value | None]:
     y = g.RMSNormalization(x, scale, axis=axis, epsilon=epsilon, stash_type=stash_type)
     return y, _inverse_rms(g, g.Cast(x, to=stash_type), axis, epsilon) if g.wants(1) else None
 
@@ -48,13 +55,13 @@ def simplified_layer_normalization(
     "SkipLayerNormalization",
     "input: T, skip: T, gamma: T, beta?: T, bias?: T",
     _SKIP_OUTPUTS,
-    T=SINGLE_OR_HALF,
+    T=FLOATS_UP_TO_32,
     U=("float32",),
     widen=True,
 )
 def skip_layer_normalization(
-    g: Body, x: str, skip: str, gamma: str, beta: str | None, bias: str | None, *, epsilon: float = 1e-12
-) -> tuple[str | None, ...]:
+    g: Body, x: Value, skip: Value, gamma: Value, beta: Value | None, bias: Value | None, *, epsilon: float = 1e-12
+) -> tuple[Value | None, ...]:
     total = g.plus(x, skip, bias)
     if g.wants(1) or g.wants(2):
         return *g.several("LayerNormalization", 3, total, gamma, beta, epsilon=epsilon), total
@@ -65,13 +72,13 @@ def skip_layer_normalization(
     "SkipSimplifiedLayerNormalization",
     "input: T, skip: T, gamma: T, bias?: T",
     _SKIP_OUTPUTS,
-    T=SINGLE_OR_HALF,
+    T=FLOATS_UP_TO_32,
     U=("float32",),
     widen=True,
 )
 def skip_simplified_layer_normalization(
-    g: Body, x: str, skip: str, gamma: str, bias: str | None, *, epsilon: float = 1e-12
-) -> tuple[str | None, ...]:
+    g: Body, x: Value, skip: Value, gamma: Value, bias: Value | None, *, epsilon: float = 1e-12
+) -> tuple[Value | None, ...]:
     total = g.plus(x, skip, bias)
     y = g.RMSNormalization(total, gamma, epsilon=epsilon)
     if not (g.wants(1) or g.wants(2)):
@@ -85,24 +92,24 @@ def skip_simplified_layer_normalization(
     "input_ids: T1, segment_ids?: T1, word_embedding: T, position_embedding: T, segment_embedding?: T, "
     "gamma: T, beta: T, mask?: T1, position_ids?: T1",
     "output: T, mask_index?: T1, embedding_sum?: T",
-    T=SINGLE,
+    T=FLOAT16_OR_32,
     T1=("int32",),
 )
 def embed_layer_normalization(
     g: Body,
-    ids: str,
-    segment_ids: str | None,
-    words: str,
-    positions: str,
-    segments: str | None,
-    gamma: str,
-    beta: str,
-    mask: str | None,
-    position_ids: str | None,
+    ids: Value,
+    segment_ids: Value | None,
+    words: Value,
+    positions: Value,
+    segments: Value | None,
+    gamma: Value,
+    beta: Value,
+    mask: Value | None,
+    position_ids: Value | None,
     *,
     epsilon: float = 1e-12,
     mask_index_type: int | None = None,
-) -> tuple[str, str, str]:
+) -> tuple[Value, Value, Value]:
     if (segments is None) != (segment_ids is None):
         raise ValueError("segment_ids and segment_embedding must be given together")
     position = g.Gather(positions, position_ids or g.count(g.size(ids, 1)))
@@ -115,6 +122,6 @@ def embed_layer_normalization(
     return g.LayerNormalization(total, gamma, beta, epsilon=epsilon), lengths, total
 
 
-def _inverse_rms(g: Body, x: str, axis: int, epsilon: float) -> str:
+def _inverse_rms(g: Body, x: Value, axis: int, epsilon: float) -> Value:
     axes = g.Range(axis, 0 if axis < 0 else g.Size(g.Shape(x)), 1)
-    return g.Reciprocal(g.Sqrt(g.Add(g.ReduceMean(g.Mul(x, x), axes), g.CastLike(g.Constant(value_float=epsilon), x))))
+    return g.Reciprocal(g.Sqrt(g.Add(g.ReduceMean(g.Mul(x, x), axes), g.CastLike(np.array(epsilon, np.float32), x))))

@@ -6,14 +6,13 @@ from collections.abc import Callable, Collection, Sequence
 from types import UnionType
 from typing import Any, TypeVar
 
-from opdock.plugin import Node, Schema
-from opdock_numpy.microsoft.body import Body
+from opdock.plugin import Graph, KernelSet, Node, Schema, Value
+from opdock_microsoft.body import Body
 
 DOMAIN = "com.microsoft"
-SCHEMAS: list[Schema] = []
+OPERATORS = KernelSet({})
 
-
-_Expansion = TypeVar("_Expansion", bound=Callable[..., str | Sequence[str | None] | None])
+_Expansion = TypeVar("_Expansion", bound=Callable[..., Value | Sequence[Value | None] | None])
 
 
 def operator(
@@ -26,10 +25,10 @@ def operator(
     exact: bool = True,
     **types: Collection[str],
 ) -> Callable[[_Expansion], _Expansion]:
-    """Offer a schema whose body the decorated function writes.
+    """Offer a schema whose body the decorated function builds.
 
-    The function takes a `Body` and then the names of the inputs. Its keyword-only parameters are the
-    operator's attributes, required if they have no default. It returns the names of the outputs, or None
+    The function takes a `Body` and then the inputs. Its keyword-only parameters are the
+    operator's attributes, required if they have no default. It returns the outputs, or None
     for a form that standard operators cannot say.
     """
 
@@ -39,16 +38,18 @@ def operator(
         required = [name for name, item in attributes.items() if item.default is item.empty]
         formals = inputs.split(", ")
 
-        def body(node: Node) -> str | None:
+        def body(node: Node) -> Graph | None:
             for name, value in node.attributes.items():
                 if not _is_instance(value, attributes[name].annotation):
                     raise ValueError(f"its attribute {name!r} has the wrong type")
             g = Body(node, widen=widen)
             results = expansion(g, *g.inputs, *[None] * (len(formals) - len(g.inputs)), **node.attributes)
-            return None if results is None else g.text([results] if isinstance(results, str) else results)
+            if results is None:
+                return None
+            return g.graph(results) if isinstance(results, Value) else g.graph(*results)
 
         defaults = {name: None if name in required else item.default for name, item in attributes.items()}
-        SCHEMAS.append(
+        OPERATORS.schemas.append(
             Schema(
                 op_type,
                 formals,

@@ -1,10 +1,10 @@
-"""The kernels of the provider `example`. Inputs come by position, and attributes by keyword."""
+"""Elementwise kernels. Inputs come by position, and attributes by keyword."""
 
 import numpy as np
 
-from opdock.plugin import Array, KernelSet
+from opdock.plugin import Array
+from opdock_example.kernels import KERNELS
 
-KERNELS = KernelSet({"": 23})  # the newest opset whose definitions these kernels were checked against
 FLOAT32 = {"T": ["float32"]}
 
 
