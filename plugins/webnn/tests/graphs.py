@@ -4,8 +4,6 @@ import numpy as np
 
 import opdock
 from opdock_webnn import MLGraphBuilder, create_context
-from opdock_webnn.api import builder as builder_module
-from opdock_webnn.api.operands import Operation
 
 
 def dispatched(builder, context, outputs, feeds):
@@ -40,13 +38,8 @@ def on_webnn(proto, feeds, **options):
     return opdock.InferenceSession(proto, providers=providers, fallback=False).run(None, feeds)
 
 
-def recorded_calls(monkeypatch):
-    """A list that gains the operations of each graph that is built."""
-    calls, lower = [], builder_module.lower
-
-    def spy(sources, outputs):
-        calls.extend(source for source in sources.values() if isinstance(source, Operation))
-        return lower(sources, outputs)
-
-    monkeypatch.setattr(builder_module, "lower", spy)
+def webnn_calls(monkeypatch, owner, method):
+    """A list that gains the positional arguments of each call of one of WebNN's methods."""
+    calls, original = [], getattr(owner, method)
+    monkeypatch.setattr(owner, method, lambda *given, **named: calls.append(given[1:]) or original(*given, **named))
     return calls

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import opdock
-from graphs import compute, numbers, on_webnn, recorded_calls
+from graphs import compute, numbers, on_webnn, webnn_calls
 from opdock.errors import InvalidArgument
+from opdock_webnn import MLGraphBuilder
 from support import assert_same, model, node_model, run
 
 TABLE = numbers(3, 2)
@@ -55,10 +56,10 @@ def test_an_index_inside_an_operators_body_is_checked():
 
 
 def test_constants_that_are_valid_need_no_check(monkeypatch):
-    calls = recorded_calls(monkeypatch)
+    builds = webnn_calls(monkeypatch, MLGraphBuilder, "build")
     on_webnn(*node_model("Gather", INDEXING["Gather"](-1), constant=[1]))
     on_webnn(*node_model("Div", [np.int32([7]), np.int32([2])], constant=[1]))
-    assert [call.name for call in calls] == ["gather", "div"]
+    assert [len(outputs) for (outputs,) in builds] == [1, 1]  # a check would be a second output
 
 
 def test_the_api_itself_still_clamps():

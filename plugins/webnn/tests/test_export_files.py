@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from opdock_webnn.export.script import Blob
 from support import model
 
 FILES = ["model.js", "weights.bin", "sample.json", "sample.bin", "index.html", "check.js", "opdock-export.json"]
@@ -68,15 +67,14 @@ def test_a_link_is_neither_followed_nor_replaced(export, folder, tmp_path, dangl
 def test_a_full_disk_changes_nothing(export, folder, monkeypatch, capsys, was_exported):
     if was_exported:
         assert export(FIRST) == 0
-    before, pieces, asked = was_exported and contents(folder), Blob.pieces, []
+    before, path_open, room = was_exported and contents(folder), Path.open, [1, 2, 3]
 
-    def failing(blob):
-        asked.append(blob)
-        yield from pieces(blob)
-        if len(asked) == 4:  # each of the two is hashed, and then written
+    def open_while_there_is_room(path, mode="r", *arguments, **options):
+        if mode == "xb" and not (room and room.pop()):
             raise OSError(errno.ENOSPC, "No space left on device")
+        return path_open(path, mode, *arguments, **options)
 
-    monkeypatch.setattr(Blob, "pieces", failing)
+    monkeypatch.setattr(Path, "open", open_while_there_is_room)
     assert export(SECOND) == 1
     assert "sample.bin': No space" in capsys.readouterr().err
     assert (folder.exists() and contents(folder)) == before

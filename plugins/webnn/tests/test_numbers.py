@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from graphs import compute, numbers, on_webnn, recorded_calls
+from graphs import compute, numbers, on_webnn, webnn_calls
+from opdock_webnn import MLGraphBuilder
 from support import assert_same, model, node_model, run
 
 half, single = np.float16, np.float32
@@ -69,22 +70,27 @@ def test_the_statistics_of_a_constant_row_far_from_zero():
     ],
 )
 def test_a_scale_that_is_not_positive_never_reaches_webnn(monkeypatch, scale, attributes, constant):
-    calls, x = recorded_calls(monkeypatch), single([[1.5, -2.5, 0, 300], [7, -7, 0.2, -300]])
+    calls, x = quantizing_calls(monkeypatch), single([[1.5, -2.5, 0, 300], [7, -7, 0.2, -300]])
     parameters = scale, np.full(scale.shape, 3, np.int8)
     for op_type, data in ("QuantizeLinear", x), ("DequantizeLinear", np.int8(x.clip(-9, 9))):
         proto, feeds = node_model(op_type, [data, *parameters], constant=constant, **attributes)
         assert_same(on_webnn(proto, feeds), run(proto, feeds))
-    assert not [call for call in calls if "quantize" in call.name]
+    assert calls == [[], []]
 
 
 def test_only_a_constant_scale_is_left_to_webnn(monkeypatch):
-    calls = recorded_calls(monkeypatch)
+    quantized, dequantized = quantizing_calls(monkeypatch)
     proto = model("""g (float[2] x, float fed) => (float[2] y) <float fixed = {0.5}> {
         computed = Neg(fed)
         q = QuantizeLinear(x, fixed)
         y = DequantizeLinear(q, computed) }""")
     assert on_webnn(proto, {"x": single([1, 2]), "fed": np.array(1, single)})[0].tolist() == [-2, -4]
-    assert [call.name for call in calls if "quantize" in call.name] == ["quantize_linear"]
+    assert quantized
+    assert not dequantized
+
+
+def quantizing_calls(monkeypatch):
+    return [webnn_calls(monkeypatch, MLGraphBuilder, method) for method in ("quantize_linear", "dequantize_linear")]
 
 
 @pytest.mark.parametrize("garbage", [np.nan, np.inf])

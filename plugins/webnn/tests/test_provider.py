@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import opdock
-from graphs import numbers
+from graphs import numbers, webnn_calls
 from opdock.errors import InvalidArgument, NotImplemented
 from opdock.plugin import KernelProvider, KernelSet
 from opdock_webnn import MLContext, MLGraphBuilder, create_context, hooks
@@ -24,14 +24,9 @@ def session(proto, fallback=False, **options):
     )
 
 
-def counted(monkeypatch, owner, name):
-    calls, method = [], getattr(owner, name)
-    monkeypatch.setattr(owner, name, lambda *given, **named: calls.append(name) or method(*given, **named))
-    return calls
-
-
 def test_a_bounded_cache_keeps_the_graphs_and_tensors_of_recent_shapes(monkeypatch):
-    builds, tensors = counted(monkeypatch, MLGraphBuilder, "build"), counted(monkeypatch, MLContext, "create_tensor")
+    builds = webnn_calls(monkeypatch, MLGraphBuilder, "build")
+    tensors = webnn_calls(monkeypatch, MLContext, "create_tensor")
     dense = session(DENSE, max_graphs="2")
     for rows, expected in (1, 1), (2, 2), (1, 2), (3, 3), (1, 3), (2, 4):
         x = numbers(rows, 3)
