@@ -53,13 +53,10 @@ class Catalog:
 
     def add(self, schemas: Iterable[Schema]) -> None:
         for schema in schemas:
-            self._add(schema)
-
-    def _add(self, schema: Schema) -> None:
-        key = schema.domain, schema.op_type
-        if any(known.since_version == schema.since_version for known in self.history(*key)):
-            raise PluginError(f"{operator_name(*key)} already has a schema at version {schema.since_version}.")
-        self._offered[key] = sorted([*self.history(*key), schema], key=lambda known: known.since_version)
+            key = schema.domain, schema.op_type
+            if any(known.since_version == schema.since_version for known in self.history(*key)):
+                raise PluginError(f"{operator_name(*key)} already has a schema at version {schema.since_version}.")
+            self._offered[key] = sorted([*self.history(*key), schema], key=lambda known: known.since_version)
 
     def history(self, domain: str, op_type: str) -> Sequence[Schema]:
         """All versions of an operator, oldest first."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeAlias, final
 
+import ml_dtypes
 import numpy as np
 import onnx
 from numpy.typing import NDArray
@@ -121,6 +122,13 @@ def is_float(dtype: DType) -> bool:
 def is_narrow_float(dtype: DType) -> bool:
     """Whether this is a floating-point type of fewer than 32 bits."""
     return dtype.itemsize < 4 and is_float(dtype)
+
+
+def type_bits(dtype: DType) -> int:
+    """The width of an element. One that is narrower than a byte is packed in a file, and not in an array."""
+    if dtype.itemsize > 1 or dtype.kind == "b":
+        return 8 * dtype.itemsize
+    return (ml_dtypes.finfo if is_float(dtype) else ml_dtypes.iinfo)(dtype).bits
 
 
 def in_numpy_types(array: Array) -> Array:

@@ -5,11 +5,10 @@ import math
 import os
 from collections.abc import Collection, Iterable, Iterator
 
-import ml_dtypes
 import numpy as np
 import onnx
 
-from opdock._ir.types import Array, DType, dtype_from_onnx, dtype_name
+from opdock._ir.types import Array, dtype_from_onnx, dtype_name, type_bits
 from opdock._load.external import ExternalData, Place
 from opdock._load.outline import position_of
 from opdock._load.private_copy import SMALLEST_SHARED
@@ -53,7 +52,7 @@ def read_tensor(proto: onnx.TensorProto | onnx.SparseTensorProto, external: Exte
             if proto.external_data and (position := position_of(proto)) is not None:
                 return _from_bytes(external.model_parts[position].array(), proto)
             return _from_bytes(np.frombuffer(proto.raw_data, np.uint8), proto)
-        if _bits(dtype_from_onnx(proto.data_type)) in (2, 4):  # onnx would ignore a surplus
+        if type_bits(dtype_from_onnx(proto.data_type)) in (2, 4):  # onnx would ignore a surplus
             return _from_bytes(np.array(proto.int32_data).astype(np.uint8), proto)
         return onnx.numpy_helper.to_array(proto)
 
@@ -98,15 +97,8 @@ def _attribute_tensors(
                 yield from _attribute_tensors(inner for node in item.g.node for inner in node.attribute)
 
 
-def _bits(dtype: DType) -> int:
-    """The bits that an element takes in a file, where those narrower than a byte are packed."""
-    if dtype.itemsize > 1 or dtype.kind == "b":
-        return 8 * dtype.itemsize
-    return (ml_dtypes.iinfo if "int" in dtype_name(dtype) else ml_dtypes.finfo)(dtype).bits
-
-
 def _stored_bytes(proto: onnx.TensorProto) -> int:
-    return (math.prod(proto.dims) * _bits(dtype_from_onnx(proto.data_type)) + 7) // 8
+    return (math.prod(proto.dims) * type_bits(dtype_from_onnx(proto.data_type)) + 7) // 8
 
 
 def _check_size(size: int, proto: onnx.TensorProto) -> None:
@@ -118,7 +110,7 @@ def _check_size(size: int, proto: onnx.TensorProto) -> None:
 def _from_bytes(data: Array, proto: onnx.TensorProto) -> Array:
     _check_size(data.size, proto)
     dtype = dtype_from_onnx(proto.data_type)
-    if _bits(dtype) < 8:
+    if type_bits(dtype) < 8:
         packed = onnx.TensorProto(data_type=proto.data_type, dims=proto.dims, raw_data=data.tobytes())
         return onnx.numpy_helper.to_array(packed)
     stored = data.view(dtype if np.little_endian else dtype.newbyteorder("<"))

@@ -17,7 +17,7 @@ from opdock._ir.geometry import (
     split_ranges,
     transposed_window,
 )
-from opdock._ir.types import is_narrow_float
+from opdock._ir.types import is_narrow_float, type_bits
 from opdock._writing import write_files
 from opdock.toolkit._disk_cache import DiskCache
 from opdock.toolkit._graph_compiler import GraphCompiler
@@ -45,6 +45,7 @@ __all__ = [
     "split_ranges",
     "to_index",
     "transposed_window",
+    "type_bits",
     "uninterrupted",
     "write_files",
 ]

@@ -12,20 +12,11 @@ from opdock.plugin import DType, dtype_name
 @cache
 def type_range(dtype: DType) -> tuple[float, float]:
     """The lowest and the highest finite value of a numeric type, as Python numbers."""
-    info, number = _type_info(dtype), int if "int" in dtype_name(dtype) else float
+    describe: Any = ml_dtypes.iinfo if "int" in dtype_name(dtype) else ml_dtypes.finfo
+    info, number = describe(dtype), float if describe is ml_dtypes.finfo else int
     return number(info.min), number(info.max)
 
 
 def extremes(dtype: DType) -> tuple[float, float]:
     """What a maximum and a minimum start from."""
     return {"f": (-math.inf, math.inf), "b": (False, True)}.get(dtype.kind) or type_range(dtype)
-
-
-def type_bits(dtype: DType) -> int:
-    """The width of a type, which may be less than the byte that holds each element."""
-    return 8 * dtype.itemsize if dtype.kind in "bc" else _type_info(dtype).bits
-
-
-def _type_info(dtype: DType) -> Any:
-    describe: Any = ml_dtypes.iinfo if "int" in dtype_name(dtype) else ml_dtypes.finfo
-    return describe(dtype)

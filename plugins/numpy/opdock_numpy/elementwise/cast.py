@@ -4,8 +4,8 @@ import numpy as np
 import onnx
 
 from opdock.plugin import Array, dtype_from_onnx, dtype_name
+from opdock.toolkit import type_bits
 from opdock_numpy.conversion import convert
-from opdock_numpy.limits import type_bits
 from opdock_numpy.registry import kernel
 
 

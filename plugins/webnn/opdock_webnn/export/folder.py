@@ -73,11 +73,7 @@ def export(
 def _place(model: Path, options: SessionOptions, limits: str | None) -> tuple[list[Translation], list[str]]:
     """The provider's partitions, and a line for each node that keeps the model from being one graph."""
     translations: list[Translation] = []
-
-    def collect(translation: Translation) -> None:
-        translations.append(translation)
-
-    session = InferenceSession(model, options, [("webnn", {"limits": limits, "_on_compile": collect})])
+    session = InferenceSession(model, options, [("webnn", {"limits": limits, "_on_compile": translations.append})])
     refusals = [
         f"  {row.node!r} ({row.op_type}): {row.reason.removeprefix('webnn: ') or 'WebNN has no control flow'}"
         for row in session.placement()
