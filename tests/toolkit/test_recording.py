@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 
 import opdock
-from support import assert_same, model, run
+from opdock.testing import sweep
+from support import assert_same, model, python, run
 from support.fake_providers import install, plugin
-from support.manual import run_examples
+from support.manual import ROOT, run_examples
 
+NAMES = run_examples("docs/recording.md")
 NETWORK = model(
     """g (float[N, 6] x, int64[2] rows) => (float[] y, float16[] half, int64[] sizes) <float[2] scales = {1, 1.5}> {
         t = Transpose(x)
@@ -24,10 +26,17 @@ NETWORK = model(
 )
 
 
+def offer(monkeypatch):
+    install(monkeypatch, plugin({"recorded": NAMES["Recorded"]}, {"recorded": NAMES["OPERATORS"]}))
+
+
+@pytest.fixture(autouse=True)
+def recorded(monkeypatch):
+    offer(monkeypatch)
+
+
 @pytest.fixture
-def session(monkeypatch):
-    names = run_examples("docs/recording.md")
-    install(monkeypatch, plugin({"recorded": names["Recorded"]}, {"recorded": names["OPERATORS"]}))
+def session():
     return opdock.InferenceSession(NETWORK, providers=["recorded"], fallback=False)
 
 
@@ -38,6 +47,38 @@ def feeds(rows):
 def test_it_gives_numpys_results_as_the_shapes_change(session):
     for rows in 5, 2, 5, 9:
         assert_same(session.run(None, feeds(rows)), run(NETWORK, feeds(rows)), atol=1e-5)
+
+
+with pytest.MonkeyPatch.context() as patch:
+    offer(patch)
+    TestEveryOperator = sweep("recorded", forms=["small", "ragged"], only=".*-(float32|int32|bool)", at_least=500)
+
+NEW_OPERATOR = """
+import numpy as np
+from opdock.toolkit._operators.declare import operator
+
+@operator("Hardmax", needs=["reduction"], since=13)
+def hardmax(trace, x, *, axis):
+    return trace.mapped(lambda x, peak: np.where(x < peak, 0.0, 1.0), x, trace.reduce("max", x, [axis % x.rank]))
+"""
+
+
+def test_an_operator_that_is_added_in_one_file_runs_on_every_recording_provider(tmp_path):
+    (tmp_path / "hardmax.py").write_text(NEW_OPERATOR)
+    code = f"""if True:
+        import numpy as np, pytest, opdock, opdock.toolkit._operators as operators
+        operators.__path__.append({str(tmp_path)!r})
+        from support import node_model, run
+        from support.fake_providers import install, plugin
+        from support.manual import run_examples
+        names = run_examples("docs/recording.md")
+        built_in = {{"cpu-jit", "opencl-gpu"}} & set(opdock.get_available_providers())
+        hardmax = node_model("Hardmax", [np.float32([[1, 3, 2]])])
+        results = [run(*hardmax, provider) for provider in built_in]
+        install(pytest.MonkeyPatch(), plugin({{"recorded": names["Recorded"]}}, {{"recorded": names["OPERATORS"]}}))
+        print({{str(y.tolist()) for y, in [*results, run(*hardmax, "recorded")]}})
+    """
+    assert python("-c", code, cwd=ROOT / "tests").stdout == "{'[[0.0, 1.0, 0.0]]'}\n"
 
 
 def test_the_transpose_is_free_and_the_epilogue_is_fused(session):

@@ -21,6 +21,7 @@ from opdock._ir.types import is_narrow_float, type_bits
 from opdock._writing import write_files
 from opdock.toolkit._disk_cache import DiskCache
 from opdock.toolkit._graph_compiler import GraphCompiler
+from opdock.toolkit._options import parse_options
 from opdock.toolkit._resampling import Resampling, filter_taps, resize_plan, to_index
 
 __all__ = [
@@ -36,6 +37,7 @@ __all__ = [
     "integers",
     "is_narrow_float",
     "normalize_axis",
+    "parse_options",
     "pool_window",
     "printable",
     "reshape_target",

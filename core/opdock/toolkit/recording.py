@@ -1,16 +1,19 @@
 """For providers that fuse kernels, record a run from its shapes, and replay it. docs/recording.md explains it."""
 
+from opdock.toolkit._operators.arithmetic import converted
+from opdock.toolkit._operators.declare import Primitive
+from opdock.toolkit._recording import winograd
 from opdock.toolkit._recording.epilogues import Epilogue, Formula, Output, apply_formulas
+from opdock.toolkit._recording.expressions import Expression, erf, multiply_add, normal_cdf, sigmoid
 from opdock.toolkit._recording.images import per_channel
-from opdock.toolkit._recording.operator_set import AS_FLOAT32, ELEMENTS, FLOATS, INTEGERS, NUMBERS, OperatorSet
-from opdock.toolkit._recording.phases import Phases
-from opdock.toolkit._recording.products import AttentionInputs, begin_matmul
+from opdock.toolkit._recording.operator_set import OperatorSet
+from opdock.toolkit._recording.primitives import AttentionInputs, CallSite, Reduction
 from opdock.toolkit._recording.provider import RecordingProvider
 from opdock.toolkit._recording.recorder import Recorder, Recording
 from opdock.toolkit._recording.tensors import Buffer, Tensor, broadcast_shapes, ceil_div, coalesce, round_up
-from opdock.toolkit._recording.trace import CallSite, Trace
-from opdock.toolkit._recording.weights import Packing, WeightStore
-from opdock.toolkit._recording.winograd import winograd_scales
+from opdock.toolkit._recording.trace import Normalization, Trace
+from opdock.toolkit._recording.type_groups import AS_FLOAT32, ELEMENTS, FLOATS, INTEGERS, NUMBERS
+from opdock.toolkit._recording.weights import Convolution, Packing, WeightStore, as_matrices
 
 __all__ = [
     "AS_FLOAT32",
@@ -21,24 +24,33 @@ __all__ = [
     "AttentionInputs",
     "Buffer",
     "CallSite",
+    "Convolution",
     "Epilogue",
+    "Expression",
     "Formula",
+    "Normalization",
     "OperatorSet",
     "Output",
     "Packing",
-    "Phases",
+    "Primitive",
     "Recorder",
     "Recording",
     "RecordingProvider",
+    "Reduction",
     "Tensor",
     "Trace",
     "WeightStore",
     "apply_formulas",
-    "begin_matmul",
+    "as_matrices",
     "broadcast_shapes",
     "ceil_div",
     "coalesce",
+    "converted",
+    "erf",
+    "multiply_add",
+    "normal_cdf",
     "per_channel",
     "round_up",
-    "winograd_scales",
+    "sigmoid",
+    "winograd",
 ]

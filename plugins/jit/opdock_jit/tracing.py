@@ -1,6 +1,12 @@
 """The trace that operators record into: the toolkit's primitives, as cpu-jit's routines."""
 
-from opdock_jit.routines import elementwise, gather, interpolate
+from typing import Any
+
+from opdock.toolkit import Window
+from opdock.toolkit.recording import Output, Tensor
+from opdock_jit.routines import attention, channelwise, elementwise, gather, gemm, interpolate, panels, rows, winograd
+from opdock_jit.routines.images import channels_last, planar
+from opdock_jit.routines.reduce import reduce, reduce_to_moments
 from opdock_jit.runtime.trace import Trace
 
 
@@ -9,3 +15,21 @@ class JitTrace(Trace):
     evaluate_into = elementwise.evaluate_into
     gather = gather.gather
     interpolate = interpolate.interpolate
+    matrices = panels.pack_panels
+    multiply = gemm.multiply
+    reduce = reduce
+    moments = reduce_to_moments
+    normalize = rows.normalize
+    attend = attention.attend
+
+    def slide(self, kind: channelwise.Kind, x: Tensor, window: Window, output: Output) -> None:
+        channelwise.slide(self, kind, channels_last(x), planar(window), output.viewed(channels_last))
+
+    def convolve(self, x: Tensor, filters: Any, groups: int, window: Window, output: Output) -> None:
+        x, window, output = channels_last(x), planar(window), output.viewed(channels_last)
+        if isinstance(filters, channelwise.Weights):
+            channelwise.slide(self, "convolve", x, window, output, filters.taps)
+        elif isinstance(filters, winograd.Weights):
+            winograd.convolve(self, x, filters, window, output)
+        else:
+            gemm.convolve(self, x, filters, window, output)

@@ -1,6 +1,12 @@
 """The trace that operators record into: the toolkit's primitives, as OpenCL kernels."""
 
-from opdock_opencl.routines import elementwise, gather
+from typing import Any
+
+from opdock.toolkit import Window
+from opdock.toolkit.recording import Output, Reduction, Tensor
+from opdock_opencl.routines import attention, convolution, elementwise, gather, product, rows, winograd
+from opdock_opencl.routines.reduce import KINDS, moments, reduce
+from opdock_opencl.routines.window import Depthwise, slide
 from opdock_opencl.runtime.trace import Trace
 
 
@@ -9,3 +15,20 @@ class OpenCLTrace(Trace):
     evaluate_into = elementwise.evaluate_into
     interpolate = gather.interpolate
     gather = gather.gather
+    matrices = product.as_panels
+    multiply = product.multiply
+    reduce = reduce
+    moments = moments
+    normalize = rows.normalize
+    attend = attention.attend
+
+    def slide(self, kind: Reduction, x: Tensor, window: Window, output: Output) -> None:
+        slide(self, "pool", KINDS[kind], x, window, output)
+
+    def convolve(self, x: Tensor, filters: Any, groups: int, window: Window, output: Output) -> None:
+        if isinstance(filters, Depthwise):
+            slide(self, "depthwise", "SUM", x, window, output, filters.taps)
+        elif isinstance(filters, winograd.Weights):
+            winograd.convolve(self, x, filters, window, output)
+        else:
+            convolution.convolve(self, x, filters, window, output)

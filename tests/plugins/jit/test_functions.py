@@ -43,7 +43,7 @@ def test_relative_error_is_within_the_stated_bound(op_type):
     with np.errstate(all="ignore"):
         exact = EXACT[op_type](x.astype(np.float64))
         exact = np.where(np.isinf(exact.astype(np.float32)), exact.astype(np.float32), exact)
-    bound = stated_bound(getattr(functions, op_type.lower()))
+    bound = stated_bound(getattr(functions, "log1p" if op_type == "Softplus" else op_type.lower()))
     np.testing.assert_allclose(got, exact, rtol=bound, atol=2 * SMALLEST_NORMAL)
 
 

@@ -1,1 +1,4 @@
-"""The operators that every recording provider gets, because they need only views, copies and gathers."""
+"""The operators of every recording provider, each said once, over the primitives of a `Trace`.
+
+A module that is added here is found by itself.
+"""

@@ -7,13 +7,13 @@ import numpy as np
 from opdock._ir.geometry import distinct_axes, integers, normalize_axis
 from opdock._ir.graph import Node
 from opdock._ir.types import Array
-from opdock.toolkit._operators.shared import shared
+from opdock.toolkit._operators.declare import moving
 from opdock.toolkit._recording.images import merged_image
 from opdock.toolkit._recording.tensors import Tensor, widened
 from opdock.toolkit._recording.trace import Trace
 
 
-@shared("Concat", since=4)
+@moving("Concat", since=4)
 def concat(trace: Trace, *parts: Tensor, axis: int) -> Tensor:
     model = max(parts, key=lambda part: part.size)
     axis = normalize_axis(axis, model.rank)
@@ -29,7 +29,7 @@ def concat(trace: Trace, *parts: Tensor, axis: int) -> Tensor:
     return y
 
 
-@shared("Gather")
+@moving("Gather")
 def take(trace: Trace, x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
     axis, known = normalize_axis(axis, x.rank), indices.buffer.array
     if known is not None and known.shape == indices.shape == () and -x.shape[axis] <= known.item() < x.shape[axis]:
@@ -37,7 +37,7 @@ def take(trace: Trace, x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
     return trace.gather(x, indices, axis)
 
 
-@shared("Tile", since=6)
+@moving("Tile", since=6)
 def tile(trace: Trace, x: Tensor, repeats: Array) -> Tensor:
     counts = integers(repeats)
     if len(counts) != x.rank or any(count < 0 for count in counts):
@@ -51,7 +51,7 @@ def _plain_fill(node: Node) -> str | None:
     return None if np.size(node.attributes.get("value", 0)) == 1 else "its value is not one element"
 
 
-@shared("ConstantOfShape", "T2", where=_plain_fill)
+@moving("ConstantOfShape", "T2", where=_plain_fill)
 def constant_of_shape(trace: Trace, shape: Array, *, value: Array | None = None) -> Tensor:
     sizes = integers(shape)
     if any(size < 0 for size in sizes):
@@ -65,7 +65,7 @@ def _known_pad_mode(node: Node) -> str | None:
     return None if node.attributes["mode"] in ("constant", "edge", "reflect", "wrap") else "its mode is unknown"
 
 
-@shared("Pad", since=11, where=_known_pad_mode)
+@moving("Pad", since=11, where=_known_pad_mode)
 def pad_by_inputs(
     trace: Trace, x: Tensor, pads: Array, fill: Tensor | None = None, axes: Array | None = None, *, mode: str
 ) -> Tensor:
@@ -76,7 +76,7 @@ def pad_by_inputs(
     return _pad(trace, x, integers(pads), distinct_axes(integers(axes, range(x.rank)), x.rank), mode, fill)
 
 
-@shared("Pad", since=2, until=10, where=_known_pad_mode)
+@moving("Pad", since=2, until=10, where=_known_pad_mode)
 def pad_by_attributes(trace: Trace, x: Tensor, *, pads: Sequence[int], mode: str, value: float) -> Tensor:
     return _pad(trace, x, pads, range(x.rank), mode, Tensor.scalar(value, x.dtype))
 
@@ -115,7 +115,7 @@ def _known_block_mode(node: Node) -> str | None:
     return None if node.attributes.get("mode", "DCR") in ("DCR", "CRD") else "its mode is unknown"
 
 
-@shared("DepthToSpace", where=_known_block_mode)
+@moving("DepthToSpace", where=_known_block_mode)
 def depth_to_space(trace: Trace, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     if x.rank != 4 or blocksize < 1 or x.shape[1] % blocksize**2:
         raise ValueError(f"the input is not an image whose channels divide into blocks of {blocksize}x{blocksize}")
@@ -128,7 +128,7 @@ def depth_to_space(trace: Trace, x: Tensor, *, blocksize: int, mode: str = "DCR"
     return merged_image(trace, x, (images, channels, height * blocksize, width * blocksize))
 
 
-@shared("SpaceToDepth", where=_known_block_mode)
+@moving("SpaceToDepth", where=_known_block_mode)
 def space_to_depth(trace: Trace, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     if x.rank != 4 or blocksize < 1 or x.shape[2] % blocksize or x.shape[3] % blocksize:
         raise ValueError(f"the input is not an image that divides into blocks of {blocksize}x{blocksize}")

@@ -7,7 +7,7 @@ import numpy as np
 
 from opdock._ir.graph import Node
 from opdock._ir.types import Array
-from opdock.toolkit._operators.shared import shared
+from opdock.toolkit._operators.declare import moving
 from opdock.toolkit._recording.tensors import Tensor
 from opdock.toolkit._recording.trace import Trace
 from opdock.toolkit._resampling import resize_plan
@@ -21,7 +21,7 @@ def _can_sample(node: Node) -> str | None:
     return None
 
 
-@shared("Resize", "T1", since=11, where=_can_sample)
+@moving("Resize", "T1", since=11, where=_can_sample)
 def resize(
     trace: Trace,
     x: Tensor,
@@ -39,12 +39,12 @@ def resize(
     return x if x.shape == shape else trace.empty(shape, x.dtype)
 
 
-@shared("Resize", until=10, where=_can_sample)
-@shared("Upsample", since=9, where=_can_sample)
+@moving("Resize", until=10, where=_can_sample)
+@moving("Upsample", since=9, where=_can_sample)
 def resize_asymmetric(trace: Trace, x: Tensor, scales: Array, *, mode: str) -> Tensor:
     return resize(trace, x, None, scales, mode=mode)
 
 
-@shared("Upsample", since=7, until=8, where=_can_sample)
+@moving("Upsample", since=7, until=8, where=_can_sample)
 def upsample_by_attribute(trace: Trace, x: Tensor, *, scales: Sequence[float], mode: str) -> Tensor:
     return resize(trace, x, None, np.array(scales, np.float32), mode=mode)

@@ -6,29 +6,29 @@ from collections.abc import Sequence
 from opdock._ir.geometry import distinct_axes, integers, normalize_axis, reshape_target, slice_ranges, split_ranges
 from opdock._ir.graph import Node
 from opdock._ir.types import Array
-from opdock.toolkit._operators.shared import shared
+from opdock.toolkit._operators.declare import moving
 from opdock.toolkit._recording.tensors import Tensor, broadcast_shapes
 from opdock.toolkit._recording.trace import Trace
 
 
-@shared("Identity", until=13)
-@shared("Identity", "V", since=14)
+@moving("Identity", until=13)
+@moving("Identity", "V", since=14)
 def identity(trace: Trace, x: Tensor) -> Tensor:
     return x
 
 
-@shared("Reshape", since=5)
+@moving("Reshape", since=5)
 def reshape(trace: Trace, x: Tensor, shape: Array, *, allowzero: int = 0) -> Tensor:
     return trace.reshaped(x, reshape_target(x.shape, integers(shape), bool(allowzero)))
 
 
-@shared("Flatten")
+@moving("Flatten")
 def flatten(trace: Trace, x: Tensor, *, axis: int) -> Tensor:
     axis = axis if axis == x.rank else normalize_axis(axis, x.rank)
     return trace.reshaped(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
 
 
-@shared("Squeeze")
+@moving("Squeeze")
 def squeeze(trace: Trace, x: Tensor, given: Array | None = None, *, axes: Sequence[int] | None = None) -> Tensor:
     ones = [axis for axis, size in enumerate(x.shape) if size == 1]
     dropped = [normalize_axis(axis, x.rank) for axis in integers(given, ones if axes is None else axes)]
@@ -37,7 +37,7 @@ def squeeze(trace: Trace, x: Tensor, given: Array | None = None, *, axes: Sequen
     return x.permuted([axis for axis in range(x.rank) if axis not in dropped])
 
 
-@shared("Unsqueeze")
+@moving("Unsqueeze")
 def unsqueeze(trace: Trace, x: Tensor, given: Array | None = None, *, axes: Sequence[int] = ()) -> Tensor:
     added, shape = integers(given, axes), list(x.shape)
     for axis in sorted(distinct_axes(added, x.rank + len(added))):
@@ -45,7 +45,7 @@ def unsqueeze(trace: Trace, x: Tensor, given: Array | None = None, *, axes: Sequ
     return trace.reshaped(x, shape)
 
 
-@shared("Transpose")
+@moving("Transpose")
 def transpose(trace: Trace, x: Tensor, *, perm: Sequence[int] | None = None) -> Tensor:
     axes = range(x.rank)[::-1] if perm is None else perm
     if sorted(axes) != list(range(x.rank)):
@@ -53,7 +53,7 @@ def transpose(trace: Trace, x: Tensor, *, perm: Sequence[int] | None = None) -> 
     return x.permuted(axes)
 
 
-@shared("Expand")
+@moving("Expand")
 def expand(trace: Trace, x: Tensor, shape: Array) -> Tensor:
     sizes = integers(shape)
     if any(size < 0 for size in sizes):
@@ -61,14 +61,14 @@ def expand(trace: Trace, x: Tensor, shape: Array) -> Tensor:
     return x.broadcast_to(broadcast_shapes(x.shape, sizes))
 
 
-@shared("Slice", since=10)
+@moving("Slice", since=10)
 def slice_by_inputs(
     trace: Trace, x: Tensor, starts: Array, ends: Array, axes: Array | None = None, steps: Array | None = None
 ) -> Tensor:
     return _sliced(x, slice_ranges(x.shape, starts, ends, axes, steps))
 
 
-@shared("Slice", until=9)
+@moving("Slice", until=9)
 def slice_by_attributes(
     trace: Trace, x: Tensor, *, starts: Sequence[int], ends: Sequence[int], axes: Sequence[int] | None = None
 ) -> Tensor:
@@ -81,7 +81,7 @@ def _sliced(x: Tensor, ranges: dict[int, range]) -> Tensor:
     return x
 
 
-@shared("Split", since=2)
+@moving("Split", since=2)
 def split_along(
     trace: Trace, x: Tensor, given: Array | None = None, *, axis: int, split: Sequence[int] = (), node: Node
 ) -> tuple[Tensor, ...]:

@@ -49,6 +49,10 @@ def apply_formulas(formulas: Sequence[Formula], incoming: Any, leaves: Sequence[
     return incoming
 
 
+def same(x: Any) -> Any:
+    return x
+
+
 class Epilogue(NamedTuple):
     """Formulas with a tensor for each of their leaves."""
 
@@ -92,6 +96,14 @@ class Output(NamedTuple):
     @property
     def shape(self) -> tuple[int, ...]:
         return self.views[0].shape
+
+    @property
+    def epilogue(self) -> Epilogue:
+        """The formulas with their operands, as they are now viewed."""
+        views, uniforms = iter(self.views[1:]), iter(self.uniforms)
+        leaves = (leaf for formula in self.formulas for leaf in formula.leaves)
+        operands = (next(uniforms).restrided((), ()) if leaf.uniform else next(views) for leaf in leaves)
+        return Epilogue(self.formulas, tuple(operands))
 
     def viewed(self, change: Callable[[Tensor], Tensor]) -> Output:
         return Output(self.formulas, [change(view) for view in self.views], self.uniforms)

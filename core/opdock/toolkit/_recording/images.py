@@ -16,6 +16,12 @@ def per_channel(values: Tensor, channels: int, rank: int) -> Tensor:
     return values.restrided((channels, *[1] * (rank - 2)), (*values.strides, *[1] * (rank - 2)))
 
 
+def spatial_axes(x: Tensor) -> range:
+    if x.rank < 2:
+        raise ValueError("the input needs a batch axis and a channel axis")
+    return range(2, x.rank)
+
+
 def merged_image(trace: Trace, x: Tensor, shape: Sequence[int]) -> Tensor:
     """An image from a view in which each of its axes is split in two, batch apart."""
     if shape[1] < _FEWEST_CHANNELS_LAST or not trace.channels_last:

@@ -1,34 +1,44 @@
 """Declaring a recording provider's kernels."""
 
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 from opdock._contract.kernels import KernelSet
-from opdock.toolkit._operators import movement, resize, views  # noqa: F401 - they declare their kernels
-from opdock.toolkit._operators.shared import DECLARATIONS
-
-AS_FLOAT32 = ("float32", "float16")
-"""The types that are computed as float32: float16 is only a way to store values."""
-FLOATS = (*AS_FLOAT32, "float64")
-INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
-NUMBERS = (*FLOATS, *INTEGERS)
-ELEMENTS = (*NUMBERS, "bool")
+from opdock._ir.graph import Node
+from opdock.toolkit._operators.declare import DECLARATIONS, Declaration, Primitive
+from opdock.toolkit._recording.type_groups import AS_FLOAT32, ELEMENTS
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Types: TypeAlias = Collection[str] | Mapping[str, Collection[str]]
+_Condition: TypeAlias = Callable[[Node], str | None]
 
 
 class OperatorSet(KernelSet):
-    """Kernels that record launches. It starts with those that only move elements, for the types `movable`.
+    """Kernels that record launches. It starts with all of the toolkit's that its `primitives` suffice for.
 
-    `types` is for the constraint T, or a mapping. The other options are `KernelSet.kernel`'s.
+    Args:
+        primitives: the types that each of the trace's primitives takes. "gather" defaults to `ELEMENTS`.
+        limits: a further `where` for some of the toolkit's operators.
+
+    In a declaration, `types` is for the constraint T, or a mapping. The other options are `KernelSet.kernel`'s.
     """
 
-    def __init__(self, opsets: Mapping[str, int], movable: Collection[str] = ELEMENTS) -> None:
+    def __init__(
+        self,
+        opsets: Mapping[str, int],
+        primitives: Mapping[Primitive, Collection[str]] = {},
+        limits: Mapping[str, _Condition] = {},
+    ) -> None:
         super().__init__(opsets)
         self._kinds: dict[Callable[..., Any], str] = {}
-        for function, op_type, constraint, options in DECLARATIONS:
-            self.operator(op_type, {constraint: movable}, **options)(function)
+        self.discover("opdock.toolkit._operators")
+        for shared in DECLARATIONS:
+            if all((types := _supplied_types(shared, {"gather": ELEMENTS, **primitives})).values()):
+                options = dict(shared.options)
+                if shared.op_type in limits:
+                    options["where"] = partial(_both, options.get("where"), limits[shared.op_type])
+                self._declare(shared.kind, shared.op_type, types, options)(shared.function)
 
     def pointwise(self, op_type: str, types: _Types = AS_FLOAT32, **options: Any) -> Callable[[_Function], _Function]:
         """It maps values of the provider's own kind to another. Neighbours fuse into one formula."""
@@ -47,16 +57,26 @@ class OperatorSet(KernelSet):
         return self._kinds.get(function, "operator")
 
     def only_moves(self, function: Callable[..., Any]) -> bool:
-        """Whether a kernel is one of those that every set starts with."""
-        return any(function is each.function for each in DECLARATIONS)
+        """Whether a kernel is one of the toolkit's that compute nothing."""
+        return any(function is each.function and each.needs == ("gather",) for each in DECLARATIONS)
 
     def _declare(
         self, kind: str, op_type: str, types: _Types, options: dict[str, Any]
     ) -> Callable[[_Function], _Function]:
         def declare(function: _Function) -> _Function:
             self._kinds[function] = kind
-            return self.kernel(op_type, types=types if isinstance(types, Mapping) else {"T": types}, **options)(
-                function
-            )
+            constraints = types if isinstance(types, Mapping) else {"T": types}
+            return self.kernel(op_type, types=constraints, **options)(function)
 
         return declare
+
+
+def _supplied_types(shared: Declaration, primitives: Mapping[Primitive, Collection[str]]) -> dict[str, set[str]]:
+    base, *others = (set(primitives.get(name, ())) for name in shared.needs)
+    types = {name: base if wanted is None else base.intersection(wanted) for name, wanted in shared.types.items()}
+    first = next(iter(types))
+    return {**types, first: types[first].intersection(*others)}
+
+
+def _both(first: _Condition | None, second: _Condition, node: Node) -> str | None:
+    return (first(node) if first else None) or second(node)

@@ -19,9 +19,10 @@ from opdock._ir.graph import Value
 from opdock._ir.types import Array, DType, TensorType, dtype_name
 from opdock.errors import Fail, InvalidArgument, OpdockError
 from opdock.toolkit._recording.epilogues import CannotFuse
+from opdock.toolkit._recording.primitives import CallSite
 from opdock.toolkit._recording.stages import Stage, Values
 from opdock.toolkit._recording.tensors import Buffer, Tensor, dense_strides
-from opdock.toolkit._recording.trace import CallSite, Trace
+from opdock.toolkit._recording.trace import Trace
 
 _MOST_RECORDINGS = 64
 _MOST_RECORDED_BYTES = 64 << 20

@@ -19,8 +19,9 @@ from opdock._ir.types import Array, dtype_name
 from opdock.toolkit._recording.clusters import Cluster, clusters
 from opdock.toolkit._recording.epilogues import CannotFuse, Epilogue, Formula, Leaf, Operation
 from opdock.toolkit._recording.operator_set import OperatorSet
+from opdock.toolkit._recording.primitives import CallSite, types_of
 from opdock.toolkit._recording.tensors import Tensor, broadcast_shapes, widened
-from opdock.toolkit._recording.trace import CallSite, Trace, types_of
+from opdock.toolkit._recording.trace import Trace
 from opdock.toolkit._recording.weights import Packing, WeightStore
 
 Values = dict[Value, Any]

@@ -1,112 +1,118 @@
-"""The record of some launches, made from shapes alone."""
+"""What operators record into: the primitives, and larger steps that a provider may have a kernel of its own for."""
 
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Sequence
+from typing import Any, Literal
 
 import numpy as np
 
-from opdock._contract.executable import Launch, node_error
-from opdock._ir.graph import Node
-from opdock._ir.types import Array, TensorType
-from opdock.errors import OpdockError
-from opdock.toolkit._recording.epilogues import CannotFuse, Epilogue
-from opdock.toolkit._recording.tensors import Buffer, Tensor, broadcast_shapes, dense_strides, item_size
+from opdock._ir.geometry import Window
+from opdock._ir.types import Array
+from opdock.toolkit._recording.epilogues import Epilogue, Output, same
+from opdock.toolkit._recording.expressions import Element
+from opdock.toolkit._recording.primitives import Primitives
+from opdock.toolkit._recording.tensors import Tensor, broadcast_shapes
 
-_LARGEST_TENSOR = 1 << 46
-"""Bytes. It is beyond any machine's memory, and keeps all address arithmetic within an int64."""
-
-
-def types_of(items: Sequence[Any]) -> tuple[TensorType, ...]:
-    return tuple(TensorType(np.dtype(item.dtype), item.shape) for item in items if item is not None)
+Normalization = Literal["softmax", "log_softmax", "layer_norm", "rms_norm"]
 
 
-class CallSite(NamedTuple):
-    """The part of the model that launches come from."""
+class Trace(Primitives):
+    """Each method here is written over the primitives. Override one where a single kernel is faster."""
 
-    nodes: tuple[Node, ...]
-    inputs: Sequence[Any]
-    outputs: list[Tensor]
+    def matrices(self, b: Tensor, /) -> Any:
+        """[..., depth, columns] as `multiply` takes it. `WeightStore.matrices` does the same for a constant."""
+        return b
 
-    def launch(self, kernel: str) -> Launch:
-        return Launch(kernel, self.nodes, types_of(self.inputs), types_of(self.outputs))
+    def filters(self, weights: Tensor, groups: int) -> Any:
+        """[column, channel, ...] as `convolve` takes it. `WeightStore.filters` does the same for a constant."""
+        (columns, channels, *kernel), each = weights.shape, weights.shape[0] // groups
+        split = self.reshaped(weights, (groups, each, channels, math.prod(kernel))).permuted((0, 3, 2, 1))
+        return self.matrices(self.reshaped(split, (groups, weights.size // columns, each)))
 
-    def error(self, cause: BaseException) -> OpdockError:
-        return node_error(self.nodes[0], types_of(self.inputs), cause)
+    def matmul(
+        self, epilogue: Epilogue, a: Tensor, matrices: Any, b_shape: Sequence[int], depth: int | None = None
+    ) -> Tensor:
+        """NumPy's matmul by `matrices`, which were made of a tensor of `b_shape`.
 
+        `depth` is the length of `a`'s rows, where its last axis packs several values in each element.
+        """
+        if not a.shape or not b_shape or (a.shape[-1] if depth is None else depth) != b_shape[max(-2, -len(b_shape))]:
+            raise ValueError("the inner dimensions of the matrices differ")
+        batch, columns = broadcast_shapes(a.shape[:-2], b_shape[:-2]), b_shape[1:][-1:]
+        y = self.empty((*batch, *a.shape[-2:-1], *columns), epilogue.dtype(a.dtype))
+        output = epilogue.into(y)
+        if not columns:
+            output = output.viewed(lambda view: view.with_axis(view.rank))
+        if a.rank == 1:
+            a, output = a.with_axis(0), output.viewed(lambda view: view.with_axis(view.rank - 1))
+        self.multiply(a, matrices, output)
+        return y
 
-class Trace(ABC):
-    """What kernels record into. A provider supplies the abstract methods, and its own way to add to `calls`."""
+    def convolve(self, x: Tensor, filters: Any, groups: int, window: Window, output: Output) -> None:
+        """Both `x` and the output are [batch, channel, ...]. This copies each patch into a row of a matrix."""
+        x, (images, columns, *size) = self.padded(x, window), output.shape
+        channels, (by_image, by_channel, *by_pixel) = x.shape[1] // groups, x.strides
+        steps = [step * each for steps in (window.strides, window.dilations) for step, each in zip(steps, by_pixel)]
+        patches = x.restrided(
+            (images, groups, *size, *window.kernel, channels), (by_image, channels * by_channel, *steps, by_channel)
+        )
+        rows = self.reshaped(patches, (images, groups, math.prod(size), math.prod(window.kernel) * channels))
+        shape = images, groups, columns // groups, math.prod(size)
+        self.multiply(rows, filters, output.viewed(lambda view: self.reshaped(view, shape).transposed()))
 
-    channels_last = True
-    """How `image` lays out its results."""
+    def padded(self, x: Tensor, window: Window) -> Tensor:
+        """All of [batch, channel, ...] that a window reads, with zeros for its padding."""
+        geometry = zip(window.output, window.strides, window.kernel, window.dilations)
+        size = [max((count - 1) * stride + (taps - 1) * dilation + 1, 0) for count, stride, taps, dilation in geometry]
+        padded = inner = self.copy(Tensor.scalar(0, x.dtype), self.image((*x.shape[:2], *size), x.dtype))
+        for axis, pad in enumerate(window.pads_begin, 2):
+            begin, end = max(pad, 0), min(pad + x.shape[axis], padded.shape[axis])
+            inner, x = inner.sliced(axis, range(begin, end)), x.sliced(axis, range(begin - pad, end - pad))
+        self.copy(x, inner)
+        return padded
 
-    def __init__(self) -> None:
-        self.site = CallSite((), (), [])
-        self.calls: list[Any] = []
-        self.pinned: set[Buffer] = set()
-        """Temporary buffers that must stay so, and never become the memory of an output."""
+    def moments(self, x: Tensor, axes: Collection[int]) -> Sequence[Tensor]:
+        """The mean as the sum of two parts, and the variance. They keep their digits for values far from zero."""
+        centre = self.reduce("mean", x, axes)
+        rest = self.reduce("mean", self.mapped(np.subtract, x, centre), axes)
+        return centre, rest, self.reduce("mean", self.mapped(_squared_deviation, x, centre, rest), axes)
 
-    @abstractmethod
-    def copy(self, source: Tensor, target: Tensor, name: str = "copy") -> Tensor:
-        """Broadcast `source` into `target`, and return that. Their types are equal, or float16 and float32."""
+    def normalize(self, kind: Normalization, x: Tensor, output: Output, epsilon: float = 0.0) -> None:
+        """Along the last axis, with no scale or bias. The output's first view is contiguous."""
+        last, zero = [x.rank - 1], Tensor.scalar(0)
+        if kind == "layer_norm":
+            y = self.mapped(_standardized, x, *self.moments(x, last), Tensor.scalar(epsilon))
+        elif kind == "rms_norm":
+            mean_square = self.reduce("mean", self.mapped(_squared_deviation, x, zero, zero), last)
+            y = self.mapped(_standardized, x, zero, zero, mean_square, Tensor.scalar(epsilon))
+        else:
+            shifted = self.mapped(np.subtract, x, self.reduce("max", x, last))
+            total = self.reduce("sum", weights := self.mapped(np.exp, shifted), last)
+            y = self.mapped(np.divide, weights, total) if kind == "softmax" else self.mapped(_less_log, shifted, total)
+        self.evaluate_into(output.epilogue.after(same, y, incoming=False), output.views[0])
 
-    @abstractmethod
-    def evaluate_into(self, epilogue: Epilogue, result: Tensor) -> None:
-        """Run an epilogue that needs no incoming value."""
-
-    @abstractmethod
-    def gather(self, x: Tensor, indices: Tensor, axis: int) -> Tensor:
-        """ONNX's Gather. An index out of range must fail the run."""
-
-    @abstractmethod
     def interpolate(self, x: Tensor, axis: int, indices: Array, weights: Array) -> Tensor:
         """Along `axis`, `y[i] = sum(weights[t, i] * x[indices[t, i]] for t in taps)`. The indices are in range."""
-
-    def replace_buffer(self, old: Buffer, new: Buffer) -> bool:
-        """Have the calls so far use another buffer of the same size, and say whether that could be done."""
-        return False
-
-    def empty(self, shape: Sequence[int], dtype: str = "float32", order: Sequence[int] | None = None) -> Tensor:
-        """A new temporary, whose axes lie in `order` from the outermost."""
-        size = math.prod(shape) * item_size(dtype)
-        if size > _LARGEST_TENSOR:
-            raise MemoryError(f"a {dtype} tensor of shape {list(shape)} does not fit in memory")
-        return Tensor(Buffer(size), dtype, tuple(shape), dense_strides(shape, order))
-
-    def image(self, shape: Sequence[int], dtype: str = "float32") -> Tensor:
-        """A new temporary of the shape [batch, channel, ...], in the provider's layout."""
-        return self.empty(shape, dtype, (0, *range(2, len(shape)), 1) if self.channels_last else None)
-
-    def evaluate(self, epilogue: Epilogue) -> Tensor:
-        """Run an epilogue that needs no incoming value. The result is laid out like its first full-sized operand."""
-        try:
-            shape = broadcast_shapes(*(operand.shape for operand in epilogue.operands))
-        except ValueError as error:
-            raise CannotFuse(*error.args) from None
-        model = next((each for each in epilogue.operands if each.shape == shape and 0 not in each.strides), None)
-        result = self.empty(shape, epilogue.dtype(), model.order if model else None)
-        self.evaluate_into(epilogue, result)
-        return result
-
-    def mapped(self, function: Callable[..., Any], *operands: Tensor, dtype: str = "float32") -> Tensor:
-        return self.evaluate(Epilogue().after(function, *operands, dtype=dtype, incoming=False))
-
-    def apply_epilogue(self, epilogue: Epilogue, x: Tensor) -> Tensor:
-        return self.evaluate(epilogue.after(_same, x, dtype=x.dtype, incoming=False)) if epilogue.formulas else x
-
-    def relayout(self, x: Tensor) -> Tensor:
-        """A contiguous copy, which profiles show as a change of layout."""
-        return self.copy(x, self.empty(x.shape, x.dtype), "relayout")
-
-    def contiguous(self, x: Tensor) -> Tensor:
-        return x if x.is_contiguous else self.relayout(x)
-
-    def reshaped(self, x: Tensor, shape: Sequence[int]) -> Tensor:
-        """A view where the strides allow one, or else a copy."""
-        return x.view(shape) or self.reshaped(self.relayout(x), shape)
+        y = Tensor.scalar(0)
+        for positions, factors in zip(indices.astype(np.int64), weights.astype(np.float32)):
+            along = Tensor.constant(factors.reshape(-1, *[1] * (x.rank - 1 - axis)))
+            y = self.mapped(_add_weighted, y, self.gather(x, Tensor.constant(positions), axis), along)
+        return y
 
 
-def _same(x: Any) -> Any:
-    return x
+def _squared_deviation(x: Element, centre: Element, rest: Element) -> Element:
+    deviation = x - centre - rest
+    return deviation * deviation
+
+
+def _standardized(x: Element, centre: Element, rest: Element, variance: Element, epsilon: Element) -> Element:
+    return (x - centre - rest) / np.sqrt(variance + epsilon)
+
+
+def _less_log(x: Element, total: Element) -> Element:
+    return x - np.log(total)
+
+
+def _add_weighted(total: Element, x: Element, weight: Element) -> Element:
+    """A tap with no weight must not bring in a NaN."""
+    return np.where(np.equal(weight, 0), total, total + x * weight)

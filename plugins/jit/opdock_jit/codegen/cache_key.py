@@ -1,5 +1,6 @@
 """The names under which machine code is kept. Each covers all that the code came from."""
 
+import contextlib
 import dataclasses
 import hashlib
 import inspect
@@ -18,8 +19,8 @@ from opdock_jit.codegen.routine import Routine
 from opdock_jit.codegen.target import Target
 
 _TOOLS = f"{llvmlite.__version__} {llvm.llvm_version_info} {np.__version__} {sys.version} {EXTENSION_SUFFIXES}"
-_HASHED_PACKAGES = ("opdock_jit.", f"{apply_formulas.__module__.rpartition('.')[0]}.", f"{operator.add.__module__}.")
-"""Their code is covered by `_SOURCES`, or by Python's version."""
+_HASHED_PACKAGES = "opdock_jit.", "opdock.toolkit.", "numpy."
+"""Their code is covered by `_SOURCES`, or by NumPy's version."""
 
 
 class _Unnameable(Exception):
@@ -27,7 +28,7 @@ class _Unnameable(Exception):
 
 
 def _source_digest() -> str | None:
-    """That of this package and of the toolkit's formulas, or None if a frozen program has left their source out."""
+    """That of this package and of the toolkit, or None if a frozen program has left their source out."""
     digest = hashlib.sha256()
     for folder in Path(__file__).parents[1], Path(inspect.getfile(apply_formulas)).parents[1]:
         paths = sorted(folder.rglob("*.py"))
@@ -61,8 +62,10 @@ def _describe(thing: Any) -> str:
         return repr(thing)
     if dataclasses.is_dataclass(thing) and not isinstance(thing, type):
         return _describe((type(thing), *(getattr(thing, item.name) for item in dataclasses.fields(thing))))
-    module, name = getattr(thing, "__module__", None) or "", getattr(thing, "__qualname__", "<>")
-    # A wrapper, a closure or a lambda does not live under its name.
-    if not f"{module}.".startswith(_HASHED_PACKAGES) or "<" in name or hasattr(thing, "__wrapped__"):
-        raise _Unnameable
-    return f"{module}.{name}"
+    is_ufunc = isinstance(thing, np.ufunc)
+    module = "numpy" if is_ufunc else getattr(thing, "__module__", None) or ""
+    name = thing.__name__ if is_ufunc else getattr(thing, "__qualname__", "")
+    with contextlib.suppress(AttributeError):  # a wrapper, a closure or a lambda does not live under its name
+        if f"{module}.".startswith(_HASHED_PACKAGES) and operator.attrgetter(name)(sys.modules[module]) is thing:
+            return f"{module}.{name}"
+    raise _Unnameable

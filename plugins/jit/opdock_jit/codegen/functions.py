@@ -1,19 +1,48 @@
-"""Elementary functions on float32 vectors. NaN and infinities propagate.
+"""The functions of formulas, on vectors. The elementary ones take float32, and NaN and infinities propagate.
 
-Each docstring states a bound on the relative error, for results that are not subnormal. The polynomials
+Their docstrings state a bound on the relative error, for results that are not subnormal. The polynomials
 are Chebyshev interpolants, fitted when a routine is built.
 """
 
 import math
+import operator
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import numpy as np
 
+from opdock.toolkit import recording
 from opdock_jit.codegen.values import Expr
 
 _LN2_HIGH = 355 / 512  # so few bits that its product with any exponent is exact
 _ROUNDER = 1.5 * 2**23  # adding this leaves the nearest integer in the low bits
+
+_SIMPLE: dict[Any, Any] = {
+    np.add: operator.add,
+    np.subtract: operator.sub,
+    np.multiply: operator.mul,
+    np.divide: operator.truediv,
+    np.negative: operator.neg,
+    np.absolute: operator.abs,
+    np.less: operator.lt,
+    np.less_equal: operator.le,
+    np.greater: operator.gt,
+    np.greater_equal: operator.ge,
+    np.bitwise_and: operator.and_,
+    np.bitwise_or: operator.or_,
+    np.bitwise_xor: operator.xor,
+    np.invert: operator.invert,
+    np.equal: Expr.equals,
+    np.not_equal: Expr.differs,
+    np.where: Expr.select,
+    np.maximum: Expr.maximum,
+    np.minimum: Expr.minimum,
+    np.copysign: lambda x, sign: x.intrinsic("copysign", sign),
+    recording.multiply_add: Expr.multiply_add,
+    **{each: operator.methodcaller("intrinsic", each.__name__) for each in (np.sqrt, np.floor, np.ceil, np.rint)},
+}
+Expr.implementations.update(_SIMPLE)
 
 
 @cache
@@ -48,6 +77,7 @@ def _power_of_two(exponent: Expr) -> Expr:
     return ((exponent + 127) << 23).reinterpret("float32")
 
 
+@Expr.implements(np.exp)
 def exp(x: Expr) -> Expr:
     """Within 2e-7."""
     mantissa, exponent = _exp_parts(x.at_least(-104).at_most(89))
@@ -61,12 +91,14 @@ def exp_of_negative(x: Expr) -> Expr:
     return mantissa * _power_of_two(exponent)
 
 
+@Expr.implements(np.expm1)
 def expm1(x: Expr) -> Expr:
     """Within 5e-7."""
     near_zero = x * _polynomial(x, lambda r: math.expm1(r) / r, -0.5, 0.5, 7)
     return (abs(x) < 0.5).select(near_zero, exp(x) - 1)
 
 
+@Expr.implements(np.log)
 def log(x: Expr) -> Expr:
     """Within 3e-7."""
     subnormal = x < 2.0**-126
@@ -75,11 +107,12 @@ def log(x: Expr) -> Expr:
     mantissa = (pattern - (exponent << 23)).reinterpret("float32")
     ratio = (mantissa - 1) / (mantissa + 1)
     series = ratio * _polynomial(ratio * ratio, _of_square(lambda s: 2 * math.atanh(s)), 0, 0.0295, 3)
-    result = (exponent.to("float32") - subnormal.select(24.0, 0.0)).multiply_add(math.log(2), series)
+    result = (exponent.astype("float32") - subnormal.select(24.0, 0.0)).multiply_add(math.log(2), series)
     special = x.equals(0).select(-math.inf, (x < 0).select(math.nan, x))
     return ((x > 0) & (x < math.inf)).select(result, special)
 
 
+@Expr.implements(np.log1p)
 def log1p(x: Expr) -> Expr:
     """Within 5e-7."""
     rounded = x + 1
@@ -87,17 +120,25 @@ def log1p(x: Expr) -> Expr:
     return (rounded.equals(1) | x.equals(math.inf)).select(x, corrected)
 
 
-def softplus(x: Expr) -> Expr:
-    """Within 5e-7."""
-    return x.at_least(0) + log1p(exp(-abs(x)))
+@Expr.implements(np.power)
+def power(x: Expr, exponent: Expr) -> Expr:
+    result = x.b.variable(x * x)
+    with x.b.when(exponent.differs(2).any()), x.b.cases() as case:
+        with case(exponent.differs(3).any()):
+            result.value = x.intrinsic("pow", exponent)
+        with case():
+            result.value *= x
+    return result.value
 
 
+@Expr.implements(recording.sigmoid)
 def sigmoid(x: Expr) -> Expr:
     """Within 3e-7."""
     small = exp_of_negative(-abs(x))
     return (x < 0).select(small, 1) / (small + 1)
 
 
+@Expr.implements(np.tanh)
 def tanh(x: Expr) -> Expr:
     """Within 3e-7."""
     near_zero = x * _polynomial(x * x, _of_square(math.tanh), 0, 0.25, 4)
@@ -105,6 +146,7 @@ def tanh(x: Expr) -> Expr:
     return (abs(x) < 0.5).select(near_zero, ((1 - small) / (1 + small)).intrinsic("copysign", x))
 
 
+@Expr.implements(recording.erf)
 def erf(x: Expr) -> Expr:
     """Within 3e-7."""
     near_zero = x * _polynomial(x * x, _of_square(math.erf), 0, 1, 6)
@@ -112,6 +154,7 @@ def erf(x: Expr) -> Expr:
     return (abs(x) < 1).select(near_zero, (1 - rest).intrinsic("copysign", x))
 
 
+@Expr.implements(recording.normal_cdf)
 def normal_cdf(x: Expr) -> Expr:
     """Within 2e-7 of the true value, as an absolute error. It is Gelu's factor, at half the cost of `erf`."""
     far = 5.75
@@ -121,11 +164,13 @@ def normal_cdf(x: Expr) -> Expr:
     return (x < 0).select(tail, 1 - tail)
 
 
+@Expr.implements(np.sin)
 def sin(x: Expr) -> Expr:
     """Within 3e-7."""
     return _sine(x, "sin", 0)
 
 
+@Expr.implements(np.cos)
 def cos(x: Expr) -> Expr:
     """Within 3e-7."""
     return _sine(x, "cos", 0.5)
@@ -140,8 +185,8 @@ def _sine(x: Expr, name: str, phase: float) -> Expr:
         with case():
             turns = x.multiply_add(1 / math.pi, phase).intrinsic("rint")
             high = float(np.float32(math.pi))
-            wide = (turns - phase).to("float64")
-            rest = wide.multiply_add(high - math.pi, wide.multiply_add(-high, x.to("float64"))).to("float32")
+            wide = (turns - phase).astype("float64")
+            rest = wide.multiply_add(high - math.pi, wide.multiply_add(-high, x.astype("float64"))).astype("float32")
             sine = rest * _polynomial(rest * rest, _of_square(math.sin), 0, 2.5, 5)
-            result.value = (sine.reinterpret("int32") ^ (turns.to("int32") << 31)).reinterpret("float32")
+            result.value = (sine.reinterpret("int32") ^ (turns.astype("int32") << 31)).reinterpret("float32")
     return result.value

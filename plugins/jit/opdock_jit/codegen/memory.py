@@ -65,12 +65,12 @@ class Pointer:
 
     def load(self, lanes: int = 1) -> Expr:
         loaded = self.b.ir.load(self.ir, typ=llvm_type(self._stored, lanes), align=1)
-        return Expr(self.b, loaded, self._stored, lanes).to(self.dtype)
+        return Expr(self.b, loaded, self._stored, lanes).astype(self.dtype)
 
     def store(self, value: Expr) -> None:
         if value.dtype != self.dtype:
             raise TypeError(f"cannot store {value.dtype} as {self.dtype}")
-        self.b.ir.store(value.to(self._stored).ir, self.ir, align=1)
+        self.b.ir.store(value.astype(self._stored).ir, self.ir, align=1)
 
     def load_up_to(self, lanes: int, count: Expr, stride: Expr | None = None, fill: float = 0) -> Expr:
         """A vector that touches only `count` elements, `stride` apart. Further lanes hold `fill` or repeat."""
@@ -121,7 +121,7 @@ class Pointer:
         return bits(self._stored) >= 32
 
     def _mask(self, lanes: int, count: Expr) -> Any:
-        return (self.b.lane_numbers(lanes) < count.to("int32")).ir
+        return (self.b.lane_numbers(lanes) < count.astype("int32")).ir
 
     def copy_from(self, source: Pointer, count: Expr) -> None:
         size = count * (bits(self._stored) // 8)

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from llvmlite import ir
 
+from opdock.toolkit.recording import Expression
+
 if TYPE_CHECKING:
     from opdock_jit.codegen.builder import Builder
 
@@ -31,7 +33,7 @@ def mangled(dtype: str, lanes: int) -> str:
     return f"{f'v{lanes}' * (lanes > 1)}{'f' if dtype in _FLOATS else 'i'}{bits(dtype)}"
 
 
-class Expr:
+class Expr(Expression):
     """A value in generated code. Python numbers and scalars widen to match the other operand."""
 
     __slots__ = ("b", "dtype", "ir", "lanes")
@@ -54,6 +56,9 @@ class Expr:
         """The other value, with this one's lanes, and its type too if it is a Python number."""
         return other.splat(self.lanes) if isinstance(other, Expr) else self.b.constant(other, self.dtype, self.lanes)
 
+    def constant(self, number: float, dtype: str) -> Expr:
+        return self.b.constant(number, dtype, self.lanes)
+
     def splat(self, lanes: int) -> Expr:
         if self.lanes >= lanes:
             return self
@@ -75,7 +80,7 @@ class Expr:
         lanes = self.lanes * bits(self.dtype) // bits(dtype)
         return Expr(self.b, self.b.ir.bitcast(self.ir, llvm_type(dtype, lanes)), dtype, lanes)
 
-    def to(self, dtype: str) -> Expr:
+    def astype(self, dtype: str) -> Expr:
         """Convert as C does. A float must be within the range of the integer that it becomes."""
         if dtype == self.dtype:
             return self

@@ -1,1 +1,1 @@
-"""ONNX's operators, each said in views and routines."""
+"""The operators that cpu-jit has beyond the toolkit's."""

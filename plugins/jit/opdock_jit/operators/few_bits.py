@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection
-from operator import add
 from typing import Any
 
 import numpy as np
@@ -52,7 +51,7 @@ class MatMulNBits(Packing):
         if a.shape[-1:] != (self._depth,):
             raise ValueError(f"the last axis of A must have the size K, which is {self._depth}")
         if len(others) > 4 and others[4] is not None:
-            epilogue = epilogue.after(add, others[4])
+            epilogue = epilogue.after(np.add, others[4])
         y, rows = trace.empty((*a.shape[:-1], self._columns), epilogue.dtype()), math.prod(a.shape[:-1])
         output = epilogue.into(y).viewed(lambda view: trace.reshaped(view, (rows, self._columns)))
         few_bits.multiply(trace, trace.reshaped(a, (rows, self._depth)), self._weights, output)

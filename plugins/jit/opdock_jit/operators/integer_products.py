@@ -2,16 +2,14 @@
 
 import math
 from collections.abc import Collection
-from operator import add
 from typing import Any
 
 import numpy as np
 
 from opdock.plugin import Array, Node, dtype_name
-from opdock.toolkit.recording import Epilogue, Packing, Tensor, per_channel, round_up
+from opdock.toolkit import sliding_window
+from opdock.toolkit.recording import Convolution, Epilogue, Packing, Tensor, per_channel, round_up
 from opdock_jit.codegen.values import Expr
-from opdock_jit.operators.convolution import Conv, check_image, constant_weights
-from opdock_jit.operators.matmul import product
 from opdock_jit.operators.quantization import round_to_steps
 from opdock_jit.operators.registry import producer
 from opdock_jit.runtime.trace import Trace
@@ -37,9 +35,12 @@ def _constant_bytes(node: Node) -> str | None:
     ):
         return "its kernel takes 8-bit integers and float32 scales"
     is_conv = "Conv" in node.op_type
-    if is_conv and (reason := constant_weights(node, weights)):
-        return reason
-    if is_conv and math.prod(values.shape[2:]) > _EXACT_TAPS:
+    groups, taps = node.attributes.get("group", 1), values.shape[2:]
+    if is_conv and (len(taps) not in (1, 2) or not values.size or groups < 1 or len(values) % groups):
+        return "its kernel takes weights for one or two dimensions that divide among the groups"
+    if node.attributes.get("kernel_shape", taps) != taps:
+        return "kernel_shape is not that of the weights"
+    if is_conv and math.prod(taps) > _EXACT_TAPS:
         return "its window is too large"
     if not is_conv and values.ndim != 2:
         return "its kernel takes a matrix of weights"
@@ -89,19 +90,19 @@ def _zero_point(trace: Trace, given: Tensor | None, x: Tensor) -> Tensor:
 
 
 def _difference(x: Expr, zero_point: Expr) -> Expr:
-    return x.to("int16") - zero_point.to("int16")
+    return x.astype("int16") - zero_point.astype("int16")
 
 
 def _float_difference(x: Expr, zero_point: Expr) -> Expr:
-    return _difference(x, zero_point).to("float32")
+    return _difference(x, zero_point).astype("float32")
 
 
 def _to_integer(x: Expr) -> Expr:
-    return x.to("int32")
+    return x.astype("int32")
 
 
 def _requantized(sums: Expr, x_scale: Expr, w_scale: Expr, y_scale: Expr, zero_point: Expr) -> Expr:
-    return round_to_steps(sums.to("float32") * (x_scale * w_scale / y_scale), zero_point)
+    return round_to_steps(sums.astype("float32") * (x_scale * w_scale / y_scale), zero_point)
 
 
 @producer("MatMulInteger", {}, where=_constant_bytes)
@@ -115,7 +116,7 @@ class MatMulInteger(Packing):
         if not a.shape:
             raise ValueError("A must not be a scalar")
         pairs = _paired(trace, a, _zero_point(trace, others[1] if len(others) > 1 else None, a))
-        return product(trace, epilogue, pairs, self._packed, self._shape, a.shape[-1])
+        return trace.matmul(epilogue, pairs, self._packed, self._shape, a.shape[-1])
 
 
 @producer("QLinearMatMul", {}, where=_constant_bytes)
@@ -131,29 +132,30 @@ class QLinearMatMul(MatMulInteger):
 @producer("ConvInteger", {}, where=_constant_bytes)
 class ConvInteger(Packing):
     def __init__(self, **attributes: Any) -> None:
-        self._conv, self._groups = Conv(**attributes), attributes["group"]
+        self._attributes, self._groups = attributes, attributes["group"]
 
     def pack(self, node: Node, store: WeightStore) -> Collection[int]:
         weights = _centred(node, 0)
-        self._shape, self._in_floats = weights.shape, self._conv.is_depthwise(weights.shape)
-        self._conv.pack_weights(
-            node, weights.astype(np.float32) if self._in_floats else _paired_weights(weights, 1), store
-        )
+        self._shape, self._in_floats = weights.shape, weights.shape[:2] == (self._groups, 1) and self._groups > 1
+        weights = weights.astype(np.float32) if self._in_floats else _paired_weights(weights, 1)
+        self._filters = store.filters(weights, Convolution(self._groups))
         return _positions(node)[:2]
 
     def __call__(self, trace: Trace, epilogue: Epilogue, x: Tensor, *others: Any) -> Tensor:
-        check_image(x, self._shape[1] * self._groups, len(self._shape))
+        (columns, channels, *kernel), order = self._shape, (0, *range(2, x.rank), 1)
+        if x.rank != len(self._shape) or x.shape[1] != channels * self._groups:
+            raise ValueError(f"the weights are for rank {len(self._shape)} and {channels * self._groups} channels")
         zero_point = _zero_point(trace, others[1] if len(others) > 1 else None, x)
         if self._in_floats:
-            return self._conv(
-                trace, epilogue.after(_to_integer, dtype="int32"), trace.mapped(_float_difference, x, zero_point), None
-            )
-        order = (0, *range(2, x.rank), 1)
-        pixels = x.permuted(order).shape[:-1]
-        pairs = _paired(trace, trace.reshaped(x.permuted(order), (*pixels, self._groups, self._shape[1])), zero_point)
-        return self._conv(
-            trace, epilogue, trace.reshaped(pairs, (*pixels, math.prod(pairs.shape[-2:]))).unpermuted(order), None
-        )
+            x, epilogue = trace.mapped(_float_difference, x, zero_point), epilogue.after(_to_integer, dtype="int32")
+        else:
+            pixels = x.permuted(order).shape[:-1]
+            pairs = _paired(trace, trace.reshaped(x.permuted(order), (*pixels, self._groups, channels)), zero_point)
+            x = trace.reshaped(pairs, (*pixels, math.prod(pairs.shape[-2:]))).unpermuted(order)
+        window = sliding_window(x.shape[2:], kernel, self._attributes)
+        y = trace.image((x.shape[0], columns, *window.output), epilogue.dtype(x.dtype))
+        trace.convolve(x, self._filters, self._groups, window, epilogue.into(y))
+        return y
 
 
 @producer("QLinearConv", {}, where=_constant_bytes)
@@ -165,5 +167,5 @@ class QLinearConv(ConvInteger):
         w_scale = _single(trace, w_scale) if w_scale.size == 1 else per_channel(w_scale, columns, rank)
         epilogue = epilogue.after(_requantized, x_scale, w_scale, y_scale, y_zero_point, dtype=y_zero_point.dtype)
         if len(others) > 7:
-            epilogue = epilogue.after(add, per_channel(others[7], columns, rank), dtype="int32")
+            epilogue = epilogue.after(np.add, per_channel(others[7], columns, rank), dtype="int32")
         return super().__call__(trace, epilogue, x, None, x_zero_point)

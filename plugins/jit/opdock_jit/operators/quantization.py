@@ -7,7 +7,6 @@ from opdock.toolkit import normalize_axis
 from opdock.toolkit.recording import Epilogue, Tensor, per_channel
 from opdock_jit.codegen.values import Expr
 from opdock_jit.operators.registry import operator, producer
-from opdock_jit.routines.reduce import reduce
 from opdock_jit.runtime.trace import Trace
 
 _STEPS = ("int8", "uint8", "int16", "uint16")
@@ -43,8 +42,8 @@ def _spread(trace: Trace, parameter: Tensor, x_shape: tuple[int, ...], axis: int
 def round_to_steps(steps: Expr, zero_point: Expr) -> Expr:
     """In the zero point's type. NaN becomes 0."""
     limits = np.iinfo(zero_point.dtype)
-    held = (steps.intrinsic("rint") + zero_point.to("float32")).at_least(limits.min).at_most(limits.max)
-    return held.equals(held).select(held, 0).to("int32").to(zero_point.dtype)
+    held = (steps.intrinsic("rint") + zero_point.astype("float32")).at_least(limits.min).at_most(limits.max)
+    return held.equals(held).select(held, 0).astype("int32").astype(zero_point.dtype)
 
 
 def _quantized(x: Expr, scale: Expr, zero_point: Expr) -> Expr:
@@ -52,7 +51,7 @@ def _quantized(x: Expr, scale: Expr, zero_point: Expr) -> Expr:
 
 
 def _dequantized(x: Expr, scale: Expr, zero_point: Expr) -> Expr:
-    return (x.to("float32") - zero_point.to("float32")) * scale
+    return (x.astype("float32") - zero_point.astype("float32")) * scale
 
 
 @operator("QuantizeLinear", {}, where=_quantizes_plainly)
@@ -74,7 +73,8 @@ def dequantize(
 
 @operator("DynamicQuantizeLinear", {})
 def dynamic_quantize(trace: Trace, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    low, high = (trace.reshaped(reduce(trace, kind, x, range(x.rank)), ()) for kind in ("min", "max"))
+    axes = range(x.rank)
+    low, high = (trace.reshaped(each, ()) for each in (trace.reduce("min", x, axes), trace.reduce("max", x, axes)))
     scale = trace.mapped(_scale_of_range, low, high)
     zero_point = trace.mapped(_zero_point_of_range, low, scale, dtype="uint8")
     return trace.mapped(_quantized, x, scale, zero_point, dtype="uint8"), scale, zero_point

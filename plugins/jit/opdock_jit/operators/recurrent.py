@@ -1,14 +1,12 @@
 """LSTM and GRU with their usual activations: one product for all inputs, and then the time steps."""
 
 from collections.abc import Collection
-from operator import add
 from typing import Any
 
 import numpy as np
 
 from opdock.plugin import Node
 from opdock.toolkit.recording import Epilogue, Packing, Tensor
-from opdock_jit.operators.matmul import product
 from opdock_jit.operators.registry import operator
 from opdock_jit.routines.recurrent import Cell, Recurrence, run_steps
 from opdock_jit.runtime.trace import Trace
@@ -72,7 +70,7 @@ class RecurrentLayer(Packing):
             trace.copy(Tensor.scalar(0) if given is None else given, state.permuted(swap))
         y = trace.empty((steps, directions, batch, units))
         if steps or lengths is not None:
-            projected = product(trace, Epilogue().after(add, self._bias), x.permuted(swap), *self._projection)
+            projected = trace.matmul(Epilogue().after(np.add, self._bias), x.permuted(swap), *self._projection)
             projected = trace.reshaped(projected, (steps, batch, directions, projected.shape[2] // directions))
             lengths = trace.contiguous(lengths or Tensor.constant(np.full(batch, steps, np.int32)))
             run_steps(

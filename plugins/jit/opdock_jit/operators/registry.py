@@ -1,11 +1,27 @@
-"""The decorators that declare cpu-jit's kernels. A `pointwise` one maps generated vectors to a generated vector."""
+"""The toolkit's operators as cpu-jit runs them, and the decorators that declare its own."""
+
+import numpy as np
 
 from opdock.plugin import Node
-from opdock.toolkit.recording import OperatorSet
-
-OPERATORS = OperatorSet({"": 29, "com.microsoft": 1})
-pointwise, operator, producer = OPERATORS.pointwise, OPERATORS.operator, OPERATORS.producer
+from opdock.toolkit.recording import AS_FLOAT32, ELEMENTS, OperatorSet, Primitive
 
 
-def one_output(node: Node) -> str | None:
-    return "its kernel gives only the first output" if len(node.outputs) > 1 else None
+def is_planar(node: Node) -> str | None:
+    taps = node.attributes.get("kernel_shape", ()) if "Pool" in node.op_type else (node.operands[1].shape or ())[2:]
+    return None if len(taps) in (1, 2) else "its kernel takes one or two dimensions"
+
+
+def _rounds_once(node: Node) -> str | None:
+    narrows = node.operands[0].dtype == np.float64 and node.results[0].dtype == np.float16
+    return "its kernel would round float64 twice on the way to float16" if narrows else None
+
+
+_HEAVY: list[Primitive] = ["function", "product", "window", "reduction", "attention"]
+_WINDOWED = "Conv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool"
+
+OPERATORS = OperatorSet(
+    {"": 29, "com.microsoft": 1},
+    primitives={"formula": ELEMENTS, **dict.fromkeys(_HEAVY, AS_FLOAT32)},
+    limits={"Cast": _rounds_once, **dict.fromkeys(_WINDOWED, is_planar)},
+)
+operator, producer = OPERATORS.operator, OPERATORS.producer

@@ -3,12 +3,19 @@
 import math
 import operator
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from opdock.toolkit.recording import AttentionInputs, Tensor, ceil_div, round_up
+from opdock_jit.codegen.arguments import (
+    Callee,
+    Floats4D,
+    Int,
+    Real,
+)
 from opdock_jit.codegen.builder import Builder, across_lanes, dot, unravel
 from opdock_jit.codegen.memory import Pointer
-from opdock_jit.codegen.routine import Callee, Floats, Int, Launchable, Quad, Real
+from opdock_jit.codegen.routine import Launchable
 from opdock_jit.codegen.values import Expr
 from opdock_jit.routines.microkernel import Multiply, Product, cycles_of
 from opdock_jit.routines.rows import exponentiate, row_lanes
@@ -22,23 +29,13 @@ _FEWEST_TO_PACK = 4
 
 
 class _Arguments(NamedTuple):
-    q: Floats
-    q_strides: Quad
-    k: Floats
-    k_strides: Quad
-    v: Floats
-    v_strides: Quad
-    mask: Floats
-    mask_strides: Quad
-    y: Floats
-    y_strides: Quad
-    heads: Int
+    q: Floats4D
+    k: Floats4D
+    v: Floats4D
+    mask: Floats4D
+    y: Floats4D
     group: Int
     """The query heads that share a head of keys."""
-    queries: Int
-    keys: Int
-    depth: Int
-    value_depth: Int
     visible: Int
     """The keys that the first query sees. Each later one sees one more."""
     hides: Int
@@ -50,17 +47,27 @@ class _Arguments(NamedTuple):
     value_stride: Int
     multiply: Callee
 
+    @property
+    def keys(self) -> Expr:
+        return self.k.shape[2]
+
+    @property
+    def depth(self) -> Expr:
+        return self.k.shape[3]
+
+    @property
+    def value_depth(self) -> Expr:
+        return self.v.shape[3]
+
 
 @dataclass(frozen=True)
 class Attention(Launchable[_Arguments]):
     name, arguments = "attention", _Arguments
 
     def item(self, b: Builder, a: _Arguments, item: Expr, scratch: Pointer) -> None:
-        batch, head, block = unravel(item, [a.heads, a.blocks])
-        q, mask, y = (
-            x + dot((batch, head), by) for x, by in ((a.q, a.q_strides), (a.mask, a.mask_strides), (a.y, a.y_strides))
-        )
-        k, v = (x + dot((batch, head // a.group), by) for x, by in ((a.k, a.k_strides), (a.v, a.v_strides)))
+        batch, head, block = unravel(item, [a.q.shape[1], a.blocks])
+        q, mask, y = (x + dot((batch, head), x.strides) for x in (a.q, a.mask, a.y))
+        k, v = (x + dot((batch, head // a.group), x.strides) for x in (a.k, a.v))
         scores, mixed = scratch, scratch + a.score_stride * _ROWS
         packed_k = mixed + a.value_stride * _ROWS
         packed_v = packed_k + a.score_stride * a.depth
@@ -70,51 +77,56 @@ class Attention(Launchable[_Arguments]):
             b.array("float32", _ROWS),
         )
         for row in b.range(_ROWS):
-            query_offsets[row], score_offsets[row] = row * a.q_strides[2], row * a.score_stride
-        first, last = block * a.block, ((block + 1) * a.block).at_most(a.queries)
+            query_offsets[row], score_offsets[row] = row * a.q.strides[2], row * a.score_stride
+        first, last = block * a.block, ((block + 1) * a.block).at_most(a.q.shape[2])
         packs = last - first >= _FEWEST_TO_PACK
         with b.when(packs):
             _pack(b, a, k, v, packed_k, packed_v)
 
         for query in b.range(first, last, _ROWS):
-            rows, queries = (last - query).at_most(_ROWS), q + query * a.q_strides[2]
+            rows, queries = (last - query).at_most(_ROWS), q + query * a.q.strides[2]
 
-            def multiply(
-                x: Pointer,
-                offsets: Pointer,
-                depth: Expr,
-                by: Pointer,
-                columns: Expr,
-                to: Pointer,
-                stride: Expr,
-                rows: Expr = rows,
-            ) -> None:
-                one, zero = b.integer(1), b.integer(0)
-                b.call(
-                    a.multiply, *Product(x, offsets, rows, score_offsets, one, depth, by, columns, to, stride, by, zero)
-                )
+            product = partial(Product, row_count=rows, segment_offsets=score_offsets)  # the first of which is 0
 
             def seen(row: Expr, query: Expr = query) -> Expr:
                 return (a.visible + query + row).at_most(a.keys)
 
-            masks = mask + query * a.mask_strides[2]
+            masks = mask + query * a.mask.strides[2]
             with b.cases() as case:
                 with case(packs):
-                    multiply(queries, query_offsets, a.depth, packed_k, seen(rows), scores, a.score_stride)
+                    operands = product(
+                        queries,
+                        query_offsets,
+                        segment_depth=a.depth,
+                        weights=packed_k,
+                        columns=seen(rows),
+                        result=scores,
+                        result_stride=a.score_stride,
+                    )
+                    b.call(a.multiply, *operands)
                 with case():
                     for row in b.range(rows):
                         _score_directly(b, a, queries + query_offsets[row], k, scores + score_offsets[row], seen(row))
             for row in b.range(rows):
-                scales[row] = _weigh(b, a, scores + score_offsets[row], masks + row * a.mask_strides[2], seen(row))
+                scales[row] = _weigh(b, a, scores + score_offsets[row], masks + row * a.mask.strides[2], seen(row))
             with b.when(packs):
-                multiply(scores, score_offsets, a.keys, packed_v, a.value_depth, mixed, a.value_stride)
+                operands = product(
+                    scores,
+                    score_offsets,
+                    segment_depth=a.keys,
+                    weights=packed_v,
+                    columns=a.value_depth,
+                    result=mixed,
+                    result_stride=a.value_stride,
+                )
+                b.call(a.multiply, *operands)
             for row in b.range(rows):
-                own, result = mixed + row * a.value_stride, y + (query + row) * a.y_strides[2]
+                own, result = mixed + row * a.value_stride, y + (query + row) * a.y.strides[2]
                 is_done = b.variable(packs)
                 with b.when(packs):  # the product gave the hidden values a weight of 0, which does not stop a NaN
                     is_done.value = ~_store(b, a, own, scales[row], result)
                 with b.when(~is_done.value):
-                    _mix_directly(b, a, scores + score_offsets[row], v, masks + row * a.mask_strides[2], seen(row), own)
+                    _mix_directly(b, a, scores + score_offsets[row], v, masks + row * a.mask.strides[2], seen(row), own)
                     _store(b, a, own, scales[row], result)
 
 
@@ -137,11 +149,11 @@ def _pack(b: Builder, a: _Arguments, k: Pointer, v: Pointer, packed_k: Pointer, 
     panel = b.target.panel
     (packed_k + a.keys // panel * panel * a.depth).clear((a.keys % panel).differs(0).select(a.depth * panel, 0))
     for key in b.range(a.keys):
-        source, target = k + key * a.k_strides[2], packed_k + key // panel * panel * a.depth + key % panel
+        source, target = k + key * a.k.strides[2], packed_k + key // panel * panel * a.depth + key % panel
         for step in b.range(a.depth):
             target[step * panel] = source[step]
         for column in b.range(0, a.value_depth, panel):
-            values = (v + key * a.v_strides[2] + column).load_up_to(panel, a.value_depth - column)
+            values = (v + key * a.v.strides[2] + column).load_up_to(panel, a.value_depth - column)
             (packed_v + column * a.keys + key * panel).store(values)
 
 
@@ -150,7 +162,7 @@ def _score_directly(b: Builder, a: _Arguments, query: Pointer, k: Pointer, score
     for key in b.range(seen):
         total = b.zeros(lanes)
         for step in b.range(0, a.depth, lanes):
-            left, right = ((x + step).load_up_to(lanes, a.depth - step) for x in (query, k + key * a.k_strides[2]))
+            left, right = ((x + step).load_up_to(lanes, a.depth - step) for x in (query, k + key * a.k.strides[2]))
             total.value = left.multiply_add(right, total.value)
         scores[key] = across_lanes(total.value, operator.add)
 
@@ -163,8 +175,8 @@ def _mix_directly(
 
         def add(key: Expr, part: Expr, column: Expr = column) -> Expr:
             total = b.variable(part)
-            with b.when(~_is_hidden(a, mask[key * a.mask_strides[3]])):
-                values = (v + key * a.v_strides[2] + column).load_up_to(lanes, a.value_depth - column)
+            with b.when(~_is_hidden(a, mask[key * a.mask.strides[3]])):
+                values = (v + key * a.v.strides[2] + column).load_up_to(lanes, a.value_depth - column)
                 total.value = values.multiply_add(weights[key], part)
             return total.value
 
@@ -176,7 +188,7 @@ def _weigh(b: Builder, a: _Arguments, scores: Pointer, mask: Pointer, seen: Expr
     lanes = row_lanes(b.target)
     peaks = b.variable(b.constant(-math.inf, "float32", lanes))
     for key in b.range(0, a.keys, lanes):
-        bias = (mask + key * a.mask_strides[3]).load_up_to(lanes, a.keys - key, a.mask_strides[3])
+        bias = (mask + key * a.mask.strides[3]).load_up_to(lanes, a.keys - key, a.mask.strides[3])
         value = b.variable((scores + key).load(lanes).multiply_add(a.scale, bias))
         with b.when(a.hides.differs(0)):
             value.value = bias.equals(-math.inf).select(bias, value.value)
@@ -188,13 +200,13 @@ def _weigh(b: Builder, a: _Arguments, scores: Pointer, mask: Pointer, seen: Expr
     with b.when(peak.equals(-math.inf)):  # unless the mask is the cause, the weights are NaN, as Softmax's are
         factor.value = 0
         for key in b.range(seen):
-            factor.value = mask[key * a.mask_strides[3]].equals(-math.inf).select(factor.value, math.nan)
+            factor.value = mask[key * a.mask.strides[3]].equals(-math.inf).select(factor.value, math.nan)
     return factor.value
 
 
-def attend(trace: Trace, operands: AttentionInputs) -> Tensor:
+def attend(trace: Trace, inputs: AttentionInputs) -> Tensor:
     """The result is [batch, head, query, depth]."""
-    q, k, v, mask = operands.q, operands.k, operands.v, operands.bias
+    q, k, v, mask = inputs.q, inputs.k, inputs.v, inputs.bias
     (batch, heads, queries, depth), (*_, keys, value_depth) = q.shape, v.shape
     y = trace.empty((batch, heads, queries, value_depth), order=(0, 2, 1, 3))  # the heads are joined next
     if not y.size:
@@ -204,19 +216,20 @@ def attend(trace: Trace, operands: AttentionInputs) -> Tensor:
     block = round_up(max(ceil_div(queries, splits), 4 * _ROWS), _ROWS)
     score_stride, value_stride = round_up(keys, 64), round_up(value_depth, 64)
     arguments = _Arguments(
-        *(q, q.strides, k, k.strides, v, v.strides, mask, mask.strides, y, y.strides),
-        *(
-            heads,
-            heads // k.shape[1],
-            queries,
-            keys,
-            depth,
-            value_depth,
-            operands.visible,
-            operands.hides,
-            operands.scale,
-        ),
-        *(block, ceil_div(queries, block), score_stride, value_stride, Multiply()),
+        q=q,
+        k=k,
+        v=v,
+        mask=mask,
+        y=y,
+        group=heads // k.shape[1],
+        visible=inputs.visible,
+        hides=inputs.mask == "bool",
+        scale=inputs.scale,
+        block=block,
+        blocks=ceil_div(queries, block),
+        score_stride=score_stride,
+        value_stride=value_stride,
+        multiply=Multiply(),
     )
     cycles = batch * heads * (cycles_of(trace.target, queries, depth + value_depth, keys) + queries * (2 * keys + 100))
     scratch = (score_stride + value_stride) * _ROWS

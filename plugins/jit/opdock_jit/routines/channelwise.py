@@ -10,11 +10,17 @@ import numpy as np
 from opdock.plugin import Array
 from opdock.toolkit import Window
 from opdock.toolkit.recording import Output, Tensor, ceil_div
+from opdock_jit.codegen.arguments import (
+    Floats,
+    Floats4D,
+    Int,
+    Pair,
+)
 from opdock_jit.codegen.builder import Builder, unravel
 from opdock_jit.codegen.memory import Pointer, Variable
-from opdock_jit.codegen.routine import Callee, Floats, Int, Launchable, Pair, Quad, Rest, Triple
+from opdock_jit.codegen.routine import Launchable
 from opdock_jit.codegen.values import Expr
-from opdock_jit.routines.formula import Finish, epilogue_cycles, finish, output_words
+from opdock_jit.routines.formula import Finished, epilogue_cycles
 from opdock_jit.runtime.templates import templated
 from opdock_jit.runtime.trace import Trace, even_blocks
 from opdock_jit.runtime.weights import WeightStore
@@ -31,9 +37,7 @@ _MOST_SINGLE_TAPS = 4096
 
 
 class _Arguments(NamedTuple):
-    x: Floats
-    x_strides: Quad
-    x_size: Triple
+    x: Floats4D
     outside: Floats
     """Stands in for a pixel outside the image."""
     weights: Floats
@@ -44,8 +48,7 @@ class _Arguments(NamedTuple):
     size: Pair
     block: Pair
     blocks: Pair
-    finish: Callee
-    output: Rest
+    finish: Finished
 
 
 @dataclass(frozen=True)
@@ -62,22 +65,22 @@ class Channelwise(Launchable[_Arguments]):
     def item(self, b: Builder, a: _Arguments, item: Expr, scratch: Pointer) -> None:
         image, row, across, deep = unravel(item, [a.size[0], *a.blocks])
         left, first = across * a.block[0], deep * a.block[1]
-        width, channels = (a.size[1] - left).at_most(a.block[0]), (a.x_size[2] - first).at_most(a.block[1])
+        width, channels = (a.size[1] - left).at_most(a.block[0]), (a.x.shape[3] - first).at_most(a.block[1])
         top = row * a.row_stride - a.pads[0]
         begin = ((-top).at_least(0) + a.row_dilation - 1) // a.row_dilation
-        end = (((a.x_size[0] - top).at_least(0) + a.row_dilation - 1) // a.row_dilation).at_most(a.kernel[0])
+        end = (((a.x.shape[1] - top).at_least(0) + a.row_dilation - 1) // a.row_dilation).at_most(a.kernel[0])
         stretches = a.kernel[1] // self.taps
         sources = (scratch + _PIXELS * _CHANNELS).viewed_as("int64")
         for pixel in b.range(0, width, _PIXELS):
             # The address of each pixel that is read goes into a table, which then serves all channels.
             filled = b.variable(0)
             for line in b.range(begin, end):
-                x = a.x + image * a.x_strides[0] + (top + line * a.row_dilation) * a.x_strides[1] + first
+                x = a.x + image * a.x.strides[0] + (top + line * a.row_dilation) * a.x.strides[1] + first
                 for stretch in b.range(stretches):
                     start = (left + pixel) * self.stride + stretch * self.dilation - a.pads[1]
                     for index, offset in enumerate(self.offsets):
-                        inside = (start + offset).reinterpret("uint64") < a.x_size[1].reinterpret("uint64")
-                        source = x + start * a.x_strides[2] + a.x_strides[2] * offset
+                        inside = (start + offset).reinterpret("uint64") < a.x.shape[2].reinterpret("uint64")
+                        source = x + start * a.x.strides[2] + a.x.strides[2] * offset
                         sources[filled.value + index] = source.only_if(inside, a.outside).address
                     filled.value += len(self.offsets)
             for channel in b.range(0, channels, b.target.lanes):
@@ -87,9 +90,9 @@ class Channelwise(Launchable[_Arguments]):
                     self._stretch(totals, sources + entry, channel, a.weights + tap.value)
                     tap.value += self.taps * b.target.lanes
                 for index, total in enumerate(totals):
-                    (scratch + index * _CHANNELS + channel).store(total.value.to("float32"))
+                    (scratch + index * _CHANNELS + channel).store(total.value.astype("float32"))
             where = image, row, left + pixel, first
-            finish(a.finish, a.output, scratch, _CHANNELS, where, (width - pixel).at_most(_PIXELS), channels)
+            a.finish(scratch, _CHANNELS, where, (width - pixel).at_most(_PIXELS), channels)
 
     @property
     def neutral(self) -> float:
@@ -105,10 +108,12 @@ class Channelwise(Launchable[_Arguments]):
     def _stretch(self, totals: Sequence[Variable], sources: Pointer, channel: Expr, weights: Pointer) -> None:
         lanes = channel.b.target.lanes
         factors = [
-            (weights + tap * lanes).load(lanes).to(self.dtype) for tap in range(self.taps) if self.kind == "convolve"
+            (weights + tap * lanes).load(lanes).astype(self.dtype)
+            for tap in range(self.taps)
+            if self.kind == "convolve"
         ]
         for index, offset in enumerate(self.offsets):
-            value = (Pointer.at(sources[index], "float32") + channel).load(lanes).to(self.dtype)
+            value = (Pointer.at(sources[index], "float32") + channel).load(lanes).astype(self.dtype)
             for pixel, total in enumerate(totals):
                 tap, between = divmod(offset - pixel * self.stride, self.dilation)
                 if between or not 0 <= tap < self.taps:
@@ -119,13 +124,18 @@ class Channelwise(Launchable[_Arguments]):
                     total.value = total.value + value if self.kind == "sum" else Expr.maximum(total.value, value)
 
 
-def pack(store: WeightStore, weights: Array) -> Tensor:
-    """[channel, 1, *taps] as [vector of channels, tap, lane]."""
+class Weights(NamedTuple):
+    taps: Tensor
+    """[vector of channels, tap, lane]"""
+
+
+def pack(store: WeightStore, weights: Array) -> Weights:
+    """From [channel, 1, *taps]."""
     channels, lanes = len(weights), store.target.lanes
     padded = np.pad(weights.reshape(channels, -1), ((0, -channels % lanes), (0, 0)))
     packed = store.zeros((len(padded) // lanes, padded.shape[1], lanes), np.dtype(np.float32))
     packed[...] = padded.reshape(len(packed), lanes, -1).swapaxes(1, 2)
-    return Tensor.constant(packed)
+    return Weights(Tensor.constant(packed))
 
 
 @templated
@@ -142,9 +152,17 @@ def slide(trace: Trace, kind: Kind, x: Tensor, window: Window, output: Output, w
     block = even_blocks(width, _WIDTH, _PIXELS), even_blocks(channels, _CHANNELS, 2 * lanes)
     blocks = ceil_div(width, block[0]), ceil_div(channels, block[1])
     arguments = _Arguments(
-        *(x, x.strides, x.shape[1:], outside, weights or outside),
-        *(window.kernel, window.strides[0], window.dilations[0], window.pads_begin, (height, width), block, blocks),
-        *(Finish(output.formulas), output_words(output)),
+        x=x,
+        outside=outside,
+        weights=weights or outside,
+        kernel=window.kernel,
+        row_stride=window.strides[0],
+        row_dilation=window.dilations[0],
+        pads=window.pads_begin,
+        size=(height, width),
+        block=block,
+        blocks=blocks,
+        finish=(output, "float32"),
     )
     cycles = images * height * width * max(channels, lanes) * (math.prod(window.kernel) / 10 + epilogue_cycles(output))
     table = 2 * min(window.kernel[0], x.shape[1]) * (window.kernel[1] // taps) * len(kernel.offsets)

@@ -5,11 +5,16 @@ from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple
 
 from opdock.toolkit.recording import Epilogue, Output, Tensor, ceil_div
+from opdock_jit.codegen.arguments import (
+    Pair,
+    integers,
+    pointer,
+)
 from opdock_jit.codegen.builder import Builder, dot, unravel
 from opdock_jit.codegen.memory import Pointer
-from opdock_jit.codegen.routine import Launchable, Pair, Rest
+from opdock_jit.codegen.routine import Launchable
 from opdock_jit.codegen.values import Expr
-from opdock_jit.routines.formula import Formulas, apply_to_block, epilogue_cycles, output_words
+from opdock_jit.routines.formula import Formulas, OutputWords, apply_to_block, epilogue_cycles
 from opdock_jit.runtime.templates import templated
 from opdock_jit.runtime.trace import Trace, even_blocks
 
@@ -19,10 +24,10 @@ _TRANSPOSED_COLUMNS = 64
 
 
 class _Arguments(NamedTuple):
-    shape: Annotated[Any, lambda words: words.integers(_RANK)]
+    shape: Annotated[Any, integers(_RANK)]
     block: Pair
     blocks: Pair
-    output: Rest
+    output: OutputWords
 
 
 def _locate(a: _Arguments, item: Expr) -> tuple[list[Expr], Expr, Expr]:
@@ -49,7 +54,7 @@ class Copy(Launchable[_Arguments]):
     def item(self, b: Builder, a: _Arguments, item: Expr, scratch: Pointer) -> None:
         corner, rows, columns = _locate(a, item)
         (target, to), (source, by) = (
-            (a.output.pointer(f"uint{8 * self.size}"), a.output.integers(_RANK)) for _ in "ts"
+            (pointer(f"uint{8 * self.size}").read(a.output), integers(_RANK).read(a.output)) for _ in "ts"
         )
         target, source = target + dot(corner, to), source + dot(corner, by)
         lanes = b.target.lanes
@@ -86,11 +91,11 @@ def copy(trace: Trace, source: Tensor, target: Tensor, name: str = "copy") -> Te
 
 
 def _widen(x: Expr) -> Expr:
-    return x.to("float32")
+    return x.astype("float32")
 
 
 def _narrow(x: Expr) -> Expr:
-    return x.to("float16")
+    return x.astype("float16")
 
 
 @templated
@@ -104,7 +109,7 @@ def _launch(trace: Trace, kernel: Elementwise | Copy, output: Output, name: str)
         down = even_blocks(rows, _BLOCK_ELEMENTS // min(across, columns))
         blocks = ceil_div(rows, down), ceil_div(columns, across)
         cycles = math.prod(piece.shape) * (epilogue_cycles(piece) if width > _TRANSPOSED_COLUMNS else 2)
-        arguments = _Arguments(piece.shape, (down, across), blocks, output_words(piece))
+        arguments = _Arguments(shape=piece.shape, block=(down, across), blocks=blocks, output=piece)
         trace.launch(kernel, arguments, math.prod((*outer, *blocks)), cycles, name=name)
 
 

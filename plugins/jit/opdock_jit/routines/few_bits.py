@@ -12,13 +12,19 @@ import numpy as np
 
 from opdock.plugin import Array
 from opdock.toolkit.recording import Output, Tensor, ceil_div
-from opdock_jit.codegen.builder import Builder, unravel
+from opdock_jit.codegen.arguments import (
+    Floats,
+    Floats4D,
+    Int,
+    View,
+)
+from opdock_jit.codegen.builder import Builder, dot, unravel
 from opdock_jit.codegen.memory import Pointer
-from opdock_jit.codegen.routine import Bytes, Callee, Floats, Int, Launchable, Rest
+from opdock_jit.codegen.routine import Launchable
 from opdock_jit.codegen.target import Target
 from opdock_jit.codegen.values import Expr
 from opdock_jit.routines import gemm
-from opdock_jit.routines.formula import Finish, finish, output_words
+from opdock_jit.routines.formula import Finished
 from opdock_jit.routines.sums import long_sum
 from opdock_jit.runtime.trace import Trace
 from opdock_jit.runtime.weights import WeightStore
@@ -52,21 +58,27 @@ def pack(store: WeightStore, fields: Array, scales: Array, zero_points: Array, b
 
 
 class _Arguments(NamedTuple):
-    data: Bytes
-    blocks: Int
-    words: Int
-    """Those of one block's fields."""
+    data: Floats4D
     x: Floats
-    """The rows to multiply, or where to put decoded panels."""
     x_stride: Int
     rows: Int
     columns: Int
-    finish: Callee
-    output: Rest
+    finish: Finished
 
 
-def _block(b: Builder, a: _Arguments, strip: Expr, block: Expr) -> Pointer:
-    return a.data.viewed_as("uint32") + (strip * a.blocks + block) * (a.words + 2) * _strip(b.target)
+class _DecodeArguments(NamedTuple):
+    data: Floats4D
+    panels: Floats
+    panel_stride: Int
+
+
+def _block(data: View, strip: Expr, block: Expr) -> Pointer:
+    return data.viewed_as("uint32") + dot((strip, block), data.strides)
+
+
+def _words(data: View) -> Expr:
+    """Those of one block's fields."""
+    return data.shape[2] - 2
 
 
 def _parameters(block: Pointer, vector: int) -> list[Expr]:
@@ -74,17 +86,17 @@ def _parameters(block: Pointer, vector: int) -> list[Expr]:
     return [(block + (part * _VECTORS + vector) * lanes).viewed_as("float32").load(lanes) for part in range(2)]
 
 
-def _fields(b: Builder, a: _Arguments, block: Pointer, bits: int) -> Iterator[tuple[Expr, list[Expr]]]:
+def _fields(b: Builder, data: View, block: Pointer, bits: int) -> Iterator[tuple[Expr, list[Expr]]]:
     """Each step of depth within a block, with its fields as vectors of floats."""
     lanes, count = b.target.lanes, 32 // bits
-    for word in b.range(a.words):
+    for word in b.range(_words(data)):
         start = block + (word + 2) * _strip(b.target)
         for line in range(0, _strip(b.target), 16):
             (start + _PREFETCH_AHEAD + line).prefetch()
         words = [(start + vector * lanes).load(lanes) for vector in range(_VECTORS)]
         for field in range(count):
             values = [(each >> field * bits) & (1 << bits) - 1 for each in words]
-            yield word * count + field, [value.reinterpret("int32").to("float32") for value in values]
+            yield word * count + field, [value.reinterpret("int32").astype("float32") for value in values]
 
 
 @dataclass(frozen=True)
@@ -99,14 +111,14 @@ class MultiplyFields(Launchable[_Arguments]):
         def stretch(start: Expr, stop: Expr) -> Expr:
             scratch.clear(b.integer(_strip(b.target)))
             for index in b.range(start, stop):
-                self._add_block(b, a, _block(b, a, strip, index), x + index * a.words * (32 // self.bits), scratch)
+                self._add_block(
+                    b, a, _block(a.data, strip, index), x + index * _words(a.data) * (32 // self.bits), scratch
+                )
             return scratch.load(_strip(b.target))
 
-        scratch.store(long_sum(b, a.blocks, 1, stretch))
+        scratch.store(long_sum(b, a.data.shape[1], 1, stretch))
         column, origin = strip * _strip(b.target), b.integer(0)
-        finish(
-            a.finish,
-            a.output,
+        a.finish(
             scratch,
             0,
             (origin, origin, row, column),
@@ -117,7 +129,7 @@ class MultiplyFields(Launchable[_Arguments]):
     def _add_block(self, b: Builder, a: _Arguments, block: Pointer, x: Pointer, results: Pointer) -> None:
         lanes = b.target.lanes
         sums, inputs = [b.zeros(lanes) for _ in range(_VECTORS)], b.zeros(lanes)
-        for step, fields in _fields(b, a, block, self.bits):
+        for step, fields in _fields(b, a.data, block, self.bits):
             factor = x[step].splat(lanes)
             inputs.value += factor
             for total, field in zip(sums, fields):
@@ -128,36 +140,35 @@ class MultiplyFields(Launchable[_Arguments]):
 
 
 @dataclass(frozen=True)
-class DecodeFields(Launchable[_Arguments]):
+class DecodeFields(Launchable[_DecodeArguments]):
     bits: int
-    name, arguments = "decode", _Arguments
+    name, arguments = "decode", _DecodeArguments
 
-    def item(self, b: Builder, a: _Arguments, item: Expr, scratch: Pointer) -> None:
+    def item(self, b: Builder, a: _DecodeArguments, item: Expr, scratch: Pointer) -> None:
         target = b.target
-        for index in b.range(a.blocks):
-            block = _block(b, a, item, index)
+        for index in b.range(a.data.shape[1]):
+            block = _block(a.data, item, index)
             panels = (
-                a.x
-                + item * a.x_stride * (_strip(target) // target.panel)
-                + index * a.words * (32 // self.bits * target.panel)
+                a.panels
+                + item * a.panel_stride * (_strip(target) // target.panel)
+                + index * _words(a.data) * (32 // self.bits * target.panel)
             )
             parameters = [_parameters(block, vector) for vector in range(_VECTORS)]
-            for step, fields in _fields(b, a, block, self.bits):
+            for step, fields in _fields(b, a.data, block, self.bits):
                 for vector, (field, (scale, zero)) in enumerate(zip(fields, parameters)):
                     panel, place = divmod(vector * target.lanes, target.panel)
-                    (panels + a.x_stride * panel + step * target.panel + place).store((field - zero) * scale)
+                    (panels + a.panel_stride * panel + step * target.panel + place).store((field - zero) * scale)
 
 
 def multiply(trace: Trace, x: Tensor, weights: Packed, output: Output) -> None:
     """[rows, depth] by the weights."""
-    (rows, depth), columns, (strips, blocks, words, width) = x.shape, output.shape[1], weights.data.shape
-    shared = weights.data, blocks, words - 2
+    (rows, depth), columns, (strips, _, _, width) = x.shape, output.shape[1], weights.data.shape
     if rows > _MOST_DIRECT_ROWS:
         panels = trace.empty((strips * width // trace.target.panel, depth, trace.target.panel))
-        arguments = _Arguments(*shared, panels, panels.strides[0], 0, columns, 0, ())
-        trace.launch(DecodeFields(weights.bits), arguments, strips, depth * columns / 3)
+        decoding = _DecodeArguments(weights.data, panels, panel_stride=panels.strides[0])
+        trace.launch(DecodeFields(weights.bits), decoding, strips, depth * columns / 3)
         gemm.multiply(trace, x, panels, output)
     else:
         x, output = trace.with_dense_rows(x), output.viewed(lambda view: view.broadcast_to((1, 1, rows, columns)))
-        arguments = _Arguments(*shared, x, x.strides[0], rows, columns, Finish(output.formulas), output_words(output))
+        arguments = _Arguments(weights.data, x, x.strides[0], rows=rows, columns=columns, finish=(output, "float32"))
         trace.launch(MultiplyFields(weights.bits), arguments, strips * rows, rows * depth * columns / 6, width)

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, TypeAlias
 
 from opdock.toolkit.recording import Formula, Output, apply_formulas
+from opdock_jit.codegen import functions  # noqa: F401 - it implements what formulas call
+from opdock_jit.codegen.arguments import Bytes, Field, Int, Parameters, Words, integers, pointer, read
 from opdock_jit.codegen.builder import Builder, dot
 from opdock_jit.codegen.memory import Pointer
-from opdock_jit.codegen.routine import Routine, Words
+from opdock_jit.codegen.routine import Routine
 from opdock_jit.codegen.values import Expr
 
 Formulas = tuple[Formula, ...]
@@ -18,9 +20,25 @@ def epilogue_cycles(output: Output) -> float:
     return (len(output.views) + sum(len(formula.operations) for formula in output.formulas)) / 4
 
 
-def output_words(output: Output) -> list[Any]:
-    """What `apply_to_block` reads."""
-    return [[(view, view.strides) for view in output.views], output.uniforms]
+def _write_output(output: Output) -> list[Any]:
+    return [*(word for each in output.views for word in (each, *each.strides)), *output.uniforms]
+
+
+OutputWords: TypeAlias = Annotated[Any, Field(_write_output, lambda words: words)]
+"""An `Output`, for `apply_to_block` to read. Its length varies, so it is the last field."""
+
+
+class _Block(NamedTuple):
+    words: Int
+    bases: Int
+    source: Bytes
+    source_stride: Int
+    image: Int
+    height: Int
+    row: Int
+    column: Int
+    rows: Int
+    columns: Int
 
 
 @dataclass(frozen=True)
@@ -32,25 +50,33 @@ class Finish(Routine):
 
     formulas: Formulas
     incoming: str = "float32"
-    parameter_count = 10
+    parameter_count = len(_Block._fields)
 
     def build(self, b: Builder) -> None:
-        start, bases, source, source_stride, image, height, row, rows, column, columns = b.parameters
-        incoming = Pointer.at(source, self.incoming), source_stride
-        apply_to_block(b, self.formulas, Words(start, bases), (image, height, row, column), rows, columns, incoming)
+        p: _Block = read(_Block, Parameters(b.parameters))
+        corner, incoming = (p.image, p.height, p.row, p.column), (p.source.viewed_as(self.incoming), p.source_stride)
+        apply_to_block(b, self.formulas, Words(p.words, p.bases), corner, p.rows, p.columns, incoming)
 
 
-def finish(
-    routine: Expr,
-    output: Words,
-    source: Pointer,
-    stride: Expr | int,
-    corner: Sequence[Expr],
-    rows: Expr | int,
-    columns: Expr,
-) -> None:
-    """Call a `Finish` on a block of the output's last two axes, which starts at the coordinates `corner`."""
-    routine.b.call(routine, output.next, output.bases, source, stride, *corner[:3], rows, corner[3], columns)
+class Finisher:
+    def __init__(self, words: Words) -> None:
+        self._routine, self._output = words.integer(), words
+
+    def __call__(
+        self, source: Pointer, stride: Expr | int, corner: Sequence[Expr], rows: Expr | int, columns: Expr
+    ) -> None:
+        """Store a block of the output's last two axes, which starts at the coordinates `corner`."""
+        block = _Block._make((self._output.next, self._output.bases, source, stride, *corner, rows, columns))
+        source.b.call(self._routine, *block)
+
+
+def _write_finished(given: tuple[Output, str]) -> list[Any]:
+    output, incoming = given
+    return [Finish(output.formulas, incoming), *_write_output(output)]
+
+
+Finished: TypeAlias = Annotated[Any, Field(_write_finished, Finisher)]
+"""An `Output` and the type of the values for it, which a routine gets as a `Finisher`. It is the last field."""
 
 
 class _Stream(NamedTuple):
@@ -71,13 +97,13 @@ def apply_to_block(
     """Emit the loops over one block of an `Output`. Incoming rows may be read beyond their end."""
 
     def stream(dtype: str) -> _Stream:
-        start, strides = words.pointer(dtype), words.integers(len(corner))
+        start, strides = pointer(dtype).read(words), integers(len(corner)).read(words)
         return _Stream(start + dot(corner, strides), *strides[-2:])
 
     leaves = [leaf for formula in formulas for leaf in formula.leaves]
     result = stream(formulas[-1].dtype if formulas or incoming is None else incoming[0].dtype)
     streams = {index: stream(leaf.dtype) for index, leaf in enumerate(leaves) if not leaf.uniform}
-    uniforms = {index: words.pointer(leaf.dtype).load() for index, leaf in enumerate(leaves) if leaf.uniform}
+    uniforms = {at: pointer(leaf.dtype).read(words).load() for at, leaf in enumerate(leaves) if leaf.uniform}
     dense = result.column_stride.equals(1)
     for each in streams.values():
         dense &= each.column_stride.equals(1)

@@ -5,9 +5,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from opdock.toolkit.recording import Tensor, ceil_div
+from opdock_jit.codegen.arguments import (
+    Bytes,
+    Int,
+)
 from opdock_jit.codegen.builder import Builder, unravel
 from opdock_jit.codegen.memory import Pointer
-from opdock_jit.codegen.routine import Bytes, Int, Launchable
+from opdock_jit.codegen.routine import Launchable
 from opdock_jit.codegen.values import Expr
 from opdock_jit.runtime.trace import Trace
 
@@ -36,7 +40,7 @@ class Gather(Launchable[_Arguments]):
         outer, block = unravel(item, [a.blocks])
         x, y = (pointer.viewed_as(f"uint{8 * self.size}") for pointer in (a.x, a.y))
         for place in b.range(block * a.block, ((block + 1) * a.block).at_most(a.taken)):
-            index = a.indices.viewed_as(self.index_dtype)[place].to("int64")
+            index = a.indices.viewed_as(self.index_dtype)[place].astype("int64")
             with b.when((index < -a.length) | (index >= a.length)):
                 b.leave(1)
             source = x + (outer * a.length + (index < 0).select(index + a.length, index)) * a.inner
@@ -58,7 +62,8 @@ def gather(trace: Trace, x: Tensor, indices: Tensor, axis: int) -> Tensor:
         outer, inner = 1, 0
     block = ceil_div(_BLOCK_ELEMENTS, max(inner, 1))
     blocks = ceil_div(indices.size, block)
-    arguments = _Arguments(x, trace.contiguous(indices), y, length, inner, indices.size, block, blocks)
+    indices = trace.contiguous(indices)
+    arguments = _Arguments(x, indices, y, length=length, inner=inner, taken=indices.size, block=block, blocks=blocks)
     cycles = outer * indices.size * (8 + inner / 2)
     complaint = f"an index is out of range for an axis of size {length}"
     trace.launch(Gather(x.item_size, indices.dtype), arguments, outer * blocks, cycles, complaint=complaint)

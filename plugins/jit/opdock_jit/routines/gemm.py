@@ -14,11 +14,21 @@ import numpy as np
 
 from opdock.toolkit import Window
 from opdock.toolkit.recording import Buffer, Output, Tensor, ceil_div, coalesce, round_up
+from opdock_jit.codegen.arguments import (
+    Bytes,
+    Callee,
+    Floats4D,
+    Int,
+    Offsets,
+    Pair,
+    Triple,
+)
 from opdock_jit.codegen.builder import Builder, dot, unravel
 from opdock_jit.codegen.memory import Pointer
-from opdock_jit.codegen.routine import Bytes, Callee, Floats, Int, Launchable, Offsets, Pair, Quad, Rest, Triple
+from opdock_jit.codegen.routine import Launchable
 from opdock_jit.codegen.values import Expr
-from opdock_jit.routines.formula import Finish, epilogue_cycles, finish, output_words
+from opdock_jit.routines.formula import Finished, epilogue_cycles
+from opdock_jit.routines.images import channels_last
 from opdock_jit.routines.microkernel import Multiply, Product, cycles_of, is_plain, prefetch_step
 from opdock_jit.runtime.templates import templated
 from opdock_jit.runtime.trace import Trace, even_blocks
@@ -34,10 +44,8 @@ _ITEMS_PER_THREAD = 10
 
 
 class _Arguments(NamedTuple):
-    x: Floats
-    x_strides: Quad
-    x_size: Triple
-    """The height, the width, and the channels of one group."""
+    x: Floats4D
+    """With the channels of one group."""
     strides: Pair
     pads: Pair
     patch_size: Pair
@@ -58,8 +66,7 @@ class _Arguments(NamedTuple):
     blocks: Triple
     span: Int
     multiply: Callee
-    finish: Callee
-    output: Rest
+    finish: Finished
 
 
 @dataclass(frozen=True)
@@ -74,12 +81,12 @@ class Gemm(Launchable[_Arguments]):
         offsets, sums = scratch.viewed_as("int64"), scratch + 2 * _MOST_PIXELS
         patch = sums + _ROWS * _WIDEST_SPAN
 
-        x = a.x + image * a.x_strides[0] + group * a.x_size[2] * a.x_strides[3]
+        x = a.x + image * a.x.strides[0] + group * a.x.shape[3] * a.x.strides[3]
         origin = top * a.strides[0] - a.pads[0], left * a.strides[1] - a.pads[1]
         staged = a.patch_size[0].differs(0)
         with b.when(staged):
             _stage(b, a, x, origin, a.patch_size[0] - (a.block[0] - height) * a.strides[0], patch)
-        rows = patch.only_if(staged, x + dot(origin, a.x_strides[1:]))
+        rows = patch.only_if(staged, x + dot(origin, a.x.strides[1:]))
         for down in b.range(height):
             for across in b.range(width):
                 offsets[down * width + across] = dot((down, across), a.pixel_steps)
@@ -96,23 +103,33 @@ class Gemm(Launchable[_Arguments]):
             for pixel in b.range(0, pixels, _ROWS):
                 count, done = (pixels - pixel).at_most(_ROWS), b.variable(0)
                 product = Product(
-                    *(rows, offsets + pixel, count, a.segments, a.segment_count, a.segment_depth),
-                    *(weights, span, sums, a.span, Pointer.at(ahead.value, "uint8"), step),
+                    rows=rows,
+                    row_offsets=offsets + pixel,
+                    row_count=count,
+                    segment_offsets=a.segments,
+                    segment_count=a.segment_count,
+                    segment_depth=a.segment_depth,
+                    weights=weights,
+                    columns=span,
+                    result=sums,
+                    result_stride=a.span,
+                    ahead=ahead.value,
+                    ahead_step=step,
                 )
                 ahead.value = b.call(a.multiply, *product)
                 with b.repeat_while(lambda done=done, count=count: done.value < count):  # type: ignore[misc]
                     run = (count - done.value).at_most(width - place.value)  # a tile may wrap to the next row
                     where = image, row.value, left + place.value, group * a.size[2] + column
-                    finish(a.finish, a.output, sums + done.value * a.span, a.span, where, run, span)
+                    a.finish(sums + done.value * a.span, a.span, where, run, span)
                     wraps = (place.value + run).equals(width)
                     done.value += run
-                    row.value += wraps.to("int64")
+                    row.value += wraps.astype("int64")
                     place.value = wraps.select(0, place.value + run)
 
 
 def _stage(b: Builder, a: _Arguments, x: Pointer, origin: Sequence[Expr], lines: Expr, patch: Pointer) -> None:
     """Copy the pixels from `origin` on into a dense patch, with zeros outside the image."""
-    (height, width, channels), (_, down, across, deep), length = a.x_size, a.x_strides, a.patch_size[1]
+    (height, width, channels), (_, down, across, deep), length = a.x.shape[1:], a.x.strides, a.patch_size[1]
     begin = (-origin[1]).at_least(0).at_most(length)
     for line in b.range(lines):
         row, target = origin[0] + line, patch + line * length * channels
@@ -176,7 +193,7 @@ def convolve(trace: Trace, x: Tensor, weights: Tensor, window: Window, output: O
         return
     x, window, output = _along_rows(x, window, output)
     if math.prod(_extent(window, (1, 1))) > 32 * math.prod(window.kernel):  # a patch would be mostly gaps
-        x, window = _padded(trace, x, window), replace(window, pads_begin=(0, 0))
+        x, window = channels_last(trace.padded(x.permuted((0, 3, 1, 2)), window)), replace(window, pads_begin=(0, 0))
     _launch(trace, x, weights, (0, 0, weights.strides[0]), groups, window, output)
 
 
@@ -206,16 +223,6 @@ def _overhangs(x: Tensor, window: Window) -> bool:
     return any(pad != 0 or extent > size for pad, extent, size in parts)
 
 
-def _padded(trace: Trace, x: Tensor, window: Window) -> Tensor:
-    padded = inner = trace.empty((x.shape[0], *_extent(window, window.output), x.shape[3]), x.dtype)
-    trace.copy(Tensor.scalar(0, x.dtype), padded)
-    for axis, pad in enumerate(window.pads_begin, 1):
-        begin, end = max(pad, 0), min(pad + x.shape[axis], padded.shape[axis])
-        inner, x = inner.sliced(axis, range(begin, end)), x.sliced(axis, range(begin - pad, end - pad))
-    trace.copy(x, inner)
-    return padded
-
-
 def _launch(
     trace: Trace, x: Tensor, weights: Tensor, weight_strides: Sequence[int], groups: int, window: Window, output: Output
 ) -> None:
@@ -236,10 +243,24 @@ def _launch(
     plain = math.prod(window.kernel) == 1 and is_plain(depth) and weights.buffer.place != Buffer.TEMPORARY
     microkernel = Multiply(x.dtype, weights.dtype, weights.shape[-1] % target.panel, plain)
     arguments = _Arguments(
-        *(x, x.strides, (*x.shape[1:3], channels), window.strides, window.pads_begin, patch),
-        *((down * window.strides[0], across * window.strides[1]), segments, segments.size, depth // segments.size),
-        *(weights, weights.item_size, weight_strides, groups, (height, width, columns), block, blocks, span),
-        *(microkernel, Finish(output.formulas, x.dtype), output_words(output)),
+        x=x.sliced(3, range(channels)),
+        strides=window.strides,
+        pads=window.pads_begin,
+        patch_size=patch,
+        pixel_steps=(down * window.strides[0], across * window.strides[1]),
+        segments=segments,
+        segment_count=segments.size,
+        segment_depth=depth // segments.size,
+        weights=weights,
+        weight_size=weights.item_size,
+        weight_strides=weight_strides,
+        groups=groups,
+        size=(height, width, columns),
+        block=block,
+        blocks=blocks,
+        span=span,
+        multiply=microkernel,
+        finish=(output, x.dtype),
     )
     cycles = (
         images

@@ -8,9 +8,14 @@ import numpy as np
 
 from opdock.plugin import Array
 from opdock.toolkit.recording import Tensor, ceil_div
+from opdock_jit.codegen.arguments import (
+    Floats,
+    Int,
+    Offsets,
+)
 from opdock_jit.codegen.builder import Builder, unravel
 from opdock_jit.codegen.memory import Pointer
-from opdock_jit.codegen.routine import Floats, Int, Launchable, Offsets
+from opdock_jit.codegen.routine import Launchable
 from opdock_jit.codegen.values import Expr
 from opdock_jit.runtime.trace import Trace
 
@@ -59,9 +64,17 @@ def interpolate(trace: Trace, x: Tensor, axis: int, indices: Array, weights: Arr
     block = ceil_div(_BLOCK_ELEMENTS, inner)
     is_read = weights.T != 0  # a tap with no weight must not bring in a NaN
     starts = np.concatenate([[0], is_read.sum(1).cumsum()]).astype(np.int64)
-    tables = starts, indices.T[is_read].astype(np.int64), weights.T[is_read].astype(np.float32)
     arguments = _Arguments(
-        *(x, y, *map(Tensor.constant, tables), x.shape[place], positions, inner, block, ceil_div(positions, block))
+        x=x,
+        y=y,
+        starts=Tensor.constant(starts),
+        indices=Tensor.constant(indices.T[is_read].astype(np.int64)),
+        weights=Tensor.constant(weights.T[is_read].astype(np.float32)),
+        length=x.shape[place],
+        positions=positions,
+        inner=inner,
+        block=block,
+        blocks=ceil_div(positions, block),
     )
-    trace.launch(Interpolate(), arguments, outer * ceil_div(positions, block), y.size * taps / min(inner, 4))
+    trace.launch(Interpolate(), arguments, outer * arguments.blocks, y.size * taps / min(inner, 4))
     return y.unpermuted(order)

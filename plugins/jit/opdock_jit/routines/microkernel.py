@@ -7,9 +7,10 @@ which take the place of one float32 everywhere.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from opdock.toolkit.recording import round_up
+from opdock_jit.codegen.arguments import Bytes, Floats, Int, Offsets, Parameters, read
 from opdock_jit.codegen.builder import Builder
 from opdock_jit.codegen.memory import Pointer, Variable
 from opdock_jit.codegen.routine import Routine
@@ -25,19 +26,19 @@ _DEEPEST, _STRETCH = 4096, 1024
 class Product(NamedTuple):
     """The operands of one call. It writes whole vectors, so `result` needs room up to a full panel."""
 
-    rows: Pointer
-    row_offsets: Pointer
-    row_count: Expr
-    segment_offsets: Pointer
-    segment_count: Expr
-    segment_depth: Expr
-    weights: Pointer
-    columns: Expr
-    result: Pointer
-    result_stride: Expr
-    ahead: Pointer
+    rows: Floats
+    row_offsets: Offsets
+    row_count: Int
+    segment_offsets: Offsets
+    segment_depth: Int
+    weights: Floats
+    columns: Int
+    result: Floats
+    result_stride: Int
+    segment_count: Int = 1
+    ahead: Bytes = 0
     """Memory to prefetch meanwhile: the weights that come next."""
-    ahead_step: Expr
+    ahead_step: Int = 0
     """Bytes, from `prefetch_step`."""
 
 
@@ -81,9 +82,9 @@ class Multiply(Routine):
     parameter_count = len(Product._fields)
 
     def build(self, b: Builder) -> None:
-        kinds = (self.dtype, "int64", None, "int64", None, None, self.weights, None, self.dtype, None, "uint8", None)
-        operands: list[Any] = [Pointer.at(word, kind) if kind else word for word, kind in zip(b.parameters, kinds)]
-        p, target = Product(*operands), b.target
+        p, target = read(Product, Parameters(b.parameters)), b.target
+        rows, result = p.rows.viewed_as(self.dtype), p.result.viewed_as(self.dtype)
+        p = p._replace(rows=rows, weights=p.weights.viewed_as(self.weights), result=result)
         if self.dtype == "float32":
             with b.when(p.segment_count * p.segment_depth > _DEEPEST):
                 b.leave(self._in_stretches(b, p))
@@ -136,9 +137,9 @@ class Multiply(Routine):
                         ahead.value = b.call(itself, *stretch)
                         for index in b.range(tile.row_count):
                             result, total = tile.result + index * p.result_stride, totals + index * target.panel
-                            so_far = total.load(target.panel) + result.load(target.panel).to("float64")
+                            so_far = total.load(target.panel) + result.load(target.panel).astype("float64")
                             total.store(so_far)
-                            result.store(so_far.to("float32"))
+                            result.store(so_far.astype("float32"))
         return ahead.value
 
     def _heights(self, target: Target, vectors: int) -> list[int]:
@@ -177,7 +178,7 @@ class Multiply(Routine):
 
     def _step(self, sums: Sequence[Sequence[Variable]], elements: Sequence[Pointer], weights: Pointer) -> None:
         lanes = weights.b.target.lanes
-        loaded = [(weights + vector * lanes).load(lanes).to(self.dtype) for vector in range(len(sums[0]))]
+        loaded = [(weights + vector * lanes).load(lanes).astype(self.dtype) for vector in range(len(sums[0]))]
         for row, element in zip(sums, elements):
             if self.folded_width:
                 factor = element.viewed_as("float64").load().splat(lanes // 2).reinterpret(self.dtype)
@@ -201,5 +202,5 @@ def _dot_pairs(left: Expr, right: Expr) -> Expr:
     left, right = left.reinterpret("int16"), right.reinterpret("int16")
     if b.target.is_x86 and b.target.has(feature):
         return Expr(b, b.external(f"llvm.x86.{name}", llvm_type("int32", lanes), [left.ir, right.ir]), "int32", lanes)
-    products = left.to("int32") * right.to("int32")
+    products = left.astype("int32") * right.astype("int32")
     return products.shuffle(range(0, 2 * lanes, 2)) + products.shuffle(range(1, 2 * lanes, 2))

@@ -1,25 +1,29 @@
-"""Sums, means, maxima, minima and moments over any axes."""
+"""Sums, means, products, maxima, minima and moments over any axes."""
 
 import math
 import operator
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from opdock.toolkit.recording import Tensor, ceil_div
+from opdock.toolkit.recording import Reduction, Tensor, ceil_div
+from opdock_jit.codegen.arguments import (
+    Floats,
+    Int,
+    Real,
+)
 from opdock_jit.codegen.builder import Builder, across_lanes, unravel
 from opdock_jit.codegen.memory import Pointer
-from opdock_jit.codegen.routine import Floats, Int, Launchable, Real
+from opdock_jit.codegen.routine import Launchable
 from opdock_jit.codegen.values import Expr
 from opdock_jit.routines.rows import row_lanes
 from opdock_jit.routines.sums import first_lanes, moments, sum_of_vectors
 from opdock_jit.runtime.trace import Trace
 
-Kind = Literal["sum", "mean", "max", "min"]
-
-_EXTREMES: dict[str, tuple[Callable[[Expr, Expr], Expr], float]] = {
+_FOLDS: dict[str, tuple[Callable[[Expr, Expr], Expr], float]] = {
     "max": (Expr.maximum, -math.inf),
     "min": (Expr.minimum, math.inf),
+    "product": (operator.mul, 1),
 }
 
 
@@ -69,7 +73,7 @@ class Reduce(Launchable[_Arguments]):
             first = along.select(first.lane(0), first)
             results = [*moments(lambda change: mean(lambda at: first_lanes(change(load(at)), count(at))), first)]
         else:
-            combine, neutral = _EXTREMES[self.kind]
+            combine, neutral = _FOLDS[self.kind]
             best = b.variable(b.constant(neutral, "float32", lanes))
             for position in b.range(0, end, step):
                 best.value = combine(best.value, load(position, neutral))
@@ -83,7 +87,7 @@ class Reduce(Launchable[_Arguments]):
                     y.store_up_to(result, columns)
 
 
-def reduce(trace: Trace, kind: Kind, x: Tensor, axes: Collection[int]) -> Tensor:
+def reduce(trace: Trace, kind: Reduction, x: Tensor, axes: Collection[int]) -> Tensor:
     """The reduced axes stay, with size 1."""
     return _launch(trace, "sum" if kind == "mean" else kind, x, axes, averages=kind == "mean")[0]
 
@@ -107,7 +111,8 @@ def _launch(
     y = trace.empty((results, *shape), order=(0, *(axis + 1 for axis in order)))
     if y.size:
         blocks, divisor = ceil_div(inner, row_lanes(trace.target)), float(length) if averages else 1.0
-        arguments = _Arguments(trace.contiguous(x.permuted(order)), y, y.strides[0], length, inner, blocks, divisor)
+        x = trace.contiguous(x.permuted(order))
+        arguments = _Arguments(x, y, y_stride=y.strides[0], length=length, inner=inner, blocks=blocks, divisor=divisor)
         items = math.prod(shape) // inner * blocks
         trace.launch(Reduce(kind), arguments, items, results * x.size / 4 + 40 * items)
     return [y.at(0, index) for index in range(results)]

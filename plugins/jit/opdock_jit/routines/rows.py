@@ -4,21 +4,23 @@ import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from opdock.toolkit.recording import Output, Tensor, round_up
+from opdock.toolkit.recording import Normalization, Output, Tensor, round_up
 from opdock_jit.codegen import functions
+from opdock_jit.codegen.arguments import (
+    Floats4D,
+    Real,
+)
 from opdock_jit.codegen.builder import Builder, across_lanes, dot, unravel
 from opdock_jit.codegen.memory import Pointer
-from opdock_jit.codegen.routine import Callee, Floats, Int, Launchable, Pair, Quad, Real, Rest
+from opdock_jit.codegen.routine import Launchable
 from opdock_jit.codegen.target import Target
 from opdock_jit.codegen.values import Expr
-from opdock_jit.routines.formula import Finish, epilogue_cycles, finish, output_words
+from opdock_jit.routines.formula import Finished, epilogue_cycles
 from opdock_jit.routines.sums import first_lanes, moments, sum_of_vectors
 from opdock_jit.runtime.templates import templated
 from opdock_jit.runtime.trace import Trace
-
-Kind = Literal["softmax", "log_softmax", "layer_norm", "rms_norm"]
 
 
 def row_lanes(target: Target) -> int:
@@ -44,33 +46,29 @@ def exponentiate(b: Builder, row: Pointer, length: Expr, peak: Expr) -> Expr:
 
 
 class _Arguments(NamedTuple):
-    x: Floats
-    x_strides: Quad
-    size: Pair
-    length: Int
+    x: Floats4D
     epsilon: Real
-    finish: Callee
-    output: Rest
+    finish: Finished
 
 
 @dataclass(frozen=True)
 class Rows(Launchable[_Arguments]):
-    kind: Kind
+    kind: Normalization
     name, arguments = "rows", _Arguments
 
     def item(self, b: Builder, a: _Arguments, item: Expr, scratch: Pointer) -> None:
-        where, lanes = unravel(item, a.size), row_lanes(b.target)
-        x = a.x + dot(where, a.x_strides)
+        where, lanes = unravel(item, a.x.shape[1:3]), row_lanes(b.target)
+        x, length = a.x + dot(where, a.x.strides), a.x.shape[3]
 
         def load(position: Expr, fill: float = 0) -> Expr:
-            return (x + position).load_up_to(lanes, a.length - position, fill=fill)
+            return (x + position).load_up_to(lanes, length - position, fill=fill)
 
         def rewrite(value: Callable[[Expr], Expr]) -> None:
-            for position in b.range(0, a.length, lanes):
+            for position in b.range(0, length, lanes):
                 (scratch + position).store(value(position))
 
         def mean_of(function: Callable[[Expr], Expr]) -> Expr:
-            return _row_sum(b, a.length, lambda at: function(load(at))) / a.length.to("float32")
+            return _row_sum(b, length, lambda at: function(load(at))) / length.astype("float32")
 
         if self.kind == "layer_norm":
             centre, rest, variance = moments(mean_of, x.load())
@@ -81,29 +79,29 @@ class Rows(Launchable[_Arguments]):
             rewrite(lambda at: load(at) * scale)
         else:
             peaks = b.variable(b.constant(-math.inf, "float32", lanes))
-            for position in b.range(0, a.length, lanes):
+            for position in b.range(0, length, lanes):
                 value = load(position, -math.inf)
                 (scratch + position).store(value)
                 peaks.value = peaks.value.at_least(value)
             peak = across_lanes(peaks.value, Expr.at_least)
             if self.kind == "softmax":
-                scale = 1 / exponentiate(b, scratch, a.length, peak)
+                scale = 1 / exponentiate(b, scratch, length, peak)
                 rewrite(lambda at: (scratch + at).load(lanes) * scale)
             else:
-                shift = _log_of_total(b, load, a.length, peak)
+                shift = _log_of_total(b, load, length, peak)
                 rewrite(lambda at: load(at) - peak - shift)
-        finish(a.finish, a.output, scratch, 0, (*where, b.integer(0)), 1, a.length)
+        a.finish(scratch, 0, (*where, b.integer(0)), 1, length)
 
 
 def _log_of_total(b: Builder, load: Callable[[Expr], Expr], length: Expr, peak: Expr) -> Expr:
     """The peak's own 1 is kept out of the sum, where it would round the small terms away."""
-    peaks = _row_sum(b, length, lambda at: load(at).equals(peak).to("float32"))
+    peaks = _row_sum(b, length, lambda at: load(at).equals(peak).astype("float32"))
     others = _row_sum(b, length, lambda at: load(at).equals(peak).select(0, functions.exp(load(at) - peak)))
     return functions.log1p(others + (peaks - 1) + (peak - peak))  # an infinite peak spoils its row
 
 
 @templated
-def rescale_rows(trace: Trace, kind: Kind, x: Tensor, output: Output, epsilon: float = 0.0) -> None:
+def normalize(trace: Trace, kind: Normalization, x: Tensor, output: Output, epsilon: float = 0.0) -> None:
     """Over the last axis. The output's first view must be contiguous."""
     if 0 in x.shape:
         return
@@ -111,6 +109,6 @@ def rescale_rows(trace: Trace, kind: Kind, x: Tensor, output: Output, epsilon: f
     shape = (math.prod(leading[:-2]), *[1, 1, *leading][-2:], length)
     x = trace.reshaped(trace.with_dense_rows(x), shape)
     output = output.viewed(lambda view: trace.reshaped(view, shape))
-    arguments = _Arguments(x, x.strides, shape[1:3], length, epsilon, Finish(output.formulas), output_words(output))
+    arguments = _Arguments(x, epsilon, finish=(output, "float32"))
     cycles = x.size * (epilogue_cycles(output) + (0.5 if kind.endswith("norm") else 1.5)) + 100 * x.size // length
     trace.launch(Rows(kind), arguments, x.size // length, cycles, round_up(length, 64))

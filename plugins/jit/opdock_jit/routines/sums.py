@@ -21,10 +21,10 @@ def long_sum(b: Builder, end: Expr, step: Expr | int, stretch: Callable[[Expr, E
     length = b.integer(step) * STRETCH
     result = b.variable(stretch(b.integer(0), end.at_most(length)))
     with b.when(end > length):
-        total = b.variable(result.value.to("float64"))
+        total = b.variable(result.value.astype("float64"))
         for start in b.range(length, end, length):
-            total.value += stretch(start, (start + length).at_most(end)).to("float64")
-        result.value = total.value.to("float32")
+            total.value += stretch(start, (start + length).at_most(end)).astype("float64")
+        result.value = total.value.astype("float32")
     return result.value
 
 
@@ -44,7 +44,7 @@ def first_lanes(vector: Expr, count: Expr, fill: float = 0) -> Expr:
     """The vector with `fill` in its lanes from `count` on."""
     b, result = vector.b, vector.b.variable(vector)
     with b.when(count < vector.lanes):
-        result.value = (b.lane_numbers(vector.lanes) < count.at_least(0).to("int32")).select(vector, fill)
+        result.value = (b.lane_numbers(vector.lanes) < count.at_least(0).astype("int32")).select(vector, fill)
     return result.value
 
 

@@ -15,27 +15,31 @@ import numpy as np
 
 from opdock.plugin import Array
 from opdock.toolkit import Window
-from opdock.toolkit.recording import Output, Tensor, ceil_div, round_up
+from opdock.toolkit.recording import Convolution, Output, Tensor, as_matrices, ceil_div, round_up, winograd
+from opdock_jit.codegen.arguments import (
+    Callee,
+    Floats,
+    Floats4D,
+    Int,
+    Pair,
+    Triple,
+)
 from opdock_jit.codegen.builder import Builder, across_lanes, dot, unravel
 from opdock_jit.codegen.memory import Pointer
-from opdock_jit.codegen.routine import Callee, Floats, Int, Launchable, Pair, Quad, Rest, Triple
+from opdock_jit.codegen.routine import Launchable
 from opdock_jit.codegen.target import Target
 from opdock_jit.codegen.values import Expr
-from opdock_jit.routines.formula import Finish, finish, output_words
+from opdock_jit.routines.formula import Finished
 from opdock_jit.routines.microkernel import Multiply, Product, cycles_of, is_plain, prefetch_step
 from opdock_jit.runtime.templates import templated
 from opdock_jit.runtime.trace import Trace, even_blocks
 from opdock_jit.runtime.weights import WeightStore
 
-# The polynomials are sampled at 0, ±_A, ±_B and infinity. These round less than the textbook's 1 and 2.
-_A, _B = 0.625, 1.5
+_A, _B = winograd.POINTS
 _MOST_TILES = 24
 _STAGGER = 16
 """Added to the distance between positions, which would otherwise all fall into the same cache sets."""
-_WIDEST_RANGE = 64
-"""How many times a tile's largest value may exceed that of one of its windows."""
-_LARGEST_VALUE = 1e30
-"""The transforms of larger ones could overflow."""
+_FEWEST_CHANNELS, _MOST_WEIGHTS = 16, 512 * 512
 
 
 class Weights(NamedTuple):
@@ -44,33 +48,26 @@ class Weights(NamedTuple):
     direct: Tensor
     """[panel, tap and channel, column]."""
     scales: Tensor
-    """`winograd_scales`, with zeros up to a whole vector."""
+    """`winograd.channel_scales`, with zeros up to a whole vector."""
 
 
 def _span(target: Target, columns: int) -> int:
     return min(max(32, target.panel), round_up(columns, target.panel))
 
 
-def pack(store: WeightStore, weights: Array, scales: Array) -> Weights:
-    """The weights are [column, channel, 3, 3]."""
-    direct = store.panels(weights.transpose(2, 3, 1, 0).reshape(-1, len(weights)))
-    padded = np.pad(scales, (0, -len(scales) % store.target.lanes))
-    return Weights(_transformed(store, weights), direct, store.constant(padded))
-
-
-def _transformed(store: WeightStore, weights: Array) -> Tensor:
-    points = [(0.0, (_A * _B) ** 2)]
-    points += [(sign * p, 2 * p * p * (p * p - q * q)) for p, q in ((_A, _B), (_B, _A)) for sign in (1, -1)]
-    sample = np.array([[1 / norm, point / norm, point * point / norm] for point, norm in points] + [[0, 0, 1]])
-    transform = np.kron(sample, sample).astype(np.float32)
+def pack(store: WeightStore, weights: Array, layer: Convolution) -> Weights | None:
+    """None if the direct method is better. For a tiny image, the fourfold weights cost more than they save."""
     columns, channels = weights.shape[:2]
+    gains = not layer.is_tiny and channels >= _FEWEST_CHANNELS and channels * columns <= _MOST_WEIGHTS
+    if not gains or layer.most_padding not in (0, 1, 2) or (scales := winograd.channel_scales(weights, layer)) is None:
+        return None
     span, panel = _span(store.target, columns), store.target.panel
     packed = store.zeros((ceil_div(columns, span), 36, span // panel, channels, panel), np.dtype(np.float32))
     for start in range(0, columns, panel):
-        # A small product for each channel, since a large one would set BLAS's threads spinning.
-        transformed = transform @ weights[start : start + panel].reshape(-1, channels, 9).transpose(1, 2, 0).copy()
-        packed[start // span, :, start % span // panel, :, : columns - start] = transformed.swapaxes(0, 1)
-    return Tensor.constant(packed)
+        transformed = winograd.transformed(weights[start : start + panel])
+        packed[start // span, :, start % span // panel, :, : columns - start] = transformed
+    padded = np.pad(scales, (0, -channels % store.target.lanes))
+    return Weights(Tensor.constant(packed), store.panels(as_matrices(weights, 1)[0]), store.constant(padded))
 
 
 def _forward(d: Sequence[Expr]) -> list[Expr]:
@@ -113,9 +110,7 @@ def _transform(
 
 
 class _Arguments(NamedTuple):
-    x: Floats
-    x_strides: Quad
-    x_size: Triple
+    x: Floats4D
     pads: Pair
     zeros: Floats
     """A pixel of them, which stands in for any outside the image."""
@@ -133,8 +128,7 @@ class _Arguments(NamedTuple):
     """The channels, rounded up to whole vectors."""
     multiply: Callee
     multiply_directly: Callee
-    finish: Callee
-    output: Rest
+    finish: Finished
 
 
 def _is_even(b: Builder, a: _Arguments, sources: Pointer, corner: Sequence[Expr]) -> Expr:
@@ -146,18 +140,18 @@ def _is_even(b: Builder, a: _Arguments, sources: Pointer, corner: Sequence[Expr]
     lanes = b.target.lanes
     rows, columns = (
         [b.integer(middle).at_least(-start).at_most(size - 1 - start) for middle in (2, 3)]
-        for start, size in zip(corner, a.x_size)
+        for start, size in zip(corner, a.x.shape[1:])
     )
     groups = [[b.integer(at) for at in range(36)], *([row * 6 + column] for row in rows for column in columns)]
     peaks = [b.zeros(lanes, "int32") for _ in groups]
-    for channel in b.range(0, a.x_size[2], lanes):
+    for channel in b.range(0, a.x.shape[3], lanes):
         scales = (a.scales + channel).load(lanes)
         for peak, positions in zip(peaks, groups):
             found = [(Pointer.at(sources[at], "int32") + channel).load(lanes) & 0x7FFFFFFF for at in positions]
             weighed = (scales > 0).select(reduce(Expr.at_least, found).reinterpret("float32") * scales, 0.0)
             peak.value = peak.value.at_least(weighed.reinterpret("int32"))
     largest, *middles = (across_lanes(peak.value, Expr.at_least).reinterpret("float32") for peak in peaks)
-    return largest <= (reduce(Expr.at_most, middles) * _WIDEST_RANGE).at_most(_LARGEST_VALUE)
+    return largest <= (reduce(Expr.at_most, middles) * winograd.WIDEST_RANGE).at_most(winograd.LARGEST_VALUE)
 
 
 def _multiply_directly(
@@ -168,10 +162,19 @@ def _multiply_directly(
     for table, side in (pixels, 4), (taps, 3):
         for index in b.range(side * side):
             table[index] = (index // side * 6 + index % side) * stride
-    weights = a.direct_weights + column * a.x_size[2] * 9
+    weights = a.direct_weights + column * a.x.shape[3] * 9
     product = Product(
-        *(patch, pixels, b.integer(16), taps, b.integer(9), a.x_size[2]),
-        *(weights, span, to, a.span, weights, b.integer(0)),
+        rows=patch,
+        row_offsets=pixels,
+        row_count=16,
+        segment_offsets=taps,
+        segment_count=9,
+        segment_depth=a.x.shape[3],
+        weights=weights,
+        columns=span,
+        result=to,
+        result_stride=a.span,
+        ahead=weights,
     )
     b.call(a.multiply_directly, *product)
 
@@ -183,7 +186,7 @@ class Winograd(Launchable[_Arguments]):
     def item(self, b: Builder, a: _Arguments, item: Expr, scratch: Pointer) -> None:
         start, first = (index * size for index, size in zip(unravel(item, [a.column_blocks]), a.block))
         tiles, last = (a.tiles - start).at_most(a.block[0]), (first + a.block[1]).at_most(a.size[2])
-        lanes, channels = b.target.lanes, a.x_size[2]
+        lanes, channels = b.target.lanes, a.x.shape[3]
         input_stride, product_stride = a.block[0] * a.depth + _STAGGER, a.block[0] * a.span + _STAGGER
         between, pixels = scratch, scratch + 36 * lanes
         products = pixels + a.span * 16
@@ -201,9 +204,9 @@ class Winograd(Launchable[_Arguments]):
                 row = down * 4 + line - a.pads[0]
                 for place in range(6):
                     column = across * 4 + place - a.pads[1]
-                    inside = (row >= 0) & (row < a.x_size[0]) & (column >= 0) & (column < a.x_size[1])
+                    inside = (row >= 0) & (row < a.x.shape[1]) & (column >= 0) & (column < a.x.shape[2])
                     sources[line * 6 + place] = (
-                        (a.x + dot((image, row, column), a.x_strides)).only_if(inside, a.zeros).address
+                        (a.x + dot((image, row, column), a.x.strides)).only_if(inside, a.zeros).address
                     )
             is_even[tile] = _is_even(b, a, sources, (down * 4 - a.pads[0], across * 4 - a.pads[1]))
             patch = inputs + tile * a.depth
@@ -221,8 +224,17 @@ class Winograd(Launchable[_Arguments]):
             for position in b.range(36):
                 weights = a.weights + column * channels * 36 + position * plane
                 product = Product(
-                    *(inputs + position * input_stride, offsets, tiles, offsets + _MOST_TILES, b.integer(1), channels),
-                    *(weights, span, products + position * product_stride, a.span, weights + plane, step),
+                    rows=inputs + position * input_stride,
+                    row_offsets=offsets,
+                    row_count=tiles,
+                    segment_offsets=offsets + _MOST_TILES,
+                    segment_depth=channels,
+                    weights=weights,
+                    columns=span,
+                    result=products + position * product_stride,
+                    result_stride=a.span,
+                    ahead=weights + plane,
+                    ahead_step=step,
                 )
                 b.call(a.multiply, *product)
             for tile in b.range(tiles):
@@ -236,7 +248,7 @@ class Winograd(Launchable[_Arguments]):
                         _multiply_directly(b, a, inputs + tile * a.depth, input_stride, column, span, pixels)
                 for line in b.range((a.size[0] - top).at_most(4)):
                     where, count = (image, top + line, left, column), (a.size[1] - left).at_most(4)
-                    finish(a.finish, a.output, pixels + line * a.span * 4, a.span, where, count, span)
+                    a.finish(pixels + line * a.span * 4, a.span, where, count, span)
 
     def _transform_input(
         self, b: Builder, sources: Pointer, channel: Expr, to: Pointer, stride: Expr, between: Pointer
@@ -275,9 +287,22 @@ def convolve(trace: Trace, x: Tensor, weights: Weights, window: Window, output: 
     splits = 1 if tile_blocks >= 4 * trace.threads else trace.threads // math.gcd(tile_blocks, trace.threads)
     across = round_up(ceil_div(columns, splits), span)
     arguments = _Arguments(
-        *(x, x.strides, x.shape[1:], window.pads_begin, Tensor.constant(np.zeros(depth, np.float32)), *weights),
-        *(output.shape[1:], grid, tiles, (per_item, across), ceil_div(columns, across), span, depth),
-        *(Multiply(plain=is_plain(channels)), Multiply(), Finish(output.formulas), output_words(output)),
+        x=x,
+        pads=window.pads_begin,
+        zeros=Tensor.constant(np.zeros(depth, np.float32)),
+        weights=weights.transformed,
+        direct_weights=weights.direct,
+        scales=weights.scales,
+        size=output.shape[1:],
+        grid=grid,
+        tiles=tiles,
+        block=(per_item, across),
+        column_blocks=ceil_div(columns, across),
+        span=span,
+        depth=depth,
+        multiply=Multiply(plain=is_plain(channels)),
+        multiply_directly=Multiply(),
+        finish=(output, "float32"),
     )
     cycles = 36 * cycles_of(target, tiles, channels, columns) + tiles * 20 * (channels + columns)
     scratch = 36 * target.lanes + 16 * span + 36 * (per_item * (span + depth) + 2 * _STAGGER)

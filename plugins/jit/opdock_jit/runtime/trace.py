@@ -1,11 +1,11 @@
 """The record of some launches of native routines."""
 
-import struct
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from opdock.toolkit import recording
 from opdock.toolkit.recording import Buffer, CallSite, Tensor, ceil_div, round_up
+from opdock_jit.codegen.arguments import write
 from opdock_jit.codegen.compiler import Compiler
 from opdock_jit.codegen.routine import A, Launchable, Routine
 
@@ -56,7 +56,7 @@ class Trace(recording.Trace):
                 self.site,
                 complaint,
             )
-            self._flatten(arguments)
+            self._append(write(arguments))
             self.calls.append(call)
             self.scratch_bytes = max(self.scratch_bytes, 4 * scratch)
 
@@ -73,22 +73,13 @@ class Trace(recording.Trace):
         self.references = [(word, call, new if each is old else each) for word, call, each in self.references]
         return True
 
-    def _flatten(self, arguments: Sequence[Any]) -> None:
-        words = self.words
-        for argument in arguments:
-            if type(argument) is int:
-                words.append(argument)
-            elif type(argument) is Tensor:
-                self.references.append((len(words), len(self.calls), argument.buffer))
-                words += (0, argument.start)
-            elif isinstance(argument, tuple | list):
-                self._flatten(argument)
-            elif isinstance(argument, Routine):
-                words.append(self.compiler.address(argument))
-            elif isinstance(argument, float):
-                words += struct.unpack("q", struct.pack("d", argument))
+    def _append(self, words: Iterable[Any]) -> None:
+        for word in words:
+            if type(word) is Tensor:
+                self.references.append((len(self.words), len(self.calls), word.buffer))
+                self.words += (0, word.start)
             else:
-                words.append(int(argument))
+                self.words.append(self.compiler.address(word) if isinstance(word, Routine) else int(word))
 
 
 def even_blocks(total: int, most: int, multiple: int = 1) -> int:

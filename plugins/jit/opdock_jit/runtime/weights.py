@@ -17,9 +17,9 @@ _LARGEST_CHUNK = 32 << 20
 class WeightStore(recording.WeightStore):
     """Packs weights one after another into large mappings, whose huge pages spare the TLB as they stream by."""
 
-    def __init__(self, target: Target, winograd: bool) -> None:
+    def __init__(self, target: Target) -> None:
         super().__init__()
-        self.target, self.winograd = target, winograd
+        self.target = target
         self._mapped = 0
         self._free: Array = np.empty(0, np.uint8)
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opdock.toolkit.recording import Formula, apply_formulas
+from opdock_opencl.codegen import functions  # noqa: F401 - it implements what formulas call
 from opdock_opencl.codegen.terms import Block, Complaint, Term, c_type
 
 

@@ -1,9 +1,11 @@
 """The values of a formula, and pointwise functions as snippets of OpenCL C."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+
+from opdock.toolkit.recording import Expression
 
 _C_TYPES = {
     "float16": "half",
@@ -50,27 +52,30 @@ class Block:
         return Term(self, name, dtype)
 
 
-class Term(NamedTuple):
-    block: Block
-    name: str
-    dtype: str
+class Term(Expression):
+    """A float16 is held as the float32 of the same value."""
+
+    def __init__(self, block: Block, name: str, dtype: str) -> None:
+        self.block, self.name, self.dtype = block, name, dtype
 
     def __str__(self) -> str:
         return self.name
 
-    @property
-    def item_size(self) -> int:
-        return np.dtype(self.dtype).itemsize
+    def constant(self, number: float, dtype: str) -> "Term":
+        return self.block.value(dtype, f"({self.block.vector(dtype)}){_literal(number, dtype)}")
 
-    def converted(self, dtype: str) -> "Term":
+    def astype(self, dtype: str) -> "Term":
+        if dtype == "float16":
+            statements = f"ushort bits[LANES]; VECTOR(vstore_half)({self}, 0, (half *)bits);"
+            return self.block.value("float32", "VECTOR(vload_half)(0, (const half *)bits)", statements)
         return self if dtype == self.dtype else self.block.value(dtype, f"convert_{self.block.vector(dtype)}({self})")
 
 
 class Snippet:
     """A pointwise function. Its `code` is any statements and then an expression.
 
-    There, `T` is the vector type of the first operand, and each of `names` is an operand or else an attribute as a
-    `T`. A `test` gives bool. Where `refuses[0]` holds, the run fails for the reason `refuses[1]`.
+    There, `T` is the vector type of the first operand, and each of `names` is an operand.
+    A `test` gives bool. Where `refuses[0]` holds, the run fails for the reason `refuses[1]`.
     """
 
     def __init__(
@@ -80,11 +85,10 @@ class Snippet:
         statements, _, self._expression = code.rpartition(";")
         self._statements = f"{statements};"
 
-    def __call__(self, *operands: Term, **attributes: Any) -> Term:
+    def __call__(self, *operands: Term) -> Term:
         block, dtype = operands[0].block, operands[0].dtype
         lines = [f"typedef {block.vector(dtype)} T;"]
         lines += (f"const {block.vector(term.dtype)} {name} = {term};" for name, term in zip(self._names, operands))
-        lines += (f"const T {name} = (T){literal(attributes[name], dtype)};" for name in self._names[len(operands) :])
         if self._refuses:
             lines.append(f"REFUSE({self._refuses[0]}, {len(block.complaints)});")
             block.complaints.append(Complaint(self.__name__, self._refuses[1]))
@@ -95,7 +99,7 @@ class Snippet:
         return block.value(dtype, self._expression, statements)
 
 
-def literal(number: float, dtype: str) -> str:
+def _literal(number: float, dtype: str) -> str:
     """Only numbers get from a model into a program, and only through here."""
     value = float(number)
     text = "NAN" if math.isnan(value) else f"{'-' * (value < 0)}INFINITY" if math.isinf(value) else value.hex()

@@ -1,1 +1,1 @@
-"""ONNX operators, as calls of the routines."""
+"""The operators that opencl-gpu has beyond the toolkit's."""

@@ -1,18 +1,16 @@
 """Operators that choose elements by their positions."""
 
+from typing import Any
+
+import numpy as np
+
 from opdock.plugin import Array, Node
 from opdock.toolkit import normalize_axis
-from opdock.toolkit.recording import NUMBERS, Tensor
-from opdock_opencl.codegen.terms import Snippet, Term
-from opdock_opencl.operators.binary import where
-from opdock_opencl.operators.cast import converted
+from opdock.toolkit.recording import NUMBERS, Tensor, converted
 from opdock_opencl.operators.registry import MOVABLE, SELECTABLE, operator
 from opdock_opencl.routines.gather import read_at
 from opdock_opencl.routines.reduce import positions
 from opdock_opencl.runtime.trace import Trace
-
-_IS_CLASS = Snippet("OneHot", "index place wrap", "index == place || index == place - wrap", test=True)
-_IS_BETWEEN = Snippet("Trilu", "row column low high", "column - row >= low && column - row <= high", test=True)
 
 
 @operator("GatherElements", MOVABLE)
@@ -51,8 +49,9 @@ def one_hot(trace: Trace, indices: Tensor, depth: Array, values: Tensor, *, axis
     return trace.mapped(_hot, indices.with_axis(axis), places, wrap, pair.at(0, 1), pair.at(0, 0), dtype=values.dtype)
 
 
-def _hot(index: Term, place: Term, wrap: Term, on: Term, off: Term) -> Term:
-    return where(_IS_CLASS(converted(index, "int64"), place, wrap), on, off)
+def _hot(index: Any, place: Any, wrap: Any, on: Any, off: Any) -> Any:
+    index = converted(index, "int64")
+    return np.where(np.equal(index, place) | np.equal(index, place - wrap), on, off)
 
 
 @operator("Trilu", SELECTABLE)
@@ -66,5 +65,5 @@ def triangle(trace: Trace, x: Tensor, k: Array | None = None, *, upper: int) -> 
     return trace.mapped(_within_band, x, zero, positions(rows, 1), positions(columns), *bounds, dtype=x.dtype)
 
 
-def _within_band(x: Term, zero: Term, *place_and_bounds: Term) -> Term:
-    return where(_IS_BETWEEN(*place_and_bounds), x, zero)
+def _within_band(x: Any, zero: Any, row: Any, column: Any, low: Any, high: Any) -> Any:
+    return np.where((column - row >= low) & (column - row <= high), x, zero)

@@ -1,7 +1,8 @@
-"""The decorators that declare opencl-gpu's kernels. A `pointwise` one maps `Term`s to a `Term`."""
+"""The toolkit's operators as opencl-gpu runs them, and the decorators that declare its own."""
 
 from opdock.plugin import Node
-from opdock.toolkit.recording import ELEMENTS, OperatorSet
+from opdock.toolkit.recording import AS_FLOAT32, ELEMENTS, FLOATS, OperatorSet
+from opdock_opencl.routines.window import SPATIAL_AXES
 
 SELECTABLE = (
     *(*ELEMENTS, "bfloat16", "complex64", "int4", "uint4", "int2", "uint2", "float4_e2m1fn", "float8_e8m0fnu"),
@@ -9,10 +10,33 @@ SELECTABLE = (
 )
 """The types that fit in a vector's lane."""
 MOVABLE = (*SELECTABLE, "complex128")
-
-OPERATORS = OperatorSet({"": 29}, MOVABLE)
-pointwise, operator, producer = OPERATORS.pointwise, OPERATORS.operator, OPERATORS.producer
+_MOST_INPUTS = 20
 
 
-def no_extra_outputs(node: Node) -> str | None:
-    return "its kernel gives only the first output" if any(node.outputs[1:]) else None
+def _has_few_axes(node: Node) -> str | None:
+    taps = node.attributes.get("kernel_shape", ()) if "Pool" in node.op_type else (node.operands[1].shape or ())[2:]
+    return None if 0 < len(taps) <= SPATIAL_AXES else "its kernel takes one to three dimensions"
+
+
+def _has_few_inputs(node: Node) -> str | None:
+    """A device need only take 1,024 bytes of arguments."""
+    return None if len(set(node.operands)) <= _MOST_INPUTS else f"its kernel takes up to {_MOST_INPUTS} inputs"
+
+
+OPERATORS = OperatorSet(
+    {"": 29},
+    primitives={
+        "gather": MOVABLE,
+        "formula": SELECTABLE,
+        "function": FLOATS,
+        "product": AS_FLOAT32,
+        "window": AS_FLOAT32,
+        "reduction": ELEMENTS,
+        "attention": AS_FLOAT32,
+    },
+    limits={
+        **dict.fromkeys(("Conv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool"), _has_few_axes),
+        **dict.fromkeys(("Max", "Min", "Sum", "Mean"), _has_few_inputs),
+    },
+)
+pointwise, operator = OPERATORS.pointwise, OPERATORS.operator

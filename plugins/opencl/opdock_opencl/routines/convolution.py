@@ -6,19 +6,17 @@ import numpy as np
 
 from opdock.plugin import Array
 from opdock.toolkit import Window
-from opdock.toolkit.recording import Epilogue, Tensor
+from opdock.toolkit.recording import Output, Tensor
 from opdock_opencl.routines.product import Rows, launch_product
 from opdock_opencl.routines.window import padded
 from opdock_opencl.runtime.trace import Trace
 
 
-def convolve(trace: Trace, epilogue: Epilogue, x: Tensor, panels: Tensor, columns: int, window: Window) -> Tensor:
+def convolve(trace: Trace, x: Tensor, panels: Tensor, window: Window, output: Output) -> None:
     """`panels` is [group, panel, depth, column], with the depth running over the taps and within them the channels."""
-    (images, channels, *_), groups = x.shape, panels.shape[0]
-    y = trace.image((images, columns, *window.output), epilogue.dtype())
-    output = epilogue.into(y)
-    if not y.size:
-        return y
+    (images, channels, *_), groups, columns = x.shape, panels.shape[0], output.shape[1]
+    if 0 in output.shape:
+        return
     x, channels = padded(trace, x, window), channels // groups
     by_image, by_channel, *by_pixel = x.strides
     steps = [stride * step for stride, step in zip(window.strides, by_pixel)]
@@ -30,7 +28,6 @@ def convolve(trace: Trace, epilogue: Epilogue, x: Tensor, panels: Tensor, column
     if math.prod(window.kernel) > 1:
         rows = Rows(starts, *_runs([*taps, (channels, by_channel)]))
     launch_product(trace, "conv", rows, panels.with_axis(0), output)
-    return y
 
 
 def _runs(axes: list[tuple[int, int]]) -> tuple[int, int, Array]:

@@ -6,13 +6,14 @@ from typing import Any, Literal
 
 import numpy as np
 
-from opdock.toolkit.recording import Epilogue, Output, Tensor, ceil_div
+from opdock.toolkit.recording import Epilogue, Output, Reduction, Tensor, ceil_div
 from opdock_opencl.codegen.terms import c_type
 from opdock_opencl.routines.rows import along_rows
 from opdock_opencl.routines.sweep import RANK, pieces_with, sweep_alike
 from opdock_opencl.runtime.trace import Trace
 
 Kind = Literal["SUM", "PRODUCT", "GREATER", "LESSER"]
+KINDS: dict[Reduction, Kind] = {"sum": "SUM", "mean": "SUM", "product": "PRODUCT", "max": "GREATER", "min": "LESSER"}
 
 _LONGEST_ACROSS, _LONGEST_ALONG = 256, 16384
 """A longer line is reduced in parts, and then those are. That gives every core work, and errors grow more slowly."""
@@ -32,7 +33,21 @@ def combining(kind: Kind, dtype: str) -> dict[str, Any]:
     return {"ELEMENT": c_type(dtype), "COMBINE": kind, "NEUTRAL": neutral}
 
 
-def reduce(
+def reduce(trace: Trace, kind: Reduction, x: Tensor, axes: Collection[int]) -> Tensor:
+    count = math.prod(x.shape[axis] for axis in axes)
+    return _reduce(trace, KINDS[kind], x, axes, count if kind == "mean" else 1)
+
+
+def moments(trace: Trace, x: Tensor, axes: Collection[int]) -> tuple[Tensor, Tensor, Tensor]:
+    """The first value along the axes, the mean of the distances from that, and the variance."""
+    shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+    origin = x.restrided(shape, x.strides) if x.size else Tensor.scalar(0).broadcast_to(tuple(shape))
+    count = math.prod(x.shape[axis] for axis in axes)
+    mean = _reduce(trace, "SUM", x, axes, count, [origin])
+    return origin, mean, _reduce(trace, "SUM", x, axes, count, [origin, mean])
+
+
+def _reduce(
     trace: Trace, kind: Kind, x: Tensor, axes: Collection[int], divisor: int = 1, about: Sequence[Tensor] = ()
 ) -> Tensor:
     """The reduced axes stay, with size 1.

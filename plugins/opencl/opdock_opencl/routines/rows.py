@@ -2,16 +2,14 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any
 
-from opdock.toolkit.recording import Output, Tensor, ceil_div
+from opdock.toolkit.recording import Normalization, Output, Tensor, ceil_div
 from opdock_opencl.routines.sums import block_length
 from opdock_opencl.routines.sweep import RANK
 from opdock_opencl.runtime.trace import Trace
 
-Kind = Literal["softmax", "log_softmax", "layer_norm", "rms_norm"]
-
-_DEFINES: dict[Kind, dict[str, Any]] = {
+_DEFINES: dict[Normalization, dict[str, Any]] = {
     "softmax": {"SOFTMAX": 0},
     "log_softmax": {"SOFTMAX": "LOGARITHMIC"},
     "layer_norm": {"NORMALIZES": "CENTRED"},
@@ -21,8 +19,8 @@ _VECTORS_PER_MEMBER = 4
 _SHORTEST_BLOCK = 64
 
 
-def rescale_rows(
-    trace: Trace, kind: Kind, x: Tensor, output: Output, epsilon: float = 0.0, visible: int | None = None
+def normalize(
+    trace: Trace, kind: Normalization, x: Tensor, output: Output, epsilon: float = 0.0, visible: int | None = None
 ) -> None:
     """Along the last axis. The first row of each matrix may see only `visible` values, and each next row one more."""
     if not x.size:

@@ -1,10 +1,10 @@
 """Windows that slide over each channel on its own: pools and depthwise convolution."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from opdock.toolkit import Window
-from opdock.toolkit.recording import Epilogue, Tensor
+from opdock.toolkit.recording import Epilogue, Output, Tensor
 from opdock_opencl.routines.reduce import Kind, combining
 from opdock_opencl.routines.sums import compensating
 from opdock_opencl.routines.sweep import RANK, sweep
@@ -16,13 +16,16 @@ _FEW_LANES = 4
 """Enough for the colours of an image."""
 
 
+class Depthwise(NamedTuple):
+    taps: Tensor
+    """[tap, channel], with room for a whole vector after each row's last channel."""
+
+
 def slide(
-    trace: Trace, name: str, kind: Kind, epilogue: Epilogue, x: Tensor, window: Window, weights: Tensor | None = None
-) -> Tensor:
-    """`weights` is [tap, channel], with room for a whole vector after each row's last channel."""
-    y = trace.image((*x.shape[:2], *window.output), epilogue.dtype())
+    trace: Trace, name: str, kind: Kind, x: Tensor, window: Window, output: Output, weights: Tensor | None = None
+) -> None:
     order = (0, 2, 3, 4, 1) if trace.channels_last else range(RANK)
-    output = epilogue.into(y).viewed(lambda view: as_volume(view).permuted(order))
+    output = output.viewed(lambda view: as_volume(view).permuted(order))
     missing = SPATIAL_AXES - len(window.kernel)
     taps = (1,) * missing + window.kernel
     arguments: dict[str, Any] = {"x": as_volume(x), "size": as_volume(x).shape[2:], "taps": taps}
@@ -39,7 +42,6 @@ def slide(
     sweep(
         trace, name, "window.cl", output.shape, output, arguments, reads=math.prod(taps), defines=defines, lanes=lanes
     )
-    return y
 
 
 def padded(trace: Trace, x: Tensor, window: Window) -> Tensor:
@@ -51,7 +53,10 @@ def padded(trace: Trace, x: Tensor, window: Window) -> Tensor:
             x = x.sliced(axis, range(-begin, span - begin))
         return x
     ones = (1,) * len(size)
-    return slide(trace, "pad", "SUM", Epilogue(), x, Window(ones, ones, ones, window.pads_begin, window.pads_end, size))
+    y = trace.image((*x.shape[:2], *size))
+    copying = Window(ones, ones, ones, window.pads_begin, window.pads_end, size)
+    slide(trace, "pad", "SUM", x, copying, Epilogue().into(y))
+    return y
 
 
 def as_volume(x: Tensor) -> Tensor:

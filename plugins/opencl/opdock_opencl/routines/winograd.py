@@ -7,19 +7,17 @@ import numpy as np
 
 from opdock.plugin import Array
 from opdock.toolkit import Window
-from opdock.toolkit.recording import Epilogue, Output, Tensor, ceil_div, round_up, winograd_scales
+from opdock.toolkit.recording import Convolution, Epilogue, Output, Tensor, ceil_div, round_up, winograd
 from opdock_opencl.routines.product import multiply
 from opdock_opencl.routines.sweep import sweep
 from opdock_opencl.runtime.trace import Trace
 from opdock_opencl.runtime.weights import DeviceWeights
 from opdock_opencl.schedules import PANEL
 
-_P, _Q = 0.625, 1.5
-"""These round less than the textbook's 1 and 2."""
+_CHANNELS = range(32, 512 + 1)
+"""With fewer, the transforms cost more than they save. With more, its fourfold weights take too much memory."""
 _POSITIONS = 36
 _FEWEST_TILES_IN_A_ROUND = 96
-_WIDEST_RANGE, _LARGEST_VALUE = 64.0, 1e30
-"""How far a tile's largest value may be above that of any of its windows, and how large before sums might overflow."""
 
 
 class Weights(NamedTuple):
@@ -30,34 +28,24 @@ class Weights(NamedTuple):
     """How much each channel weighs."""
 
 
-def packed(store: DeviceWeights, weights: Array) -> Weights | None:
-    """From [column, channel, 3, 3], or None if they need a direct convolution."""
-    if (scales := winograd_scales(weights)) is None:
-        return None
+def pack(store: DeviceWeights, weights: Array, layer: Convolution) -> Weights | None:
+    """None if the direct method is better. A GPU reads the larger weights so fast that even a tiny image gains."""
     columns, channels = weights.shape[:2]
+    gains = (store.schedule.on_gpu or not layer.is_tiny) and channels in _CHANNELS and PANEL <= columns <= _CHANNELS[-1]
+    if not gains or (scales := winograd.channel_scales(weights, layer)) is None:
+        return None
     direct = np.zeros((9, channels, round_up(columns, PANEL)), np.float32)
     direct[..., :columns] = weights.reshape(columns, channels, 9).T
-    return Weights(store.panels(_transformed(weights)), store.constant(direct), store.constant(scales))
+    return Weights(store.matrices(winograd.transformed(weights)), store.constant(direct), store.constant(scales))
 
 
-def _transformed(weights: Array) -> Array:
-    """[column, channel, 3, 3] as [position, channel, column]."""
-    points = np.array([0, _P, -_P, _Q, -_Q])
-    lagrange = (points[:, None] - points + np.eye(len(points))).prod(1)
-    sample = np.vstack([np.vander(points, 3, increasing=True) / lagrange[:, None], [0, 0, 1]]).astype(np.float32)
-    columns, channels = weights.shape[:2]
-    taps = weights.astype(np.float32).transpose(2, 3, 1, 0).reshape(9, -1)
-    return (np.kron(sample, sample) @ taps).reshape(_POSITIONS, channels, columns)
-
-
-def convolve(trace: Trace, epilogue: Epilogue, x: Tensor, weights: Weights, columns: int, window: Window) -> Tensor:
+def convolve(trace: Trace, x: Tensor, weights: Weights, window: Window, output: Output) -> None:
     """The tiles go in rounds, so that on a CPU they stay in the cache between the three kernels."""
-    images, channels = x.shape[:2]
-    y = trace.image((images, columns, *window.output), epilogue.dtype())
-    output, grid = epilogue.into(y).viewed(_as_image), tuple(ceil_div(size, 4) for size in window.output)
+    (images, channels), columns = x.shape[:2], output.shape[1]
+    output, grid = output.viewed(_as_image), tuple(ceil_div(size, 4) for size in window.output)
     tiles = images * math.prod(grid)
     if not tiles:
-        return y
+        return
     most = max(trace.schedule.scratch_bytes // (4 * _POSITIONS * (channels + columns)), _FEWEST_TILES_IN_A_ROUND)
     each = min(round_up(ceil_div(tiles, ceil_div(tiles, most)), 12), tiles)
     buffers = _positions(trace, each, channels), _positions(trace, each, columns)
@@ -72,7 +60,6 @@ def convolve(trace: Trace, epilogue: Epilogue, x: Tensor, weights: Weights, colu
         _transform(
             trace, "output", sums, output, place | direct | {"x": sums.with_axis(0).with_axis(0), "size": window.output}
         )
-    return y
 
 
 def _even_tiles(trace: Trace, x: Tensor, scales: Tensor, window: Window, grid: tuple[int, ...]) -> Tensor:
@@ -94,7 +81,7 @@ def _even_tiles(trace: Trace, x: Tensor, scales: Tensor, window: Window, grid: t
         incoming="uint32",
     )
     tiles = {"peaks": peaks, "size": size, "pads": window.pads_begin, "results": window.output}
-    tiles |= {"widest": _WIDEST_RANGE, "largest": _LARGEST_VALUE}
+    tiles |= {"widest": winograd.WIDEST_RANGE, "largest": winograd.LARGEST_VALUE}
     sweep(
         trace, name, file, is_even.shape, Epilogue().into(is_even), tiles, reads=_POSITIONS, lanes=1, incoming="uint8"
     )
@@ -116,8 +103,8 @@ def _positions(trace: Trace, tiles: int, channels: int) -> Tensor:
 def _transform(
     trace: Trace, side: str, positions: Tensor, output: Output, arguments: dict[str, object], **defines: int
 ) -> None:
-    _, tiles, channels = positions.shape
+    (_, tiles, channels), (p, q) = positions.shape, winograd.POINTS
     shape = (1, 1, 1, *((tiles, channels) if trace.channels_last else (channels, tiles)))
     lanes = trace.schedule.lanes if trace.channels_last and not trace.schedule.on_gpu else 1
-    settings = {"P": f"{_P}f", "Q": f"{_Q}f", "CHANNELS_LAST": int(trace.channels_last), **defines}
+    settings = {"P": f"{p}f", "Q": f"{q}f", "CHANNELS_LAST": int(trace.channels_last), **defines}
     sweep(trace, f"winograd.{side}", "winograd.cl", shape, output, arguments, reads=16, defines=settings, lanes=lanes)

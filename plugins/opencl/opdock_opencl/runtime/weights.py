@@ -19,9 +19,9 @@ _MOST_KEPT_BYTES = 1 << 10
 
 
 class DeviceWeights(WeightStore):
-    def __init__(self, device: OpenCLDevice, schedule: Schedule, winograd: bool) -> None:
+    def __init__(self, device: OpenCLDevice, schedule: Schedule) -> None:
         super().__init__()
-        self._device, self.schedule, self.winograd = device, schedule, winograd
+        self._device, self.schedule = device, schedule
 
     def constant(self, array: Array) -> Tensor:
         check_count(array.size)
@@ -31,11 +31,11 @@ class DeviceWeights(WeightStore):
             tensor.buffer.array = None
         return tensor
 
-    def panels(self, matrices: Array) -> Tensor:
+    def matrices(self, b: Array) -> Tensor:
         """[..., depth, columns] as [..., panel, depth, column]. A GPU reads float16 as it is."""
-        *batch, depth, columns = matrices.shape
-        halved = matrices.dtype == np.float16 and self.schedule.on_gpu
+        *batch, depth, columns = b.shape
+        halved = b.dtype == np.float16 and self.schedule.on_gpu
         padded = np.zeros((*batch, depth, round_up(columns, PANEL)), np.float16 if halved else np.float32)
-        padded[..., :columns] = matrices
+        padded[..., :columns] = b
         split = padded.reshape(*batch, depth, padded.shape[-1] // PANEL, PANEL)
         return self.constant(np.ascontiguousarray(split.swapaxes(-2, -3)))

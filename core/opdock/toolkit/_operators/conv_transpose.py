@@ -1,19 +1,67 @@
-"""ConvTranspose as an ordinary convolution."""
+"""ConvTranspose, as convolutions with a channel for each phase of the stride, whose phases are then interleaved.
+
+No zero is multiplied between the input's pixels, and few output channels become many. Where the phases have different
+taps, one convolution's filters would hold zeros, which carry a NaN to outputs that do not read it. So it is a sum of
+smaller ones, the parts, that have none.
+"""
 
 import itertools
 import math
-import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from operator import add, mul
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from opdock._ir.geometry import Window, transposed_window
+from opdock._ir.geometry import (
+    Window,
+    transposed_window,
+)
+from opdock._ir.graph import Node
 from opdock._ir.types import Array
+from opdock.toolkit._operators.convolution import check_image, check_weights, has_filters
+from opdock.toolkit._operators.declare import producer
 from opdock.toolkit._recording.epilogues import Epilogue
 from opdock.toolkit._recording.images import merged_image, per_channel
 from opdock.toolkit._recording.tensors import Tensor, ceil_div, round_up
 from opdock.toolkit._recording.trace import Trace
+from opdock.toolkit._recording.weights import Convolution, Packing, WeightStore
+
+_MOST_PHASES = 4096
+_FEWEST_CHANNELS_LAST = 8
+"""With fewer, the parts are added up much faster along the rows than pixel by pixel."""
+
+
+def _has_short_steps(node: Node) -> str | None:
+    steps = (*node.attributes.get("strides", ()), *node.attributes.get("dilations", ()))
+    is_modest = math.prod(steps) <= _MOST_PHASES
+    return has_filters(node) or (None if is_modest else "its strides and dilations would spread its weights too far")
+
+
+@producer("ConvTranspose", needs=["product"], where=_has_short_steps)
+class ConvTranspose(Packing):
+    _packed: "tuple[_Phases, list[Any]] | None" = None
+
+    def __init__(self, **attributes: Any) -> None:
+        self._attributes, self._groups = attributes, attributes["group"]
+
+    def pack(self, node: Node, store: WeightStore) -> Collection[int]:
+        if (weights := node.constant(1)) is None:
+            return ()
+        phases = _Phases(weights.shape, self._attributes)
+        layer = Convolution(self._groups, is_dense=set(self._attributes.get("dilations", ())) <= {1})
+        self._packed = phases, [store.filters(part, layer) for part in phases.part_weights(weights)]
+        return (1,)
+
+    def __call__(self, trace: Trace, epilogue: Epilogue, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Tensor:
+        phases, filters = self._packed or self._pack_in_run(trace, w)
+        return trace.apply_epilogue(epilogue, phases.sum_of_parts(trace, x, filters, bias))
+
+    def _pack_in_run(self, trace: Trace, weights: Tensor) -> "tuple[_Phases, list[Any]]":
+        """Packing the weights' positions shows where each goes."""
+        phases, flat = _Phases(weights.shape, self._attributes), trace.reshaped(weights, [weights.size])
+        places = phases.part_weights(np.arange(weights.size, dtype=np.int32).reshape(weights.shape))
+        return phases, [trace.filters(trace.gather(flat, Tensor.constant(each), 0), self._groups) for each in places]
 
 
 class _Block(NamedTuple):
@@ -44,25 +92,19 @@ def _as_slice(positions: range) -> slice:
     return slice(positions.start, positions.stop, positions.step)
 
 
-class Phases:
-    """A ConvTranspose is a convolution with a channel for each phase of the stride, whose phases are then interleaved.
-
-    No zero is multiplied between the input's pixels, and few output channels become many. But where the phases have
-    different taps, that convolution's filters hold zeros, which would carry a NaN to outputs that do not read it.
-    `part_filters` and `sum_of_parts` therefore say it as a sum of smaller convolutions that have none.
-    """
-
+class _Phases:
     def __init__(self, weights_shape: Sequence[int], attributes: Mapping[str, Any]) -> None:
+        check_weights(weights_shape, attributes)
         self._attributes, self._groups = attributes, attributes["group"]
-        _, self._columns, *self._kernel = weights_shape
+        self._channels, self._columns, *self._kernel = weights_shape
         window = transposed_window([2**40] * len(self._kernel), self._kernel, attributes)
         self._strides, self._dilations = window.strides, window.dilations
         self._spans = [(taps - 1) * dilation + 1 for taps, dilation in zip(self._kernel, window.dilations)]
         self._parts = list(itertools.product(*map(_blocks, self._kernel, self._strides, self._dilations)))
 
-    def part_filters(self, weights: Array) -> list[Array]:
+    def part_weights(self, weights: Array) -> list[Array]:
         """The weights of each part. Together they hold each of the given ones once, and nothing else."""
-        filters = self.filters(weights)
+        filters = self._whole_weights(weights)
         split = filters.reshape(self._groups, *self._strides, self._columns, *filters.shape[1:])
         parts = []
         for part in self._parts:
@@ -71,35 +113,35 @@ class Phases:
             parts.append(chosen.reshape(-1, *chosen.shape[-len(part) - 1 :]))
         return parts
 
-    def sum_of_parts(
-        self,
-        trace: Trace,
-        x: Tensor,
-        bias: Tensor | None,
-        convolve: Callable[[int, Window, Tensor | None], Tensor],
-        add: Callable[..., Any],
-    ) -> Tensor:
-        """ConvTranspose's result. `add` is a pointwise function.
+    def sum_of_parts(self, trace: Trace, x: Tensor, filters: Sequence[Any], bias: Tensor | None) -> Tensor:
+        check_image(x, self._channels, 2 + len(self._kernel))
+        whole, bias = self._window(x.shape[2:]), bias and self._bias(trace, bias)
+        allocate = trace.empty if len(self._parts) > 1 and self._columns < _FEWEST_CHANNELS_LAST else trace.image
 
-        `convolve` gets the index of a part, its window and its bias, and returns the convolution of `x` in new memory.
-        """
-        whole, bias = self.window(x.shape[2:]), bias and self.bias(trace, bias)
-        parts = list(enumerate(self._parts))
+        def new_result(phases: Sequence[int]) -> Tensor:
+            return allocate((x.shape[0], self._groups * math.prod(phases) * self._columns, *whole.output))
+
+        def convolved(weights: Any, part: Sequence[_Block], epilogue: Epilogue) -> Tensor:
+            y = new_result([len(block.phases) for block in part])
+            trace.convolve(x, weights, self._groups, _narrowed(whole, part), epilogue.into(y))
+            return y
+
+        parts = list(zip(filters, self._parts))
+        bias = bias and per_channel(bias, bias.size, x.rank)
         if all(len(block.phases) == stride for block, stride in zip(self._parts[0], self._strides)):
-            y = convolve(0, _narrowed(whole, parts.pop(0)[1]), bias)
+            y = convolved(*parts.pop(0), Epilogue().after(np.add, bias) if bias else Epilogue())
         else:
-            y = trace.image((x.shape[0], self._groups * math.prod(self._strides) * self._columns, *whole.output))
-            trace.copy(per_channel(bias, y.shape[1], y.rank) if bias else Tensor.scalar(0), y)
-        for index, part in parts:
+            y = trace.copy(bias or Tensor.scalar(0), new_result(self._strides))
+        for weights, part in parts:
             sums = self._by_phase(trace, y)
             for axis, block in enumerate(part, 2):
                 sums = sums.sliced(axis, block.phases)
-            terms = trace.reshaped(convolve(index, _narrowed(whole, part), None), sums.shape)
-            trace.evaluate_into(Epilogue().after(add, sums, terms, incoming=False), sums)
-        return self.interleaved(trace, y, x.shape[2:])
+            terms = trace.reshaped(convolved(weights, part, Epilogue()), sums.shape)
+            trace.evaluate_into(Epilogue().after(np.add, sums, terms, incoming=False), sums)
+        return self._interleaved(trace, y, x.shape[2:])
 
-    def filters(self, weights: Array) -> Array:
-        """The convolution's weights. They hold each of the given ones once, and zeros."""
+    def _whole_weights(self, weights: Array) -> Array:
+        """Those of the convolution with all taps. They hold each of the given ones once, and zeros."""
         rank = len(self._kernel)
         spread = np.zeros((*weights.shape[:2], *map(round_up, self._spans, self._strides)), weights.dtype)
         spread[:, :, *(slice(0, span, step) for span, step in zip(self._spans, self._dilations))] = weights
@@ -108,27 +150,27 @@ class Phases:
         split = np.flip(spread.reshape(self._groups, -1, self._columns, *pairs), tuple(taps))
         return split.transpose(0, *phases, 2, 1, *taps).reshape(-1, split.shape[1], *self._taps)
 
-    def bias(self, trace: Trace, bias: Tensor) -> Tensor:
+    def _bias(self, trace: Trace, bias: Tensor) -> Tensor:
         """The convolution's bias."""
         shape = self._groups, math.prod(self._strides), self._columns
         grouped = trace.reshaped(per_channel(bias, self._groups * self._columns, 2), (self._groups, 1, self._columns))
         return trace.reshaped(grouped.broadcast_to(shape), [math.prod(shape)])
 
-    def window(self, size: Sequence[int]) -> Window:
+    def _window(self, size: Sequence[int]) -> Window:
         """The convolution's window over spatial axes of `size`. Its pads may be negative."""
         wanted, ones = transposed_window(size, self._kernel, self._attributes), (1,) * len(size)
         firsts, skipped = zip(*map(divmod, wanted.pads_begin, self._strides))
-        output = tuple(map(ceil_div, map(operator.add, skipped, wanted.output), self._strides))
+        output = tuple(map(ceil_div, map(add, skipped, wanted.output), self._strides))
         begins = tuple(taps - 1 - first for taps, first in zip(self._taps, firsts))
         ends = tuple(count + first - length for count, first, length in zip(output, firsts, size))
         return Window(self._taps, ones, ones, begins, ends, output)
 
-    def interleaved(self, trace: Trace, y: Tensor, size: Sequence[int]) -> Tensor:
+    def _interleaved(self, trace: Trace, y: Tensor, size: Sequence[int]) -> Tensor:
         """ConvTranspose's result from the convolution's, for an input with spatial axes of `size`."""
         (images, _, *counts), rank = y.shape, len(size)
         split = self._by_phase(trace, y)
         pairs = [axis for index in range(rank) for axis in (3 + rank + index, 2 + index)]
-        shape = (images, self._groups * self._columns, *map(operator.mul, counts, self._strides))
+        shape = (images, self._groups * self._columns, *map(mul, counts, self._strides))
         image = merged_image(trace, split.permuted((0, 1, 2 + rank, *pairs)), shape)
         wanted = transposed_window(size, self._kernel, self._attributes)
         for axis, (begin, stride, length) in enumerate(zip(wanted.pads_begin, self._strides, wanted.output), 2):

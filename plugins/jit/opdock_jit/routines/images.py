@@ -1,10 +1,7 @@
-"""What convolutions and pools share: to the routines every signal is an NHWC image, a 1-D one of height 1."""
-
-from collections.abc import Sequence
+"""To the routines every signal is an NHWC image, a 1-D one of height 1."""
 
 from opdock.toolkit import Window
-from opdock.toolkit.recording import Epilogue, Output, Tensor
-from opdock_jit.runtime.trace import Trace
+from opdock.toolkit.recording import Tensor
 
 
 def channels_last(x: Tensor) -> Tensor:
@@ -25,9 +22,3 @@ def planar(window: Window) -> Window:
         (0, *window.pads_end),
         (1, *window.output),
     )
-
-
-def new_image(trace: Trace, epilogue: Epilogue, shape: Sequence[int], sums: str = "float32") -> tuple[Tensor, Output]:
-    """A result of an NCHW or NCW shape with its channels last in memory, and the way to it for a routine."""
-    y = trace.image(shape, epilogue.dtype(sums))
-    return y, epilogue.into(y).viewed(channels_last)

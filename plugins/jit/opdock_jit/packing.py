@@ -1,0 +1,27 @@
+"""The store that operators put their weights into, which chooses a convolution's method."""
+
+from typing import Any
+
+from opdock.plugin import Array
+from opdock.toolkit.recording import Convolution, Tensor, as_matrices
+from opdock_jit.codegen.target import Target
+from opdock_jit.routines import channelwise, winograd
+from opdock_jit.routines.panels import pack_filters
+from opdock_jit.runtime.weights import WeightStore
+
+
+class JitWeights(WeightStore):
+    def __init__(self, target: Target, allows_winograd: bool) -> None:
+        super().__init__(target)
+        self._allows_winograd = allows_winograd
+
+    def matrices(self, b: Array) -> Tensor:
+        return self.panels(b, self.can_halve(b))
+
+    def filters(self, weights: Array, layer: Convolution) -> Any:
+        if weights.dtype.kind == "f":
+            if weights.shape[:2] == (layer.groups, 1) and layer.groups > 1:
+                return channelwise.pack(self, weights)
+            if self._allows_winograd and (packed := winograd.pack(self, weights, layer)):
+                return packed
+        return pack_filters(self, as_matrices(weights, layer.groups), weights.shape[1])
