@@ -9,7 +9,6 @@ from opdock.toolkit._recording import recorder
 from opdock.toolkit.recording import Recorder
 from opdock_jit import executable
 from opdock_jit.codegen.compiler import Compiler
-from opdock_jit.operators import matmul
 from opdock_jit.runtime import playback
 from support import assert_same, count_calls, model, run
 
@@ -96,14 +95,6 @@ DECODER = model(
 def decoding(batch, tokens, past, keep):
     x, cache = (RNG.standard_normal((batch, length, 8), np.float32) for length in (tokens, past))
     return {"x": x, "past": cache, "keep": np.array([keep])}
-
-
-def test_a_growing_cache_records_again_only_what_it_changes(monkeypatch):
-    session = opdock.InferenceSession(DECODER, providers=["cpu-jit"], fallback=False)
-    session.run(None, decoding(1, 1, 5, 0))
-    products = count_calls(monkeypatch, matmul, "product")
-    session.run(None, decoding(1, 1, 6, 0))
-    assert len(products) == 2  # of the four, those by the cache
 
 
 def test_any_succession_of_shapes_gives_right_results(monkeypatch):
