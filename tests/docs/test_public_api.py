@@ -11,7 +11,6 @@ PINNED = Path(__file__).with_name("public_api.txt")
 SUBMODULES = ("backend", "diagnostics", "errors", "plugin", "testing", "toolkit", "toolkit.recording")
 MODULES = ("opdock", *(f"opdock.{name}" for name in SUBMODULES))
 """opdock.ray needs Ray, so tests/ray pins it."""
-NOT_YET_DOCUMENTED = "opdock.toolkit.recording."
 CORE_ONLY = {
     "Graph": {"declared_inputs", "declared_outputs"},
     "Kernel": {"allowed", "covers"},
@@ -75,7 +74,7 @@ def test_every_public_name_is_in_the_docs_and_a_member_on_a_page_with_its_class(
     paths = (re.match(r"[\w.]+", line)[0] for line in PINNED.read_text().splitlines())
     parts = {path: set(path.split(".")) - {"opdock", *".".join(SUBMODULES).split(".")} for path in paths}
     absent = [path for path, names in parts.items() if not any(names <= page for page in pages)]
-    assert [path for path in absent if not path.startswith(NOT_YET_DOCUMENTED)] == []
+    assert absent == []
 
 
 if __name__ == "__main__":

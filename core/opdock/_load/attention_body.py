@@ -61,8 +61,6 @@ class _Attention:
         masked = g.Add(capped, bias) if bias else capped
         if visible:
             masked = g.Where(visible, masked, hidden)
-            readers = g.ReduceMax(g.Expand(g.real(visible), [1, 1, 1, 1]), [2])
-            v = g.Where(g.Greater(g.Transpose(readers, perm=[0, 1, 3, 2]), 0.0), v, 0.0)
         if self._softmax_type() == g.float_type:
             weights = g.Softmax(masked)
         else:
@@ -71,7 +69,16 @@ class _Attention:
             terms = g.Where(visible, bias or 0.0, hidden) if visible else bias
             best = g.ReduceMax(g.Expand(terms, [1, 1, 1, 1]), [3])
             weights = g.Where(g.Equal(best, hidden), 0.0, weights)  # a query with no key
-        return g.MatMul(weights, v), [raw, capped, masked, weights]
+        return self._mixed(weights, v, visible) if visible else g.MatMul(weights, v), [raw, capped, masked, weights]
+
+    def _mixed(self, weights: Value, v: Value, visible: Value) -> Value:
+        """A weight of 0 does not stop a NaN. So finite values are mixed, and the others counted where they are seen."""
+        g, seen = self._g, self._g.Expand(self._g.real(visible), self._g.Shape(weights))
+        is_finite = g.Less(g.Abs(v), np.inf)
+        y = g.MatMul(weights, g.Where(is_finite, v, 0.0))
+        for other, infinity in (g.Less(v, np.inf), np.inf), (g.Greater(v, -np.inf), -np.inf):  # NaN counts as both
+            y = g.Add(y, g.Where(g.Greater(g.MatMul(seen, g.real(g.Not(other))), 0.0), infinity, 0.0))
+        return y
 
     def _masks(self, q: Value, k: Value) -> tuple[Value | None, Value | None]:
         """Booleans that say which keys each query sees, and numbers to add to the scores."""

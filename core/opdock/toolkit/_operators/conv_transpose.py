@@ -23,7 +23,7 @@ from opdock.toolkit._operators.convolution import check_image, check_weights, ha
 from opdock.toolkit._operators.declare import producer
 from opdock.toolkit._recording.epilogues import Epilogue
 from opdock.toolkit._recording.images import merged_image, per_channel
-from opdock.toolkit._recording.tensors import Tensor, ceil_div, round_up
+from opdock.toolkit._recording.tensors import Tensor, ceil_div
 from opdock.toolkit._recording.trace import Trace
 from opdock.toolkit._recording.weights import Convolution, Packing, WeightStore
 
@@ -88,10 +88,6 @@ def _as_range(evenly_spaced: Sequence[int]) -> range:
     return range(first, evenly_spaced[-1] + 1, others[0] - first if others else 1)
 
 
-def _as_slice(positions: range) -> slice:
-    return slice(positions.start, positions.stop, positions.step)
-
-
 class _Phases:
     def __init__(self, weights_shape: Sequence[int], attributes: Mapping[str, Any]) -> None:
         check_weights(weights_shape, attributes)
@@ -99,18 +95,21 @@ class _Phases:
         self._channels, self._columns, *self._kernel = weights_shape
         window = transposed_window([2**40] * len(self._kernel), self._kernel, attributes)
         self._strides, self._dilations = window.strides, window.dilations
-        self._spans = [(taps - 1) * dilation + 1 for taps, dilation in zip(self._kernel, window.dilations)]
+        spans = [(taps - 1) * dilation + 1 for taps, dilation in zip(self._kernel, window.dilations)]
+        self._taps = tuple(map(ceil_div, spans, self._strides))
         self._parts = list(itertools.product(*map(_blocks, self._kernel, self._strides, self._dilations)))
 
     def part_weights(self, weights: Array) -> list[Array]:
         """The weights of each part. Together they hold each of the given ones once, and nothing else."""
-        filters = self._whole_weights(weights)
-        split = filters.reshape(self._groups, *self._strides, self._columns, *filters.shape[1:])
+        rank, grouped = len(self._kernel), weights.reshape(self._groups, -1, *weights.shape[1:])
         parts = []
         for part in self._parts:
-            phases, taps = (map(_as_slice, ranges) for ranges in zip(*part))
-            chosen = split[:, *phases, :, :, *taps]
-            parts.append(chosen.reshape(-1, *chosen.shape[-len(part) - 1 :]))
+            chosen = grouped
+            for axis, block in enumerate(part):  # each axis becomes two: its phases and its taps
+                places = np.add.outer(block.phases, (self._taps[axis] - 1 - np.array(block.taps)) * self._strides[axis])
+                chosen = chosen.take(places // self._dilations[axis], 3 + 2 * axis)
+            ordered = chosen.transpose(0, *range(3, 3 + 2 * rank, 2), 2, 1, *range(4, 4 + 2 * rank, 2))
+            parts.append(ordered.reshape(-1, *ordered.shape[-rank - 1 :]))
         return parts
 
     def sum_of_parts(self, trace: Trace, x: Tensor, filters: Sequence[Any], bias: Tensor | None) -> Tensor:
@@ -139,16 +138,6 @@ class _Phases:
             terms = trace.reshaped(convolved(weights, part, Epilogue()), sums.shape)
             trace.evaluate_into(Epilogue().after(np.add, sums, terms, incoming=False), sums)
         return self._interleaved(trace, y, x.shape[2:])
-
-    def _whole_weights(self, weights: Array) -> Array:
-        """Those of the convolution with all taps. They hold each of the given ones once, and zeros."""
-        rank = len(self._kernel)
-        spread = np.zeros((*weights.shape[:2], *map(round_up, self._spans, self._strides)), weights.dtype)
-        spread[:, :, *(slice(0, span, step) for span, step in zip(self._spans, self._dilations))] = weights
-        pairs = [size for pair in zip(self._taps, self._strides) for size in pair]
-        taps, phases = range(3, 3 + 2 * rank, 2), range(4, 4 + 2 * rank, 2)
-        split = np.flip(spread.reshape(self._groups, -1, self._columns, *pairs), tuple(taps))
-        return split.transpose(0, *phases, 2, 1, *taps).reshape(-1, split.shape[1], *self._taps)
 
     def _bias(self, trace: Trace, bias: Tensor) -> Tensor:
         """The convolution's bias."""
@@ -179,10 +168,6 @@ class _Phases:
 
     def _by_phase(self, trace: Trace, y: Tensor) -> Tensor:
         return trace.reshaped(y, (y.shape[0], self._groups, *self._strides, self._columns, *y.shape[2:]))
-
-    @property
-    def _taps(self) -> tuple[int, ...]:
-        return tuple(map(ceil_div, self._spans, self._strides))
 
 
 def _narrowed(whole: Window, part: Sequence[_Block]) -> Window:

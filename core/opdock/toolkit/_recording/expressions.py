@@ -17,11 +17,11 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def _operator(function: Callable[..., Any]) -> Any:
-    return lambda *operands: function(*operands)
+    return lambda x, *others: x._call(function, (x, *others))
 
 
 def _reflected(function: Callable[..., Any]) -> Any:
-    return lambda x, other: function(other, x)
+    return lambda x, other: x._call(function, (other, x))
 
 
 class Expression(ABC):
@@ -66,6 +66,8 @@ class Expression(ABC):
     __sub__, __rsub__ = _operator(np.subtract), _reflected(np.subtract)
     __mul__, __rmul__ = _operator(np.multiply), _reflected(np.multiply)
     __truediv__, __rtruediv__ = _operator(np.divide), _reflected(np.divide)
+    __floordiv__, __mod__ = _operator(np.floor_divide), _operator(np.remainder)
+    __lshift__, __rshift__ = _operator(np.left_shift), _operator(np.right_shift)
     __neg__, __abs__, __invert__ = map(_operator, (np.negative, np.absolute, np.invert))
     __and__, __or__, __xor__ = map(_operator, (np.bitwise_and, np.bitwise_or, np.bitwise_xor))
     __lt__, __le__, __gt__, __ge__ = map(_operator, (np.less, np.less_equal, np.greater, np.greater_equal))

@@ -1,14 +1,12 @@
-"""The functions of formulas, on vectors. The elementary ones take float32, and NaN and infinities propagate.
+"""Elementary functions on float32 vectors. NaN and infinities propagate.
 
-Their docstrings state a bound on the relative error, for results that are not subnormal. The polynomials
+Each docstring states a bound on the relative error, for results that are not subnormal. The polynomials
 are Chebyshev interpolants, fitted when a routine is built.
 """
 
 import math
-import operator
 from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 import numpy as np
 
@@ -17,32 +15,6 @@ from opdock_jit.codegen.values import Expr
 
 _LN2_HIGH = 355 / 512  # so few bits that its product with any exponent is exact
 _ROUNDER = 1.5 * 2**23  # adding this leaves the nearest integer in the low bits
-
-_SIMPLE: dict[Any, Any] = {
-    np.add: operator.add,
-    np.subtract: operator.sub,
-    np.multiply: operator.mul,
-    np.divide: operator.truediv,
-    np.negative: operator.neg,
-    np.absolute: operator.abs,
-    np.less: operator.lt,
-    np.less_equal: operator.le,
-    np.greater: operator.gt,
-    np.greater_equal: operator.ge,
-    np.bitwise_and: operator.and_,
-    np.bitwise_or: operator.or_,
-    np.bitwise_xor: operator.xor,
-    np.invert: operator.invert,
-    np.equal: Expr.equals,
-    np.not_equal: Expr.differs,
-    np.where: Expr.select,
-    np.maximum: Expr.maximum,
-    np.minimum: Expr.minimum,
-    np.copysign: lambda x, sign: x.intrinsic("copysign", sign),
-    recording.multiply_add: Expr.multiply_add,
-    **{each: operator.methodcaller("intrinsic", each.__name__) for each in (np.sqrt, np.floor, np.ceil, np.rint)},
-}
-Expr.implementations.update(_SIMPLE)
 
 
 @cache

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
+from operator import methodcaller
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from llvmlite import ir
 
-from opdock.toolkit.recording import Expression
+from opdock.toolkit.recording import Expression, multiply_add
 
 if TYPE_CHECKING:
     from opdock_jit.codegen.builder import Builder
@@ -135,88 +137,56 @@ class Expr(Expression):
         name = f"llvm.vector.reduce.or.{mangled('bool', self.lanes)}"
         return self if self.lanes == 1 else Expr(self.b, self.b.external(name, llvm_type("bool"), [self.ir]), "bool")
 
-    def _pair(self, other: Operand) -> tuple[Expr, Expr]:
-        second = self.like(other)
-        if second.dtype != self.dtype:
-            raise TypeError(f"cannot combine {self.dtype} with {second.dtype}")
-        return self.splat(second.lanes), second
-
-    def _binary(self, other: Operand, for_floats: str, signed: str, unsigned: str = "") -> Expr:
-        left, right = self._pair(other)
-        name = for_floats if self.is_float else signed if self.is_signed else unsigned or signed
-        return Expr(self.b, getattr(self.b.ir, name)(left.ir, right.ir), self.dtype, left.lanes)
-
-    def _compare(self, operator: str, other: Operand) -> Expr:
-        left, right = self._pair(other)
-        floats = "fcmp_unordered" if operator == "!=" else "fcmp_ordered"
-        name = floats if self.is_float else "icmp_signed" if self.is_signed else "icmp_unsigned"
-        return Expr(self.b, getattr(self.b.ir, name)(operator, left.ir, right.ir), "bool", left.lanes)
-
-    def __add__(self, other: Operand) -> Expr:
-        return self._binary(other, "fadd", "add")
-
-    def __sub__(self, other: Operand) -> Expr:
-        return self._binary(other, "fsub", "sub")
-
-    def __mul__(self, other: Operand) -> Expr:
-        return self._binary(other, "fmul", "mul")
-
-    def __truediv__(self, other: Operand) -> Expr:
-        return self._binary(other, "fdiv", "")
-
-    def __floordiv__(self, other: Operand) -> Expr:
-        """For sizes and positions, which are not negative."""
-        return self._binary(other, "", "udiv")
-
-    def __mod__(self, other: Operand) -> Expr:
-        return self._binary(other, "", "urem")
-
-    def __and__(self, other: Operand) -> Expr:
-        return self._binary(other, "", "and_")
-
-    def __or__(self, other: Operand) -> Expr:
-        return self._binary(other, "", "or_")
-
-    def __xor__(self, other: Operand) -> Expr:
-        return self._binary(other, "", "xor")
-
-    def __lshift__(self, other: Operand) -> Expr:
-        return self._binary(other, "", "shl")
-
-    def __rshift__(self, other: Operand) -> Expr:
-        return self._binary(other, "", "ashr", "lshr")
-
-    __radd__, __rmul__ = __add__, __mul__
-
-    def __rsub__(self, other: float) -> Expr:
-        return self.like(other) - self
-
-    def __rtruediv__(self, other: float) -> Expr:
-        return self.like(other) / self
-
-    def __neg__(self) -> Expr:
-        return Expr(self.b, self.b.ir.fneg(self.ir), self.dtype, self.lanes) if self.is_float else 0 - self
-
-    def __invert__(self) -> Expr:
-        return self ^ (1 if self.dtype == "bool" else -1)
-
-    def __abs__(self) -> Expr:
-        return self.intrinsic("fabs") if self.is_float else (self < 0).select(-self, self)
-
-    def __lt__(self, other: Operand) -> Expr:
-        return self._compare("<", other)
-
-    def __le__(self, other: Operand) -> Expr:
-        return self._compare("<=", other)
-
-    def __gt__(self, other: Operand) -> Expr:
-        return self._compare(">", other)
-
-    def __ge__(self, other: Operand) -> Expr:
-        return self._compare(">=", other)
-
     def equals(self, other: Operand) -> Expr:
-        return self._compare("==", other)
+        return _compare("==", self, self.like(other))
 
     def differs(self, other: Operand) -> Expr:
-        return self._compare("!=", other)
+        return _compare("!=", self, self.like(other))
+
+
+def _matched(left: Expr, right: Expr) -> tuple[Expr, Expr]:
+    if left.dtype != right.dtype:
+        raise TypeError(f"cannot combine {left.dtype} with {right.dtype}")
+    return left.splat(right.lanes), right.splat(left.lanes)
+
+
+def _binary(for_floats: str, signed: str, unsigned: str, x: Expr, y: Expr) -> Expr:
+    (x, y), name = _matched(x, y), for_floats if x.is_float else signed if x.is_signed else unsigned
+    return Expr(x.b, getattr(x.b.ir, name)(x.ir, y.ir), x.dtype, x.lanes)
+
+
+def _compare(operator: str, x: Expr, y: Expr) -> Expr:
+    (x, y), floats = _matched(x, y), "fcmp_unordered" if operator == "!=" else "fcmp_ordered"
+    name = floats if x.is_float else "icmp_signed" if x.is_signed else "icmp_unsigned"
+    return Expr(x.b, getattr(x.b.ir, name)(operator, x.ir, y.ir), "bool", x.lanes)
+
+
+_OPERATORS: dict[Any, Any] = {
+    np.add: partial(_binary, "fadd", "add", "add"),
+    np.subtract: partial(_binary, "fsub", "sub", "sub"),
+    np.multiply: partial(_binary, "fmul", "mul", "mul"),
+    np.divide: partial(_binary, "fdiv", "", ""),
+    np.floor_divide: partial(_binary, "", "udiv", "udiv"),  # for sizes and positions, which are not negative
+    np.remainder: partial(_binary, "", "urem", "urem"),
+    np.bitwise_and: partial(_binary, "", "and_", "and_"),
+    np.bitwise_or: partial(_binary, "", "or_", "or_"),
+    np.bitwise_xor: partial(_binary, "", "xor", "xor"),
+    np.left_shift: partial(_binary, "", "shl", "shl"),
+    np.right_shift: partial(_binary, "", "ashr", "lshr"),
+    np.less: partial(_compare, "<"),
+    np.less_equal: partial(_compare, "<="),
+    np.greater: partial(_compare, ">"),
+    np.greater_equal: partial(_compare, ">="),
+    np.equal: Expr.equals,
+    np.not_equal: Expr.differs,
+    np.negative: lambda x: Expr(x.b, x.b.ir.fneg(x.ir), x.dtype, x.lanes) if x.is_float else 0 - x,
+    np.invert: lambda x: x ^ (1 if x.dtype == "bool" else -1),
+    np.absolute: lambda x: x.intrinsic("fabs") if x.is_float else (x < 0).select(-x, x),
+    np.where: Expr.select,
+    np.maximum: Expr.maximum,
+    np.minimum: Expr.minimum,
+    np.copysign: lambda x, sign: x.intrinsic("copysign", sign),
+    multiply_add: Expr.multiply_add,
+    **{each: methodcaller("intrinsic", each.__name__) for each in (np.sqrt, np.floor, np.ceil, np.rint)},
+}
+Expr.implementations.update(_OPERATORS)
