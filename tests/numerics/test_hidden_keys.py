@@ -62,11 +62,12 @@ def test_beyond_a_mask_or_the_last_query(run_node, poison, queries, mask, option
 
 @pytest.mark.parametrize("poisoned", [1, 2], ids=["key", "value"])
 @pytest.mark.parametrize(("mask", "is_causal"), [(None, 1), (np.tri(6, dtype=bool), 0)])
-def test_a_nan_reaches_the_queries_from_its_own_on(run_node, poisoned, mask, is_causal):
+@pytest.mark.parametrize("softcap", [0.0, 2.0], ids=["kernel", "body"])
+def test_a_nan_reaches_the_queries_from_its_own_on(run_node, poisoned, mask, is_causal, softcap):
     inputs = *operands(6, 6), mask
-    want = on_numpy("Attention", *inputs, opset=23, is_causal=is_causal)
+    want = on_numpy("Attention", *inputs, opset=23, is_causal=is_causal, softcap=softcap)
     inputs[poisoned][0, 0, 3] = want[0, :2, 3:] = np.nan
-    assert_same(run_node("Attention", *inputs, opset=23, is_causal=is_causal), want)
+    assert_same(run_node("Attention", *inputs, opset=23, is_causal=is_causal, softcap=softcap), want)
 
 
 @few_and_many_queries

@@ -7,7 +7,7 @@ from opdock import _plugins
 from opdock._contract.device import Device
 from opdock._contract.executable import Executable
 from opdock._contract.program import Instruction, Program
-from opdock._ir.catalog import Catalog
+from opdock._ir.catalog import Catalog, newest_opsets
 from opdock._ir.graph import Graph, Node, Value
 from opdock._plan.plan import make_plan, prepare_graph
 from opdock._plan.transfers import Transfer
@@ -43,6 +43,9 @@ class GraphCompiler:
         opset. An output of the executable may be a view of an input or a constant.
         """
         catalog = _plugins.installed().catalog
+        for domain, opset in opsets.items():
+            if opset > newest_opsets().get(domain, opset):
+                raise InvalidGraph(f"Opset {opset} of the domain {domain!r} is newer than the installed onnx knows.")
         graph = _copied(graph, opsets, catalog)
         graph.declared_inputs = tuple(value.type for value in graph.inputs)
         context = prepare_graph(graph, opsets, catalog, self._providers.host, Level.ALL)

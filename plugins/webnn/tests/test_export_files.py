@@ -1,7 +1,6 @@
 """An export replaces only what an earlier one wrote, and does so whole or not at all."""
 
 import errno
-import shutil
 from pathlib import Path
 
 import pytest
@@ -13,7 +12,6 @@ FIRST, SECOND = (
     model(f"g (float[2] x) => (float[2] y) <float[2] w = {{{number}, 4}}> {{ y = {op_type}(x, w) }}")
     for number, op_type in ((3, "Add"), (5, "Mul"))
 )
-RELEASED = Path(__file__).parent / "data/export-a732c46"
 
 
 @pytest.fixture
@@ -78,18 +76,3 @@ def test_a_full_disk_changes_nothing(export, folder, monkeypatch, capsys, was_ex
     assert export(SECOND) == 1
     assert "sample.bin': No space" in capsys.readouterr().err
     assert (folder.exists() and contents(folder)) == before
-
-
-def test_an_export_of_the_release_with_no_record_is_replaced_and_kept(export, folder):
-    shutil.copytree(RELEASED, folder)
-    assert export(FIRST) == 0
-    assert "builder.split" not in (folder / "model.js").read_text()
-    assert (contents(folder) | contents(folder / "earlier-export")).items() >= contents(RELEASED).items()
-
-
-def test_one_that_was_plainly_edited_is_not_replaced(export, folder):
-    shutil.copytree(RELEASED, folder)
-    append_to(folder / "model.js")
-    before = contents(folder)
-    assert export(FIRST) == 1
-    assert contents(folder) == before

@@ -88,11 +88,9 @@ def test_an_earlier_output_stays_once_it_is_an_input_or_was_added_to(cli):
     assert "already exists" in cli(*RUN, "--output", "y.npz")[2]
 
 
-def test_an_unmarked_archive_of_the_outputs_passes_only_if_it_would_not_change(cli):
+def test_an_archive_of_expected_outputs_is_not_replaced(cli):
     np.savez("expected.npz", y=np.float32([-1, -2]))
-    Path("same.json").write_text("[1, 2]")
     before = folder()
-    assert cli(*RUN, "--input", "same.json", "--output", "expected.npz")[0] == 0
     assert "already exists" in cli(*RUN, "--output", "expected.npz")[2]
     assert folder() == before
 

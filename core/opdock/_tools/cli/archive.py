@@ -5,6 +5,7 @@ import json
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -12,7 +13,6 @@ import numpy as np
 
 from opdock._ir.types import Array, in_numpy_types
 from opdock._tools.diagnostics.destinations import Destination, check_not_read, file_path, save
-from opdock._writing import is_stream
 from opdock.errors import InvalidArgument
 
 FORMAT_VERSION = 1
@@ -23,29 +23,15 @@ class OutputArchive:
     """Refuses at once whatever the names of the outputs, and of the files that the run reads, can show."""
 
     def __init__(self, path: str, names: Iterable[str], read: Mapping[Path, str]) -> None:
-        self._names = dict.fromkeys(names)
-        self._destination = Destination(file_path(path, "the outputs"), "the outputs", self._may_be_own)
-        _check_keys((name, name) for name in self._names)
+        self._destination = Destination(file_path(path, "the outputs"), "the outputs", _is_marked)
+        _check_keys((name, name) for name in names)
         check_not_read([self._destination], read)
         self._destination.check()
 
     def save(self, outputs: Mapping[str, Any]) -> None:
         entries = [(key, name, array) for name, value in outputs.items() for key, array in _flattened(name, value)]
         _check_keys((key, name) for key, name, _ in entries)
-        arrays, path = {key: array for key, _, array in entries}, self._destination.path
-        if is_stream(path) or not zipfile.is_zipfile(path) or _is_marked(path):
-            save({self._destination: lambda file: _write(arrays, file)})
-        elif not _holds(path, arrays):
-            raise self._destination.refusal()
-
-    def _may_be_own(self, file: BinaryIO) -> bool:
-        """An unmarked archive of these outputs may be a user's expected values. Only the run shows if they differ."""
-        if _is_marked(file):
-            return True
-        with contextlib.suppress(Exception), zipfile.ZipFile(file) as archive:
-            keys = [name.removesuffix(".npy") for name in archive.namelist()]
-            return all(key in self._names or key.rpartition(".")[0] in self._names for key in keys)
-        return False
+        save({self._destination: partial(_write, {key: array for key, _, array in entries})})
 
 
 def _flattened(key: str, value: Any) -> Iterator[tuple[str, Array]]:
@@ -91,16 +77,7 @@ def _mark(archive: zipfile.ZipFile) -> bytes:
     return f"opdock run, format {FORMAT_VERSION}, {zlib.crc32(members.encode()):08x}".encode()
 
 
-def _is_marked(file: Path | BinaryIO) -> bool:
+def _is_marked(file: BinaryIO) -> bool:
     with contextlib.suppress(Exception), zipfile.ZipFile(file) as archive:  # damage raises errors of many kinds
         return archive.comment == _mark(archive)
-    return False
-
-
-def _holds(path: Path, arrays: Mapping[str, Array]) -> bool:
-    def contents(array: Array) -> object:
-        return array.dtype, array.shape, array.tobytes()
-
-    with contextlib.suppress(Exception), np.load(path) as saved:
-        return saved.keys() == arrays.keys() and all(contents(saved[key]) == contents(arrays[key]) for key in arrays)
     return False

@@ -19,6 +19,7 @@ class OperatorSet(KernelSet):
 
     Args:
         primitives: the types that each of the trace's primitives takes. "gather" defaults to `ELEMENTS`.
+        spatial_axes: the most that its convolutions and pools take.
         limits: a further `where` for some of the toolkit's operators.
 
     In a declaration, `types` is for the constraint T, or a mapping. The other options are `KernelSet.kernel`'s.
@@ -28,6 +29,7 @@ class OperatorSet(KernelSet):
         self,
         opsets: Mapping[str, int],
         primitives: Mapping[Primitive, Collection[str]] = {},
+        spatial_axes: int | None = None,
         limits: Mapping[str, _Condition] = {},
     ) -> None:
         super().__init__(opsets)
@@ -35,9 +37,8 @@ class OperatorSet(KernelSet):
         self.discover("opdock.toolkit._operators")
         for shared in DECLARATIONS:
             if all((types := _supplied_types(shared, {"gather": ELEMENTS, **primitives})).values()):
-                options = dict(shared.options)
-                if shared.op_type in limits:
-                    options["where"] = partial(_both, options.get("where"), limits[shared.op_type])
+                conditions = shared.options.get("where"), limits.get(shared.op_type)
+                options = {**shared.options, "where": partial(_refusal, spatial_axes, list(filter(None, conditions)))}
                 self._declare(shared.kind, shared.op_type, types, options)(shared.function)
 
     def pointwise(self, op_type: str, types: _Types = AS_FLOAT32, **options: Any) -> Callable[[_Function], _Function]:
@@ -78,5 +79,8 @@ def _supplied_types(shared: Declaration, primitives: Mapping[Primitive, Collecti
     return {**types, first: types[first].intersection(*others)}
 
 
-def _both(first: _Condition | None, second: _Condition, node: Node) -> str | None:
-    return (first(node) if first else None) or second(node)
+def _refusal(spatial_axes: int | None, conditions: Collection[_Condition], node: Node) -> str | None:
+    taps = (node.operands[1].shape or ())[2:] if "Conv" in node.op_type else node.attributes.get("kernel_shape", ())
+    if spatial_axes is not None and len(taps) > spatial_axes:
+        return f"its kernel takes up to {spatial_axes} spatial axes"
+    return next(filter(None, (condition(node) for condition in conditions)), None)

@@ -13,11 +13,6 @@ MOVABLE = (*SELECTABLE, "complex128")
 _MOST_INPUTS = 20
 
 
-def _has_few_axes(node: Node) -> str | None:
-    taps = node.attributes.get("kernel_shape", ()) if "Pool" in node.op_type else (node.operands[1].shape or ())[2:]
-    return None if 0 < len(taps) <= SPATIAL_AXES else "its kernel takes one to three dimensions"
-
-
 def _has_few_inputs(node: Node) -> str | None:
     """A device need only take 1,024 bytes of arguments."""
     return None if len(set(node.operands)) <= _MOST_INPUTS else f"its kernel takes up to {_MOST_INPUTS} inputs"
@@ -34,9 +29,7 @@ OPERATORS = OperatorSet(
         "reduction": ELEMENTS,
         "attention": AS_FLOAT32,
     },
-    limits={
-        **dict.fromkeys(("Conv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool"), _has_few_axes),
-        **dict.fromkeys(("Max", "Min", "Sum", "Mean"), _has_few_inputs),
-    },
+    spatial_axes=SPATIAL_AXES,
+    limits=dict.fromkeys(("Max", "Min", "Sum", "Mean"), _has_few_inputs),
 )
 pointwise, operator = OPERATORS.pointwise, OPERATORS.operator

@@ -12,7 +12,7 @@ from opdock import InferenceSession, SessionOptions
 from opdock.errors import InvalidArgument, NotImplemented
 from opdock.plugin import Array, dtype_name
 from opdock_webnn import MLOperand, create_context
-from opdock_webnn.export.ownership import KEPT, Pieces, write_export
+from opdock_webnn.export.ownership import Pieces, write_export
 from opdock_webnn.export.samples import given_inputs, seeded_inputs
 from opdock_webnn.export.script import Blob, ScriptBuilder
 from opdock_webnn.provider.kernels.registry import TYPES
@@ -65,8 +65,7 @@ def export(
         "index.html": lambda: [(page / "index.html").read_bytes()],
         "check.js": lambda: [(page / "check.js").read_bytes()],
     }
-    if write_export(folder, contents):
-        warnings.append(f"The files of an older release's export may have been edited, so {KEPT}/ has copies of them.")
+    write_export(folder, contents)
     return warnings
 
 

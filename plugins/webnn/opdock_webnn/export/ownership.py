@@ -4,8 +4,6 @@ import contextlib
 import hashlib
 import json
 import os
-import re
-import shutil
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
@@ -19,46 +17,33 @@ Pieces: TypeAlias = Callable[[], Iterable[bytes | memoryview]]
 
 RECORD = "opdock-export.json"
 """Has the digest of each file that the last export wrote."""
-KEPT = "earlier-export"
-"""The folder for copies of an export that has no record, so that a change to it cannot be told."""
 
 _FORMAT_VERSION = 1
-_GENERATED_LINE = re.compile(
-    rb"^(  \{name: .*\},|  const \w+_\d+ = .*|  const \[\w+_\d.*|    \[outputs\[\d+\].*,)\n", re.M
-)
-_UNRECORDED_MODULE = "8ae06a848f491a95eaaf88fb027db36983041f27e3875db0c85e3075ac119af1"
-"""The digest of the model.js of the release that wrote no record, without its generated lines."""
-_UNRECORDED_FILES = ("model.js", "weights.bin", "sample.json", "sample.bin")
 
 
-def write_export(folder: Path, files: Mapping[str, Pieces]) -> bool:
-    """Writes all of the files or none. Returns whether it has kept copies of earlier ones in `KEPT`."""
+def write_export(folder: Path, files: Mapping[str, Pieces]) -> None:
+    """Writes all of the files or none."""
     digests = {name: _digest(pieces()) for name, pieces in files.items()}
     recorded = _read_record(folder / RECORD)
     others = [name for name in files if not _is_absent_or(folder / name, digests[name], (recorded or {}).get(name))]
-    kept = [name for name in others if name in _UNRECORDED_FILES and _is_plain_file(folder / name)]
-    kept = kept if recorded == {} and _is_unrecorded_export(folder) else []
-    if in_the_way := [name for name in others if name not in kept] + [RECORD] * (recorded is None):
+    if in_the_way := others + [RECORD] * (recorded is None):
         raise InvalidArgument(
             f"{str(folder)!r} has {', '.join(in_the_way)}, which no export wrote or which changed since. "
             "Nothing was written. Move them away, or export to another folder."
         )
     writers: dict[Path, Callable[[BinaryIO], object]] = {
-        **{folder / KEPT / name: partial(_copy, folder / name) for name in kept},
         **{folder / name: partial(_write, pieces) for name, pieces in files.items()},
         folder / RECORD: partial(_write, lambda: [_record(digests)]),
     }
-    deepest = folder / KEPT if kept else folder
-    new_folders = [each for each in (deepest, *deepest.parents) if not os.path.lexists(each)]
+    new_folders = [each for each in (folder, *folder.parents) if not os.path.lexists(each)]
     try:
-        deepest.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
         write_files(writers)
     except BaseException:
         for each in new_folders:
             with contextlib.suppress(OSError):
                 each.rmdir()
         raise
-    return bool(kept)
 
 
 def _record(digests: Mapping[str, str]) -> bytes:
@@ -77,13 +62,6 @@ def _read_record(path: Path) -> dict[str, str] | None:
     except (ValueError, TypeError, KeyError):
         return None
     return digests if _record(digests) == text else None
-
-
-def _is_unrecorded_export(folder: Path) -> bool:
-    module = folder / "model.js"
-    if not _is_plain_file(module) or os.path.lexists(folder / KEPT):
-        return False
-    return _digest([_GENERATED_LINE.sub(b"", module.read_bytes().replace(b"\r\n", b"\n"))]) == _UNRECORDED_MODULE
 
 
 def _is_absent_or(path: Path, *digests: str | None) -> bool:
@@ -106,8 +84,3 @@ def _digest(pieces: Iterable[bytes | memoryview]) -> str:
 
 def _write(pieces: Pieces, file: BinaryIO) -> None:
     file.writelines(pieces())
-
-
-def _copy(path: Path, file: BinaryIO) -> None:
-    with path.open("rb") as source:
-        shutil.copyfileobj(source, file)
