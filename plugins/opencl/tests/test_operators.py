@@ -28,6 +28,11 @@ TestGpuChannelsFirst = opdock.testing.sweep(
 )
 
 
+def test_a_mean_of_more_inputs_than_a_program_takes_runs_on_the_device():
+    proto, feeds = node_model("Mean", list(noise(100, 3, 5)))
+    assert_same(open_session(proto).run(None, feeds), run(proto, feeds), atol=1e-6)
+
+
 def test_a_bool_mask_is_expanded_and_gathered_on_the_device():
     masks = model("""g (bool[1, 1, 1, 625] x, int64[3] rows) => (bool[] y, bool[] some)
     <int64[4] to = {1, 1, 625, 625}> {

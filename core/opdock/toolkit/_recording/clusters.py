@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from opdock._ir.graph import Graph, Node, Value
 
 _MOST_NODES = 24
-_MOST_OPERANDS = 12
+MOST_OPERANDS = 12
+"""Of one formula. It bounds the time to compile a routine, and the arguments that a device must take."""
 
 
 @dataclass(eq=False)
@@ -53,7 +54,7 @@ def _can_join(node: Node, cluster: Cluster, is_pointwise: bool) -> bool:
         return cluster.head is None
     nodes = [node, *cluster.chain]
     outside = {value for each in nodes for value in each.operands} - {each.results[0] for each in nodes}
-    return len(nodes) <= _MOST_NODES and len(outside) <= _MOST_OPERANDS
+    return len(nodes) <= _MOST_NODES and len(outside) <= MOST_OPERANDS
 
 
 def _is_broadcast(value: Value, result: Value) -> bool:

@@ -16,6 +16,7 @@ from opdock._contract.weights import WeightCache
 from opdock._ir.float16 import as_computed, is_float16, rounds
 from opdock._ir.graph import Node, Value
 from opdock._ir.types import Array, dtype_name
+from opdock.toolkit._operators.many_inputs import in_pieces_if_wide
 from opdock.toolkit._recording.clusters import Cluster, clusters
 from opdock.toolkit._recording.epilogues import CannotFuse, Epilogue, Formula, Leaf, Operation
 from opdock.toolkit._recording.operator_set import OperatorSet
@@ -70,7 +71,7 @@ class Lowering:
     def __init__(self, provider: Provider, graph: Partition, store: WeightStore, shared: WeightCache) -> None:
         self._provider, self._graph, self._store, self._shared = provider, graph, store, shared
         resolved = {node: provider.kernels.resolve(node) for node in graph.nodes if node not in graph.host_nodes}
-        self._kernels = {node: kernel for node, kernel in resolved.items() if isinstance(kernel, Kernel)}
+        self._kernels = {node: in_pieces_if_wide(k, node) for node, k in resolved.items() if isinstance(k, Kernel)}
 
     def stages(self, operators: OperatorSet) -> list[Stage]:
         pointwise, producers = (

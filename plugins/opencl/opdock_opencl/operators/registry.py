@@ -1,6 +1,5 @@
 """The toolkit's operators as opencl-gpu runs them, and the decorators that declare its own."""
 
-from opdock.plugin import Node
 from opdock.toolkit.recording import AS_FLOAT32, ELEMENTS, FLOATS, OperatorSet
 from opdock_opencl.routines.window import SPATIAL_AXES
 
@@ -10,13 +9,6 @@ SELECTABLE = (
 )
 """The types that fit in a vector's lane."""
 MOVABLE = (*SELECTABLE, "complex128")
-_MOST_INPUTS = 20
-
-
-def _has_few_inputs(node: Node) -> str | None:
-    """A device need only take 1,024 bytes of arguments."""
-    return None if len(set(node.operands)) <= _MOST_INPUTS else f"its kernel takes up to {_MOST_INPUTS} inputs"
-
 
 OPERATORS = OperatorSet(
     {"": 29},
@@ -30,6 +22,5 @@ OPERATORS = OperatorSet(
         "attention": AS_FLOAT32,
     },
     spatial_axes=SPATIAL_AXES,
-    limits=dict.fromkeys(("Max", "Min", "Sum", "Mean"), _has_few_inputs),
 )
 pointwise, operator = OPERATORS.pointwise, OPERATORS.operator
