@@ -8,7 +8,7 @@ from opdock.plugin import Array
 from opdock_numpy.nn.suppression import measured, survivors
 from opdock_numpy.registry import kernel
 
-_CANDIDATES_AT_ONCE = 1 << 17
+_CANDIDATES_AT_ONCE = 1 << 15
 _FEW_CANDIDATES = 256
 """So many take less time than the calls that would spare them."""
 _MOST_GROWTH = 6

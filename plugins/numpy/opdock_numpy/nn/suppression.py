@@ -12,7 +12,7 @@ _FEW_BOXES = 64
 _LATER, _EARLIER = np.tril_indices(_FEW_BOXES, -1)
 """Every pair among a few boxes. Those among fewer come first."""
 _PAIRS_AT_ONCE = 1 << 15
-_PAIRS_PER_BOX = 16
+_PAIRS_PER_BOX = 8
 _FEW_PAIRS = 48
 
 
