@@ -1,4 +1,4 @@
-"""A language model and a forest, with seeded weights."""
+"""A language model and a forest with seeded weights, and the last step of a detector."""
 
 from pathlib import Path
 from typing import Any
@@ -72,6 +72,14 @@ def forest(folder: Path) -> Path:
     )
     x, y = helper.make_tensor_value_info("x", 1, ["rows", FEATURES]), helper.make_tensor_value_info("y", 1, ["rows", 1])
     return _saved(helper.make_graph([node], "forest", [x], [y]), "ai.onnx.ml", folder)
+
+
+def suppression(folder: Path) -> Path:
+    text = """<ir_version: 10, opset_import: ["": 21]>
+    g (float[1, boxes, 4] corners, float[1, classes, boxes] scores, int64[1] most, float[1] least) => (int64[] kept)
+    <float[1] overlap = {0.5}> { kept = NonMaxSuppression(corners, scores, most, overlap, least) }"""
+    onnx.save(onnx.parser.parse_model(text), path := folder / "suppression.onnx")
+    return path
 
 
 def _saved(graph: onnx.GraphProto, domain: str, folder: Path) -> Path:

@@ -73,6 +73,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--chart", type=Path, help="write the ratios to this SVG file")
     arguments = parser.parse_args()
+    if unknown := [name for name in arguments.names if name not in WORKLOADS]:
+        parser.error(f"there is no workload {', '.join(unknown)}; choose from {', '.join(WORKLOADS)}")
     folders = str(Path(__file__).resolve().parent), os.environ.get("PYTHONPATH")
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))  # each side imports `streams`
     print(f"| Workload | {HEADINGS} | onnxruntime's, MB |\n|---" + "|--:" * 8 + "|")
