@@ -1,7 +1,16 @@
 """Everything that a provider's author builds on."""
 
 from opdock._contract.device import HOST, Device, DeviceTensor
-from opdock._contract.executable import Executable, Launch, Launches, RunContext, compile_error, node_error
+from opdock._contract.executable import (
+    Executable,
+    Launch,
+    Launches,
+    Recordings,
+    RunContext,
+    Specialization,
+    compile_error,
+    node_error,
+)
 from opdock._contract.hooks import hookimpl
 from opdock._contract.kernel_provider import KernelProvider
 from opdock._contract.kernels import Kernel, KernelSet
@@ -49,10 +58,12 @@ __all__ = [
     "ProviderContext",
     "ProviderSpec",
     "ProviderUnavailable",
+    "Recordings",
     "RunContext",
     "Schema",
     "SequenceType",
     "Shape",
+    "Specialization",
     "TensorType",
     "Value",
     "ValueType",

@@ -52,6 +52,27 @@ class Launch:
     """Set by the core on the first launch of each call of a subgraph, which tells a loop's trips apart."""
 
 
+@dataclass(frozen=True)
+class Specialization:
+    """A size that a recording serves only one value of."""
+
+    value: str
+    """The name of an input of the partition."""
+    axis: int | None
+    """None for an element of its contents."""
+    size: int
+    node: str
+    """The first node that needed it fixed."""
+
+
+@dataclass(frozen=True)
+class Recordings:
+    count: int = 0
+    """How many have been made. Each costs milliseconds."""
+    specializations: Sequence[Specialization] = ()
+    """Those of the latest."""
+
+
 Launches: TypeAlias = Generator[Launch, None, Sequence[Any]]
 
 
@@ -63,6 +84,11 @@ class Executable(ABC):
 
     weight_bytes: int = 0
     """The device memory that it holds between runs."""
+
+    @property
+    def recordings(self) -> Recordings:
+        """What it has had to prepare for the shapes that it has met."""
+        return Recordings()
 
     @abstractmethod
     def launches(self, inputs: Sequence[Any], context: RunContext) -> Launches:

@@ -50,6 +50,8 @@ class Provider(ABC):
     device: Device = HOST
     inlines_shape_arithmetic: bool = False
     """Whether a partition may hold `host_nodes`. Otherwise reading a shape ends the partition."""
+    launches_shape_tensors: bool = False
+    """Whether it prefers to compute tensors that follow from shapes, such as masks and positions, like any others."""
     widens_float16: bool = False
     """Whether it computes float16 in float32, and rounds only at a conversion. Any float16 input, constant or output
     of its partitions may then be float32. Otherwise all of them are real float16."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from opdock._ir.geometry import slice_range
+from opdock._ir.geometry import slice_span
 from opdock._ir.graph import Node, Value
 from opdock._ir.types import Dim, Shape
 
@@ -78,7 +78,7 @@ class Elements:
             case "Slice" if (bounds := self.slice_bounds(node)) is not None:
                 ((_, start, end, step),) = bounds
                 if isinstance(start, int) and isinstance(end, int) and isinstance(step, int):
-                    return tuple(first[index] for index in slice_range(len(first), start, end, step))
+                    return tuple(first[index] for index in slice_span(len(first), start, end, step).positions)
         return None
 
     def slice_bounds(self, node: Node) -> list[tuple[int, Dim, Dim, Dim]] | None:

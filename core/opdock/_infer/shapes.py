@@ -7,7 +7,7 @@ import numpy as np
 
 from opdock._infer.elements import Elements
 from opdock._infer.sizes import broadcast, broadcast_shapes, quotient, unless_zero
-from opdock._ir.geometry import normalize_axis, pool_window, slice_range, sliding_window, transposed_window
+from opdock._ir.geometry import normalize_axis, pool_window, slice_span, sliding_window, transposed_window
 from opdock._ir.graph import Node
 from opdock._ir.types import Dim, Shape
 
@@ -132,7 +132,7 @@ def _slice(node: Node, elements: Elements) -> Shape | None:
     for axis, start, end, step in bounds:
         axis = normalize_axis(axis, len(dims))
         if (numbers := _numbers((dims[axis], start, end, step))) is not None:
-            dims[axis] = len(slice_range(*numbers))
+            dims[axis] = slice_span(*numbers).length
         elif not (start == 0 and step == 1 and end in (dims[axis], _ENDLESS)):
             dims[axis] = None
     return tuple(dims)

@@ -1,13 +1,14 @@
 """The arithmetic of axes, slices and sliding windows, shared by inference and by every provider.
 
 All of it raises ValueError for arguments that make no sense, which a run reports with the node's name.
+Sizes may be a recording's symbols, for which each comparison is a guard. So none is made that a change of size flips.
 """
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, pairwise
-from typing import Any
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,7 +27,7 @@ def normalize_axis(axis: int, rank: int) -> int:
     """An axis counted from the front."""
     if not -rank <= axis < rank:
         raise ValueError(f"axis {axis} is out of range for rank {rank}")
-    return axis % rank
+    return int(axis) % rank
 
 
 def distinct_axes(axes: Iterable[int], rank: int) -> tuple[int, ...]:
@@ -38,16 +39,47 @@ def distinct_axes(axes: Iterable[int], rank: int) -> tuple[int, ...]:
     return normalized
 
 
-def slice_range(size: int, start: int, end: int, step: int = 1) -> range:
+class Span(NamedTuple):
+    """Like a range, whose numbers must be plain integers."""
+
+    start: int
+    length: int
+    step: int = 1
+
+    @property
+    def positions(self) -> range:
+        return range(self.start, self.start + self.length * self.step, self.step)
+
+
+def slice_span(size: int, start: int, end: int, step: int = 1) -> Span:
     """The positions that Slice takes from an axis."""
-    if step == 0:
+    if (step := int(step)) == 0:
         raise ValueError("a slice's step cannot be 0")
     if step < 0 and end in (_INT32_MAX, _INT64_MAX):
         end = -size - 1  # exporters mean "to the far end", and onnxruntime agrees
-    start, end = (bound + size if bound < 0 else bound for bound in (start, end))
-    if step > 0:
-        return range(min(max(start, 0), size), min(max(end, 0), size), step)
-    return range(min(max(start, 0), size - 1), min(max(end, -1), size - 1), step)
+    low, high = (0, size) if step > 0 else (-1, size - 1)
+    start, end = (_clamped(bound, size, least, high) for bound, least in ((start, 0), (end, low)))
+    return Span(start, max((end - start + step - (1 if step > 0 else -1)) // step, 0), step)
+
+
+def _clamped(bound: int, size: int, low: int, high: int) -> int:
+    if bound < -size:
+        return min(low, high)
+    return min(bound + size if bound < 0 else bound, high)
+
+
+def slice_spans(
+    shape: Sequence[int],
+    starts: Array | Iterable[int],
+    ends: Array | Iterable[int],
+    axes: Array | Iterable[int] | None = None,
+    steps: Array | Iterable[int] | None = None,
+) -> dict[int, Span]:
+    starts, ends = integers(starts), integers(ends)
+    axes, steps = distinct_axes(integers(axes, range(len(starts))), len(shape)), integers(steps, [1] * len(starts))
+    if not len(starts) == len(ends) == len(axes) == len(steps):
+        raise ValueError("starts, ends, axes and steps must have the same length")
+    return {axis: slice_span(shape[axis], *bounds) for axis, *bounds in zip(axes, starts, ends, steps)}
 
 
 def slice_ranges(
@@ -58,25 +90,25 @@ def slice_ranges(
     steps: Array | Sequence[int] | None = None,
 ) -> dict[int, range]:
     """The positions that Slice takes from each axis that it names."""
-    starts, ends = integers(starts), integers(ends)
-    axes, steps = distinct_axes(integers(axes, range(len(starts))), len(shape)), integers(steps, [1] * len(starts))
-    if not len(starts) == len(ends) == len(axes) == len(steps):
-        raise ValueError("starts, ends, axes and steps must have the same length")
-    return {axis: slice_range(shape[axis], *bounds) for axis, *bounds in zip(axes, starts, ends, steps)}
+    return {axis: span.positions for axis, span in slice_spans(shape, starts, ends, axes, steps).items()}
+
+
+def split_spans(length: int, count: int, sizes: Sequence[int] = (), num_outputs: int | None = None) -> list[Span]:
+    if not sizes and count:
+        if num_outputs is None and length % count:
+            raise ValueError(f"an axis of {length} does not split into {count} equal parts")
+        part = (length + count - 1) // count
+        sizes = [part] * (count - 1) + [length - part * (count - 1)]
+    if len(sizes) != count or num_outputs not in (None, count):
+        raise ValueError(f"{num_outputs or len(sizes)} parts are asked for, but the node has {count} outputs")
+    if sum(sizes) != length or any(size < 0 for size in sizes):
+        raise ValueError(f"an axis of {length} does not split into parts of {list(sizes)}")
+    return list(map(Span, accumulate(sizes, initial=0), sizes))
 
 
 def split_ranges(length: int, count: int, sizes: Sequence[int] = (), num_outputs: int | None = None) -> list[range]:
     """The positions of Split's `count` outputs along an axis. Only `num_outputs` allows a smaller last part."""
-    if not sizes and count:
-        if num_outputs is None and length % count:
-            raise ValueError(f"an axis of {length} does not split into {count} equal parts")
-        part = -(-length // count)
-        sizes = [part] * (count - 1) + [length - part * (count - 1)]
-    if len(sizes) != count or num_outputs not in (None, count):
-        raise ValueError(f"{num_outputs or len(sizes)} parts are asked for, but the node has {count} outputs")
-    if sum(sizes) != length or min(sizes, default=0) < 0:
-        raise ValueError(f"an axis of {length} does not split into parts of {list(sizes)}")
-    return [range(start, end) for start, end in pairwise(accumulate(map(int, sizes), initial=0))]
+    return [span.positions for span in split_spans(length, count, list(map(int, sizes)), num_outputs)]
 
 
 def reshape_target(shape: Sequence[int], target: Sequence[int], allowzero: bool = False) -> tuple[int, ...]:
@@ -150,13 +182,12 @@ def _slide(size: Sequence[int], kernel: Sequence[int], attributes: Mapping[str, 
     auto_pad, output = _auto_pad(attributes), []
     for axis, (length, stride, span) in enumerate(zip(size, strides, spans)):
         if auto_pad.startswith("SAME"):
-            total = max(0, (-(-length // stride) - 1) * stride + span - length)
+            total = max((length - 1) // stride * stride + span - length, 0)
             begins[axis], ends[axis] = _split_padding(total, auto_pad)
         room = length + begins[axis] + ends[axis] - span
         count = room // stride + 1
-        rounds_up = attributes.get("ceil_mode") or (may_overhang and room < 0)
-        if rounds_up and room % stride and count * stride < length + begins[axis]:
-            count += 1
+        if attributes.get("ceil_mode") or (may_overhang and room < 0):  # the last window must start within the input
+            count = max(min((room - 1) // stride + 2, (length + begins[axis] - 1) // stride + 1), count)
         if count < 0:
             raise ValueError(f"a window of {list(spans)} does not fit in {list(size)} with its padding")
         output.append(count)
@@ -177,7 +208,7 @@ def transposed_window(size: Sequence[int], kernel: Sequence[int], attributes: Ma
             total = full - (wanted[axis] if wanted else length * stride)
             begins[axis], ends[axis] = _split_padding(total, auto_pad) if total >= 0 else (0, total)
         output.append(full - begins[axis] - ends[axis])
-    if min(output) < 0:
+    if any(length < 0 for length in output):
         raise ValueError(f"the padding leaves an output of size {output}")
     return Window(tuple(kernel), strides, dilations, tuple(begins), tuple(ends), tuple(output))
 

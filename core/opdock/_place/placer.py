@@ -9,7 +9,7 @@ from opdock._ir.graph import Node, Value
 from opdock._ir.schema import typed_parameters
 from opdock._ir.traits import CONTROL_FLOW
 from opdock._ir.types import is_narrow_float
-from opdock._place.shape_arithmetic import argument_nodes, follows_from_shapes
+from opdock._place.shape_arithmetic import argument_nodes, follows_from_shapes, tensor_nodes
 from opdock.errors import NotImplemented, OpdockError
 
 _MAX_EXPANSION_DEPTH = 16
@@ -59,11 +59,15 @@ class Placer:
         self, nodes: Sequence[Node], outputs: Iterable[Value], providers: Sequence[Provider], depth: int
     ) -> _Outcome:
         arguments = argument_nodes(nodes, outputs, self._runs_on_host)
+        launched: set[Node] = set()
+        if providers and providers[0].launches_shape_tensors:
+            falls_back = self._host in providers
+            launched = tensor_nodes(nodes, self._derived, lambda node: falls_back or not _refusal(providers[0], node))
         outcome: _Outcome = []
         for node in nodes:
             if node.operator in CONTROL_FLOW and node.schema is not None:
                 outcome.append(Placed(node, None))
-            elif follows_from_shapes(node, self._derived) and self._runs_on_host(node):
+            elif node not in launched and follows_from_shapes(node, self._derived) and self._runs_on_host(node):
                 self._derived.update(node.results)
                 outcome.append(Placed(node, self._host, is_shape_arithmetic=True, follows_from_shapes=True))
             elif node in arguments:

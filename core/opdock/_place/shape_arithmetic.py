@@ -1,9 +1,12 @@
 """Finding the nodes that compute with sizes rather than with data. They stay on the host."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 
 from opdock._ir.graph import Node, Value
 from opdock._ir.traits import SHAPE_READERS, is_deterministic, shape_arguments
+
+_MOST_SIZES = 64
 
 
 def follows_from_shapes(node: Node, derived: set[Value]) -> bool:
@@ -17,6 +20,25 @@ def follows_from_shapes(node: Node, derived: set[Value]) -> bool:
         and not node.subgraphs
         and is_deterministic(node)
     )
+
+
+def tensor_nodes(nodes: Sequence[Node], derived: set[Value], launches: Callable[[Node], bool]) -> set[Node]:
+    """The nodes that follow from shapes but make whole tensors, which no shape argument needs and `launches` takes."""
+    derived, following = set(derived), set()
+    for node in nodes:
+        if follows_from_shapes(node, derived):
+            derived.update(node.results)
+            following.add(node)
+    on_host, found = set[Value | None](), set[Node]()
+    for node in reversed(nodes):
+        on_host.update(map(node.input, shape_arguments(node)))
+        if node not in following or node.operator in SHAPE_READERS:
+            continue
+        if not on_host.isdisjoint(node.results) or not launches(node):
+            on_host.update(node.operands)
+        elif not all(map(_is_sizes, node.results)):
+            found.add(node)
+    return found
 
 
 def argument_nodes(nodes: Sequence[Node], outputs: Iterable[Value], on_host: Callable[[Node], bool]) -> set[Node]:
@@ -43,3 +65,8 @@ def _is_integral(value: Value) -> bool:
 
 def _is_short(value: Value) -> bool:
     return value.rank in (0, 1)
+
+
+def _is_sizes(value: Value) -> bool:
+    sizes = [size for size in value.shape or () if isinstance(size, int)]
+    return _is_integral(value) and len(sizes) == value.rank and math.prod(sizes) <= _MOST_SIZES

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from opdock._contract.device import Device
+from opdock._contract.executable import Executable
 from opdock._contract.provider import Provider
 from opdock._ir.graph import Node, Value
 
@@ -14,7 +15,7 @@ class Compiled(NamedTuple):
     provider: Provider | None
     """None for one control-flow node."""
     nodes: Sequence[Node]
-    weight_bytes: int = 0
+    executable: Executable
     seconds: float = 0
 
 
@@ -44,5 +45,5 @@ class Account:
         totals = Counter[str]()
         for partition in self.partitions:
             if partition.provider:
-                totals[partition.provider.device.name] += partition.weight_bytes
+                totals[partition.provider.device.name] += partition.executable.weight_bytes
         return totals

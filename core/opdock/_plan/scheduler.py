@@ -147,10 +147,11 @@ class Scheduler:
             for name, body in node.attributes.items()
             if isinstance(body, Graph)
         }
-        self.account.partitions.append(Compiled(None, [node]))
+        executable = CONTROL_FLOW_CLASSES[node.op_type](node, bodies)
+        self.account.partitions.append(Compiled(None, [node], executable))
         captures = [value if value.const is None else None for value in node.captures]  # bodies hold their constants
         inputs = [value and builder.rounded(value) for value in node.inputs]
-        builder.add(CONTROL_FLOW_CLASSES[node.op_type](node, bodies), [*inputs, *captures], node.outputs, "core")
+        builder.add(executable, [*inputs, *captures], node.outputs, "core")
         builder.unrounded.update(unrounded.values())
 
     def _partition(
@@ -172,7 +173,7 @@ class Scheduler:
             return
         self._compiled += partition.nodes
         seconds = time.perf_counter() - start
-        self.account.partitions.append(Compiled(provider, partition.nodes, executable.weight_bytes, seconds))
+        self.account.partitions.append(Compiled(provider, partition.nodes, executable, seconds))
         for member in each.members:
             self._record(member, member.provider)
         contents = {value for node in partition.nodes if node.operator not in SHAPE_READERS for value in node.operands}

@@ -156,10 +156,10 @@ def _axes(
 def _by_scales(lengths: list[int], scales: Array) -> tuple[list[int], list[Fraction]]:
     if not (np.isfinite(scales) & (scales > 0)).all():
         raise ValueError(f"the scales {scales.tolist()} must be positive")
-    return [int(length * scale) for length, scale in zip(lengths, scales)], list(map(_intended, scales.tolist()))
+    return [int(length * scale) for length, scale in zip(lengths, scales)], list(map(intended_scale, scales.tolist()))
 
 
-def _intended(scale: float) -> Fraction:
+def intended_scale(scale: float) -> Fraction:
     """The simple fraction that a float32 stands for, so that with a third, position 1 comes from 3 and not 2.99."""
     simple = Fraction(scale).limit_denominator(1000)
     return simple if np.float32(simple) == scale else Fraction(scale)

@@ -9,8 +9,22 @@ from opdock.toolkit._recording.images import per_channel
 from opdock.toolkit._recording.operator_set import OperatorSet
 from opdock.toolkit._recording.primitives import AttentionInputs, CallSite, Reduction
 from opdock.toolkit._recording.provider import RecordingProvider
-from opdock.toolkit._recording.recorder import Recorder, Recording
-from opdock.toolkit._recording.tensors import Buffer, Tensor, broadcast_shapes, ceil_div, coalesce, round_up
+from opdock.toolkit._recording.recorder import Recorder
+from opdock.toolkit._recording.recording import Recording, Sizes
+from opdock.toolkit._recording.size_arrays import SizeArray
+from opdock.toolkit._recording.sizes import (
+    Size,
+    are_known,
+    ceil_div,
+    coincide,
+    if_less,
+    maximum,
+    minimum,
+    round_up,
+    sample,
+)
+from opdock.toolkit._recording.tape import Opcode
+from opdock.toolkit._recording.tensors import Buffer, Tensor, broadcast_shapes, coalesce
 from opdock.toolkit._recording.trace import Normalization, Trace
 from opdock.toolkit._recording.type_groups import AS_FLOAT32, ELEMENTS, FLOATS, INTEGERS, NUMBERS
 from opdock.toolkit._recording.weights import Convolution, Packing, WeightStore, as_matrices
@@ -29,6 +43,7 @@ __all__ = [
     "Expression",
     "Formula",
     "Normalization",
+    "Opcode",
     "OperatorSet",
     "Output",
     "Packing",
@@ -37,20 +52,29 @@ __all__ = [
     "Recording",
     "RecordingProvider",
     "Reduction",
+    "Size",
+    "SizeArray",
+    "Sizes",
     "Tensor",
     "Trace",
     "WeightStore",
     "apply_formulas",
+    "are_known",
     "as_matrices",
     "broadcast_shapes",
     "ceil_div",
     "coalesce",
+    "coincide",
     "converted",
     "erf",
+    "if_less",
+    "maximum",
+    "minimum",
     "multiply_add",
     "normal_cdf",
     "per_channel",
     "round_up",
+    "sample",
     "sigmoid",
     "winograd",
 ]

@@ -14,7 +14,7 @@ from opdock_jit.codegen.target import host_target
 from opdock_jit.executable import JitExecutable
 from opdock_jit.operators.registry import OPERATORS
 from opdock_jit.packing import JitWeights
-from opdock_jit.runtime.arena import Arena
+from opdock_jit.runtime.arena import Arenas
 from opdock_jit.runtime.native import MOST_THREADS
 from opdock_jit.runtime.playback import Playback
 from opdock_jit.tracing import JitTrace
@@ -32,8 +32,7 @@ class JitProvider(RecordingProvider):
         self._options = parse_options(Options, context)
         self._compiler = compiler_for(host_target(self._options.vector_width))
         self._threads = min(context.threads, MOST_THREADS)
-        self._arenas: list[Arena] = []
-        """The idle ones. Partitions run one after another, so they share them."""
+        self._arenas = Arenas()
 
     def check(self, node: Node) -> str | None:
         halves = any(value.dtype == np.float16 for value in (*node.operands, *node.results))

@@ -13,6 +13,7 @@ from opdock_jit.runtime.trace import Trace
 class JitTrace(Trace):
     copy = elementwise.copy
     evaluate_into = elementwise.evaluate_into
+    fill_ramp = elementwise.fill_ramp
     gather = gather.gather
     interpolate = interpolate.interpolate
     matrices = panels.pack_panels

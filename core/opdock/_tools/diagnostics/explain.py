@@ -114,7 +114,7 @@ def explain(
                 provider=each.provider.name if each.provider else "core",
                 nodes=tuple(node.name for node in each.nodes),
                 operators=_tally(node.op_type for node in each.nodes),
-                weight_bytes=each.weight_bytes,
+                weight_bytes=each.executable.weight_bytes,
             )
             for each in account.partitions
         ),

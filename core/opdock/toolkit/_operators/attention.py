@@ -54,7 +54,7 @@ def attention(
     bias = Tensor.scalar(0) if mask is None else trace.mapped(_zero_if_kept, mask) if mask.dtype == "bool" else mask
     if node.version >= 24 and bias.shape and 1 != bias.shape[-1] < keys:  # the keys beyond a short mask are hidden
         keys = bias.shape[-1]
-        k, v = k.sliced(2, range(keys)), v.sliced(2, range(keys))
+        k, v = k.sliced(2, 0, keys), v.sliced(2, 0, keys)
     shape = broadcast_shapes(bias.shape, (batch, heads, queries, keys))[:3]
     inputs = AttentionInputs(
         q=q.broadcast_to((*shape, depth)),

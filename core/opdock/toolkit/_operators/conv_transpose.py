@@ -23,7 +23,8 @@ from opdock.toolkit._operators.convolution import check_image, check_weights, ha
 from opdock.toolkit._operators.declare import producer
 from opdock.toolkit._recording.epilogues import Epilogue
 from opdock.toolkit._recording.images import merged_image, per_channel
-from opdock.toolkit._recording.tensors import Tensor, ceil_div
+from opdock.toolkit._recording.sizes import ceil_div
+from opdock.toolkit._recording.tensors import Tensor
 from opdock.toolkit._recording.trace import Trace
 from opdock.toolkit._recording.weights import Convolution, Packing, WeightStore
 
@@ -134,7 +135,7 @@ class _Phases:
         for weights, part in parts:
             sums = self._by_phase(trace, y)
             for axis, block in enumerate(part, 2):
-                sums = sums.sliced(axis, block.phases)
+                sums = sums.sliced(axis, block.phases.start, len(block.phases), block.phases.step)
             terms = trace.reshaped(convolved(weights, part, Epilogue()), sums.shape)
             trace.evaluate_into(Epilogue().after(np.add, sums, terms, incoming=False), sums)
         return self._interleaved(trace, y, x.shape[2:])
@@ -163,7 +164,7 @@ class _Phases:
         image = merged_image(trace, split.permuted((0, 1, 2 + rank, *pairs)), shape)
         wanted = transposed_window(size, self._kernel, self._attributes)
         for axis, (begin, stride, length) in enumerate(zip(wanted.pads_begin, self._strides, wanted.output), 2):
-            image = image.sliced(axis, range(begin % stride, begin % stride + length))
+            image = image.sliced(axis, begin % stride, length)
         return image
 
     def _by_phase(self, trace: Trace, y: Tensor) -> Tensor:

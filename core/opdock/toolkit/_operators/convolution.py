@@ -13,7 +13,8 @@ from opdock._ir.graph import Node
 from opdock.toolkit._operators.declare import producer
 from opdock.toolkit._recording.epilogues import Epilogue
 from opdock.toolkit._recording.images import per_channel
-from opdock.toolkit._recording.tensors import Tensor, ceil_div
+from opdock.toolkit._recording.sizes import ceil_div
+from opdock.toolkit._recording.tensors import Tensor
 from opdock.toolkit._recording.trace import Trace
 from opdock.toolkit._recording.weights import Convolution, Packing, WeightStore
 

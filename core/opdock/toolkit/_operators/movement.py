@@ -9,22 +9,23 @@ from opdock._ir.graph import Node
 from opdock._ir.types import Array
 from opdock.toolkit._operators.declare import moving
 from opdock.toolkit._recording.images import merged_image
+from opdock.toolkit._recording.sizes import are_known, coincide, sample
 from opdock.toolkit._recording.tensors import Tensor, widened
 from opdock.toolkit._recording.trace import Trace
 
 
 @moving("Concat", since=4)
 def concat(trace: Trace, *parts: Tensor, axis: int) -> Tensor:
-    model = max(parts, key=lambda part: part.size)
+    model = max(parts, key=lambda part: sample(part.size))
     axis = normalize_axis(axis, model.rank)
     before, after = model.shape[:axis], model.shape[axis + 1 :]
     if any((part.rank, part.shape[:axis], part.shape[axis + 1 :]) != (model.rank, before, after) for part in parts):
         raise ValueError(f"the inputs' shapes differ on an axis other than {axis}")
-    order = None if 0 in model.strides else model.order
+    order = None if 0 in map(sample, model.strides) else model.order
     y = trace.empty((*before, sum(part.shape[axis] for part in parts), *after), model.dtype, order)
     start = 0
     for part in parts:
-        trace.copy(part, y.sliced(axis, range(start, start + part.shape[axis])))
+        trace.copy(part, y.sliced(axis, start, part.shape[axis]))
         start += part.shape[axis]
     return y
 
@@ -33,7 +34,7 @@ def concat(trace: Trace, *parts: Tensor, axis: int) -> Tensor:
 def take(trace: Trace, x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
     axis, known = normalize_axis(axis, x.rank), indices.buffer.array
     if known is not None and known.shape == indices.shape == () and -x.shape[axis] <= known.item() < x.shape[axis]:
-        return x.at(axis, known.item() % x.shape[axis])
+        return x.at(axis, known.item() + x.shape[axis] * (known.item() < 0))
     return trace.gather(x, indices, axis)
 
 
@@ -89,26 +90,43 @@ def _pad(trace: Trace, x: Tensor, pads: Sequence[int], axes: Sequence[int], mode
         shape[axis] += before + after
         if shape[axis] < 0:
             raise ValueError(f"the pads {list(pads)} remove more than the whole of axis {axis}")
-        x = x.sliced(axis, range(max(0, -before), x.shape[axis] - max(0, -after)))
-        if x.shape[axis] != shape[axis]:
-            margins[axis] = min(max(0, before), shape[axis] - x.shape[axis])
+        kept = max(x.shape[axis] + min(0, before) + min(0, after), 0)
+        x = x.sliced(axis, -min(0, before), kept)
+        if not (are_known((before, after)) and before <= 0 >= after and coincide(kept, shape[axis])):
+            margins[axis] = min(max(before, 0), shape[axis] - kept)
     if not margins:
         return x
     y = inner = trace.empty(shape, x.dtype, x.order)
     if not y.size:
         return y
-    if mode != "constant":
-        for axis, before in margins.items():
-            widths = before, shape[axis] - x.shape[axis] - before
-            x = trace.gather(x, Tensor.constant(np.pad(np.arange(x.shape[axis]), widths, mode)), axis)  # type: ignore[call-overload]
-        return x
     for axis, before in margins.items():
-        end = before + x.shape[axis]
-        trace.copy(fill, inner.sliced(axis, range(before)))
-        trace.copy(fill, inner.sliced(axis, range(end, shape[axis])))
-        inner = inner.sliced(axis, range(before, end))
+        inner = inner.sliced(axis, before, x.shape[axis])
     trace.copy(x, inner)
+    for axis, before in margins.items():  # each axis is padded from all that is there so far
+        whole = inner.restrided(
+            [*inner.shape[:axis], shape[axis], *inner.shape[axis + 1 :]], y.strides, -before * y.strides[axis]
+        )
+        _fill_margins(trace, inner, whole, axis, before, mode, fill)
+        inner = whole
     return y
+
+
+def _fill_margins(trace: Trace, inner: Tensor, whole: Tensor, axis: int, before: int, mode: str, fill: Tensor) -> None:
+    length = inner.shape[axis]
+    after, sources = whole.shape[axis] - before - length, (fill, fill)
+    if mode == "edge" and length:
+        sources = inner.sliced(axis, 0, 1), inner.sliced(axis, length - 1, 1)
+    elif mode == "reflect" and before < length > after:
+        backwards = inner.sliced(axis, length - 1, length, -1)
+        sources = backwards.sliced(axis, length - 1 - before, before), backwards.sliced(axis, 1, after)
+    elif mode == "wrap" and before <= length >= after:
+        sources = inner.sliced(axis, length - before, before), inner.sliced(axis, 0, after)
+    elif mode != "constant":
+        places = np.pad(np.arange(int(length)), (int(before), int(after)), mode)  # type: ignore[call-overload]
+        padded = trace.gather(inner, trace.table(places), axis)
+        sources = padded.sliced(axis, 0, before), padded.sliced(axis, before + length, after)
+    trace.copy(sources[0], whole.sliced(axis, 0, before))
+    trace.copy(sources[1], whole.sliced(axis, before + length, after))
 
 
 def _known_block_mode(node: Node) -> str | None:

@@ -1,6 +1,8 @@
 """Pools, and LRN, whose window slides over the channels."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -16,6 +18,7 @@ from opdock.toolkit._operators.declare import one_output, operator, producer
 from opdock.toolkit._recording.epilogues import Epilogue
 from opdock.toolkit._recording.expressions import Element, multiply_add
 from opdock.toolkit._recording.images import spatial_axes
+from opdock.toolkit._recording.sizes import are_known
 from opdock.toolkit._recording.tensors import Tensor
 from opdock.toolkit._recording.trace import Trace
 from opdock.toolkit._recording.type_groups import FLOATS
@@ -35,7 +38,7 @@ def max_pool(trace: Trace, epilogue: Epilogue, x: Tensor, *, node: Node) -> Tens
 @producer("AveragePool", needs=["window"])
 def average_pool(trace: Trace, epilogue: Epilogue, x: Tensor, *, count_include_pad: int = 0, node: Node) -> Tensor:
     window = pool_window(x.shape[2:], node)
-    counts = Tensor.constant(average_divisors(x.shape[2:], window, bool(count_include_pad)).astype(np.float32))
+    counts = _divisors(trace, x.shape[2:], window, bool(count_include_pad))
     return _pooled(trace, "sum", epilogue.after(np.divide, counts), x, window)
 
 
@@ -69,6 +72,20 @@ def local_response(
     sums = _pooled(trace, "sum", Epilogue(), squares.transposed(), window).transposed()
     settings = map(Tensor.scalar, (bias, alpha / size, beta))
     return trace.evaluate(epilogue.after(_damped, x, trace.reshaped(sums, x.shape), *settings, incoming=False))
+
+
+def _divisors(trace: Trace, size: Sequence[int], window: Window, count_include_pad: bool) -> Tensor:
+    if are_known(size):
+        return trace.table(average_divisors(size, window, count_include_pad).astype(np.float32))
+    if count_include_pad:
+        size = [length + before + after for length, before, after in zip(size, window.pads_begin, window.pads_end)]
+        window = replace(window, pads_begin=(0,) * len(size), pads_end=(0,) * len(size))
+    counts = _pooled(trace, "sum", Epilogue(), Tensor.scalar(1).broadcast_to((1, 1, *size)), window)
+    return trace.mapped(_at_least_one, counts)
+
+
+def _at_least_one(count: Element) -> Element:
+    return np.maximum(count, 1)
 
 
 def _powers(trace: Trace, x: Tensor, p: float) -> Tensor:

@@ -8,6 +8,8 @@ import numpy as np
 from opdock._ir.graph import Node
 from opdock._ir.types import Array
 from opdock.toolkit._operators.declare import moving
+from opdock.toolkit._operators.resize_formulas import resampled, scaled_axes
+from opdock.toolkit._recording.size_arrays import plain
 from opdock.toolkit._recording.tensors import Tensor
 from opdock.toolkit._recording.trace import Trace
 from opdock.toolkit._resampling import resize_plan
@@ -30,12 +32,17 @@ def resize(
     sizes: Array | None = None,
     **attributes: Any,
 ) -> Tensor:
-    shape, steps = resize_plan(x.shape, attributes, scales, sizes)
+    if (axes := scaled_axes(x.shape, attributes, scales, sizes)) is not None:
+        for axis in axes:
+            x = resampled(trace, x, axis, attributes)
+        return x
+    shape, steps = resize_plan(list(map(int, x.shape)), attributes, plain(scales), plain(sizes))
     for step in steps:
+        indices = trace.table(step.indices.astype(np.int64))
         if step.weights is None:
-            x = trace.gather(x, Tensor.constant(step.indices[0].astype(np.int64)), step.axis)
+            x = trace.gather(x, indices.at(0, 0), step.axis)
         else:
-            x = trace.interpolate(x, step.axis, step.indices, step.weights)
+            x = trace.interpolate(x, step.axis, indices, trace.table(step.weights.astype(np.float32)))
     return x if x.shape == shape else trace.empty(shape, x.dtype)
 
 

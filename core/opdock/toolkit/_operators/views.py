@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from opdock._ir.geometry import distinct_axes, integers, normalize_axis, reshape_target, slice_ranges, split_ranges
+from opdock._ir.geometry import Span, distinct_axes, integers, normalize_axis, reshape_target, slice_spans, split_spans
 from opdock._ir.graph import Node
 from opdock._ir.types import Array
 from opdock.toolkit._operators.declare import moving
@@ -30,7 +30,7 @@ def flatten(trace: Trace, x: Tensor, *, axis: int) -> Tensor:
 
 @moving("Squeeze")
 def squeeze(trace: Trace, x: Tensor, given: Array | None = None, *, axes: Sequence[int] | None = None) -> Tensor:
-    ones = [axis for axis, size in enumerate(x.shape) if size == 1]
+    ones = (axis for axis, size in enumerate(x.shape) if size == 1)
     dropped = [normalize_axis(axis, x.rank) for axis in integers(given, ones if axes is None else axes)]
     if any(x.shape[axis] != 1 for axis in dropped):
         raise ValueError(f"cannot squeeze the axes {dropped}, whose sizes are not all 1")
@@ -65,19 +65,19 @@ def expand(trace: Trace, x: Tensor, shape: Array) -> Tensor:
 def slice_by_inputs(
     trace: Trace, x: Tensor, starts: Array, ends: Array, axes: Array | None = None, steps: Array | None = None
 ) -> Tensor:
-    return _sliced(x, slice_ranges(x.shape, starts, ends, axes, steps))
+    return _sliced(x, slice_spans(x.shape, starts, ends, axes, steps))
 
 
 @moving("Slice", until=9)
 def slice_by_attributes(
     trace: Trace, x: Tensor, *, starts: Sequence[int], ends: Sequence[int], axes: Sequence[int] | None = None
 ) -> Tensor:
-    return _sliced(x, slice_ranges(x.shape, starts, ends, axes))
+    return _sliced(x, slice_spans(x.shape, starts, ends, axes))
 
 
-def _sliced(x: Tensor, ranges: dict[int, range]) -> Tensor:
-    for axis, positions in ranges.items():
-        x = x.sliced(axis, positions)
+def _sliced(x: Tensor, spans: dict[int, Span]) -> Tensor:
+    for axis, span in spans.items():
+        x = x.sliced(axis, *span)
     return x
 
 
@@ -86,5 +86,5 @@ def split_along(
     trace: Trace, x: Tensor, given: Array | None = None, *, axis: int, split: Sequence[int] = (), node: Node
 ) -> tuple[Tensor, ...]:
     axis = normalize_axis(axis, x.rank)
-    parts = split_ranges(x.shape[axis], len(node.outputs), integers(given, split), node.attributes.get("num_outputs"))
-    return tuple(x.sliced(axis, part) for part in parts)
+    parts = split_spans(x.shape[axis], len(node.outputs), integers(given, split), node.attributes.get("num_outputs"))
+    return tuple(x.sliced(axis, *part) for part in parts)

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from opdock.toolkit._recording.sizes import are_known, sample
 from opdock.toolkit._recording.tensors import Tensor, coalesce
 
 
@@ -118,12 +119,14 @@ class Output(NamedTuple):
         return Output(self.formulas, views, self.uniforms)
 
     def pieces(self, rank: int) -> Iterator[Output]:
-        """Parts of exactly `rank` axes. Where there are more, the shortest before the last two are walked here."""
+        """Parts of exactly `rank` axes. Of any more, the shortest known ones before the last two are walked here."""
         extra = len(self.shape) - rank
         if extra <= 0:
             yield self.viewed(lambda view: view.restrided((1,) * -extra + view.shape, (1,) * -extra + view.strides))
             return
-        outer = sorted(range(len(self.shape) - 2), key=self.shape.__getitem__)
+        outer = sorted(
+            range(len(self.shape) - 2), key=lambda axis: (not are_known([self.shape[axis]]), sample(self.shape[axis]))
+        )
         views = [view.permuted([*outer[:extra], *sorted(outer[extra:]), -2, -1]) for view in self.views]
         for index in itertools.product(*map(range, views[0].shape[:extra])):
             skips = (sum(position * stride for position, stride in zip(index, view.strides)) for view in views)

@@ -22,7 +22,8 @@ class OperatorSet(KernelSet):
         spatial_axes: the most that its convolutions and pools take.
         limits: a further `where` for some of the toolkit's operators.
 
-    In a declaration, `types` is for the constraint T, or a mapping. The other options are `KernelSet.kernel`'s.
+    In a declaration, `types` is for the constraint T, or a mapping. With `takes_sizes=True` a shape argument may
+    come as a `SizeArray`, and otherwise its value is fixed. The other options are `KernelSet.kernel`'s.
     """
 
     def __init__(
@@ -34,11 +35,13 @@ class OperatorSet(KernelSet):
     ) -> None:
         super().__init__(opsets)
         self._kinds: dict[Callable[..., Any], str] = {}
+        self._taking_sizes: set[Callable[..., Any]] = set()
         self.discover("opdock.toolkit._operators")
         for shared in DECLARATIONS:
             if all((types := _supplied_types(shared, {"gather": ELEMENTS, **primitives})).values()):
                 conditions = shared.options.get("where"), limits.get(shared.op_type)
                 options = {**shared.options, "where": partial(_refusal, spatial_axes, list(filter(None, conditions)))}
+                options["takes_sizes"] = True
                 self._declare(shared.kind, shared.op_type, types, options)(shared.function)
 
     def pointwise(self, op_type: str, types: _Types = AS_FLOAT32, **options: Any) -> Callable[[_Function], _Function]:
@@ -57,6 +60,9 @@ class OperatorSet(KernelSet):
         """The name of the method that declared a kernel. Another plugin's is an "operator"."""
         return self._kinds.get(function, "operator")
 
+    def takes_sizes(self, function: Callable[..., Any]) -> bool:
+        return function in self._taking_sizes
+
     def only_moves(self, function: Callable[..., Any]) -> bool:
         """Whether a kernel is one of the toolkit's that compute nothing."""
         return any(function is each.function and each.needs == ("gather",) for each in DECLARATIONS)
@@ -66,6 +72,8 @@ class OperatorSet(KernelSet):
     ) -> Callable[[_Function], _Function]:
         def declare(function: _Function) -> _Function:
             self._kinds[function] = kind
+            if options.pop("takes_sizes", False):
+                self._taking_sizes.add(function)
             constraints = types if isinstance(types, Mapping) else {"T": types}
             return self.kernel(op_type, types=constraints, **options)(function)
 

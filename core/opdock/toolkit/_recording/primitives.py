@@ -10,9 +10,10 @@ import numpy as np
 from opdock._contract.executable import Launch, node_error
 from opdock._ir.geometry import Window
 from opdock._ir.graph import Node
-from opdock._ir.types import TensorType
+from opdock._ir.types import Array, TensorType
 from opdock.errors import OpdockError
 from opdock.toolkit._recording.epilogues import CannotFuse, Epilogue, Output, same
+from opdock.toolkit._recording.sizes import all_coincide, sample
 from opdock.toolkit._recording.tensors import Buffer, Tensor, broadcast_shapes, dense_strides, item_size
 
 Reduction = Literal["sum", "mean", "product", "max", "min"]
@@ -26,7 +27,7 @@ def types_of(items: Sequence[Any]) -> tuple[TensorType, ...]:
 
 
 class CallSite(NamedTuple):
-    """The part of the model that launches come from."""
+    """The part of the model that launches come from. Give it a run's `Sizes` before asking for its shapes."""
 
     nodes: tuple[Node, ...]
     inputs: Sequence[Any]
@@ -65,6 +66,7 @@ class Primitives(ABC):
         self.calls: list[Any] = []
         self.pinned: set[Buffer] = set()
         """Temporary buffers that must stay so, and never become the memory of an output."""
+        self.table_bytes = 0
 
     @abstractmethod
     def copy(self, source: Tensor, target: Tensor, name: str = "copy") -> Tensor:
@@ -94,16 +96,17 @@ class Primitives(ABC):
         """The result is [batch, head, query, depth]."""
         raise NotImplementedError
 
-    def replace_buffer(self, old: Buffer, new: Buffer) -> bool:
-        """Have the calls so far use another buffer of the same size, and say whether that could be done."""
-        return False
-
     def empty(self, shape: Sequence[int], dtype: str = "float32", order: Sequence[int] | None = None) -> Tensor:
         """A new temporary, whose axes lie in `order` from the outermost."""
         size = math.prod(shape) * item_size(dtype)
         if size > _LARGEST_TENSOR:
             raise MemoryError(f"a {dtype} tensor of shape {list(shape)} does not fit in memory")
         return Tensor(Buffer(size), dtype, tuple(shape), dense_strides(shape, order))
+
+    def table(self, array: Array) -> Tensor:
+        """A constant that only this recording needs. It counts towards the memory that recordings may keep."""
+        self.table_bytes += array.nbytes
+        return Tensor.constant(array)
 
     def image(self, shape: Sequence[int], dtype: str = "float32") -> Tensor:
         """A new temporary of the shape [batch, channel, ...], in the provider's layout."""
@@ -115,7 +118,14 @@ class Primitives(ABC):
             shape = broadcast_shapes(*(operand.shape for operand in epilogue.operands))
         except ValueError as error:
             raise CannotFuse(*error.args) from None
-        model = next((each for each in epilogue.operands if each.shape == shape and 0 not in each.strides), None)
+        model = next(
+            (
+                each
+                for each in epilogue.operands
+                if all_coincide(each.shape, shape) and 0 not in map(sample, each.strides)
+            ),
+            None,
+        )
         result = self.empty(shape, epilogue.dtype(), model.order if model else None)
         self.evaluate_into(epilogue, result)
         return result

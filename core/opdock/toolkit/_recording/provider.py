@@ -12,6 +12,7 @@ class RecordingProvider(Provider):
     """A provider whose kernels are an `OperatorSet`. Its `compile` hands `lower`'s stages to a `Recorder`."""
 
     inlines_shape_arithmetic = True
+    launches_shape_tensors = True
     widens_float16 = True
 
     def __init__(self, context: ProviderContext) -> None:

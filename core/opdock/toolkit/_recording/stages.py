@@ -21,18 +21,21 @@ from opdock.toolkit._recording.clusters import Cluster, clusters
 from opdock.toolkit._recording.epilogues import CannotFuse, Epilogue, Formula, Leaf, Operation
 from opdock.toolkit._recording.operator_set import OperatorSet
 from opdock.toolkit._recording.primitives import CallSite, types_of
+from opdock.toolkit._recording.size_arrays import compute, plain
 from opdock.toolkit._recording.tensors import Tensor, broadcast_shapes, widened
 from opdock.toolkit._recording.trace import Trace
 from opdock.toolkit._recording.weights import Packing, WeightStore
 
 Values = dict[Value, Any]
 """What each value is during a recording: a tensor, or an array if the host has worked it out."""
-_Fetch = Callable[[Values], Any]
+_Fetch = Callable[[Trace, Values], Any]
+_SELECTING = frozenset({"Flatten", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"})
+"""These take float16 as it is, so that only what they select is widened."""
 _REFUSALS = (ValueError, LookupError, ArithmeticError, MemoryError)
 
 
 class Stage(NamedTuple):
-    reads: Sequence[Value]
+    node: Node
     writes: Sequence[Value | None]
     record: Callable[[Trace, Values], Sequence[Any]]
     """Records its launches, and gives what it writes."""
@@ -45,8 +48,8 @@ class _Chain(NamedTuple):
     leaves: Sequence[Value]
     fetches: Sequence[_Fetch]
 
-    def epilogue(self, values: Values) -> Epilogue:
-        return Epilogue((self.formula,), tuple(fetch(values) for fetch in self.fetches))
+    def epilogue(self, trace: Trace, values: Values) -> Epilogue:
+        return Epilogue((self.formula,), tuple(fetch(trace, values) for fetch in self.fetches))
 
 
 def _working_dtype(value: Value) -> str:
@@ -81,20 +84,18 @@ class Lowering:
         stages: list[Stage] = []
         for cluster in clusters(self._graph, pointwise, producers):
             nodes = cluster.nodes
-            inside = {value for node in nodes for value in node.results}
-            reads = [value for node in nodes for value in node.operands if value.const is None and value not in inside]
             if cluster.head is not None and cluster.head in self._graph.host_nodes:
                 fetches = [self._fetch(value, on_host=True) for value in cluster.head.inputs]
-                on_host = partial(_on_host, self._graph.host_nodes[cluster.head], fetches)
-                stages.append(Stage(reads, nodes[-1].outputs, on_host))
+                on_host = partial(_on_host, cluster.head, self._graph.host_nodes[cluster.head], fetches)
+                stages.append(Stage(nodes[0], nodes[-1].outputs, on_host))
             else:
-                head = None if cluster.head is None else self._head(cluster.head)
+                head = None if cluster.head is None else self._head(cluster.head, operators)
                 chain = self._chain(cluster) if cluster.chain else None
                 fused = _Fused(tuple(nodes), head, cluster.head in producers, chain)
-                stages.append(Stage(reads, nodes[-1].outputs, fused.record, chain and fused.record_apart))
+                stages.append(Stage(nodes[0], nodes[-1].outputs, fused.record, chain and fused.record_apart))
         return stages
 
-    def _head(self, node: Node) -> tuple[Callable[..., Any], list[_Fetch]]:
+    def _head(self, node: Node, operators: OperatorSet) -> tuple[Callable[..., Any], list[_Fetch]]:
         function, on_host = self._kernels[node].bind(node), self._provider.host_inputs(node)
         packed: Collection[int] = ()
         if isinstance(function, Packing):
@@ -103,9 +104,12 @@ class Lowering:
             constants = [value and value.const for value in node.inputs]
             function = self._shared.get(constants, recipe, partial(self._pack, function, node))
             packed = function.taken
-        return function, [
-            self._fetch(None if at in packed else item, at in on_host) for at, item in enumerate(node.inputs)
-        ]
+        fetches = [self._fetch(None if at in packed else item, at in on_host) for at, item in enumerate(node.inputs)]
+        if not operators.takes_sizes(self._kernels[node].function):
+            fetches = [partial(_plain, fetch) if at in on_host else fetch for at, fetch in enumerate(fetches)]
+        if node.operator in _SELECTING and (x := node.operands[0]).const is None and x not in self._graph.host_values:
+            fetches[0] = partial(_variable, x)
+        return function, fetches
 
     def _pack(self, function: Packing, node: Node) -> "_Packed":
         with _blaming(node, [value.const for value in node.operands]):
@@ -143,7 +147,7 @@ class Lowering:
         if value is None:
             return partial(_fixed, None)
         if value.const is None:
-            return partial(_variable if on_host or value not in self._graph.host_values else _uploaded, value)
+            return partial(_variable if on_host else _uploaded if value in self._graph.host_values else _widened, value)
         if on_host:
             return partial(_fixed, value.const)
         return partial(_fixed, self._shared.get([value.const], None, partial(self._store_constant, value.const)))
@@ -161,20 +165,29 @@ class _Packed:
         return self.kernel(*arguments)
 
 
-def _fixed(item: Tensor | Array | None, values: Values) -> Any:
+def _fixed(item: Tensor | Array | None, trace: Trace, values: Values) -> Any:
     return item
 
 
-def _variable(value: Value, values: Values) -> Any:
+def _variable(value: Value, trace: Trace, values: Values) -> Any:
     return values[value]
 
 
-def _uploaded(value: Value, values: Values) -> Tensor:
-    return Tensor.constant(widened(values[value]))
+def _plain(fetch: _Fetch, trace: Trace, values: Values) -> Any:
+    return plain(fetch(trace, values))
 
 
-def _on_host(function: HostFunction, fetches: Sequence[_Fetch], trace: Trace, values: Values) -> Sequence[Any]:
-    return function([fetch(values) for fetch in fetches])
+def _widened(value: Value, trace: Trace, values: Values) -> Tensor:
+    x = values[value]
+    return trace.copy(x, trace.empty(x.shape, order=x.order), "widen") if x.dtype == "float16" else x
+
+
+def _uploaded(value: Value, trace: Trace, values: Values) -> Tensor:
+    return trace.uploaded(values[value])
+
+
+def _on_host(node: Node, function: HostFunction, fetches: Sequence[_Fetch], trace: Trace, values: Values) -> Any:
+    return compute(node, function, [fetch(trace, values) for fetch in fetches])
 
 
 @dataclass(frozen=True)
@@ -216,9 +229,9 @@ class _Fused:
         return trace.site.outputs
 
     def _begin(self, trace: Trace, values: Values) -> tuple[Epilogue, Sequence[Any]]:
-        epilogue = self.chain.epilogue(values) if self.chain else Epilogue()
-        inputs = [fetch(values) for fetch in self.head[1]] if self.head else epilogue.operands
-        trace.site = CallSite(self.nodes, inputs, [])
+        trace.site = CallSite(self.nodes, inputs := list[Any](), [])
+        epilogue = self.chain.epilogue(trace, values) if self.chain else Epilogue()
+        inputs += [fetch(trace, values) for fetch in self.head[1]] if self.head else epilogue.operands
         return epilogue, inputs
 
     def _record_head(self, trace: Trace, epilogue: Epilogue, inputs: Sequence[Any]) -> Any:

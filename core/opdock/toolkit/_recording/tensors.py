@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from opdock._ir.types import Array, dtype_name
+from opdock.toolkit._recording.sizes import all_coincide, coincide, sample
 
 
 class Buffer:
@@ -27,14 +28,6 @@ class Buffer:
     def __init__(self, size: int, place: int = TEMPORARY, array: Array | None = None) -> None:
         self.size, self.place, self.array = size, place, array
         self.handle: Any = None
-
-
-def ceil_div(dividend: int, divisor: int) -> int:
-    return -(-dividend // divisor)
-
-
-def round_up(number: int, multiple: int) -> int:
-    return ceil_div(number, multiple) * multiple
 
 
 def widened(array: Array) -> Array:
@@ -60,9 +53,11 @@ def broadcast_shapes(*shapes: Sequence[int]) -> tuple[int, ...]:
     result = [1] * max(map(len, shapes))
     for shape in shapes:
         for axis, size in enumerate(shape, len(result) - len(shape)):
-            if result[axis] == 1:
+            if coincide(size, result[axis]):
+                continue
+            if coincide(result[axis], 1):
                 result[axis] = size
-            elif size not in (1, result[axis]):
+            elif size != 1:
                 raise ValueError(f"shapes {' and '.join(str(list(each)) for each in shapes)} do not broadcast")
     return tuple(result)
 
@@ -102,20 +97,22 @@ class Tensor:
     @property
     def order(self) -> list[int]:
         """The axes, from the outermost in memory."""
-        return sorted(range(self.rank), key=lambda axis: (-abs(self.strides[axis]), self.shape[axis] != 1))
+        return sorted(
+            range(self.rank), key=lambda axis: (-abs(sample(self.strides[axis])), sample(self.shape[axis]) != 1)
+        )
 
     @property
     def is_contiguous(self) -> bool:
         step = 1
         for size, stride in zip(reversed(self.shape), reversed(self.strides)):
-            if size != 1 and stride != step:
+            if not (coincide(stride, step) or coincide(size, 1)):
                 return False
             step *= size
         return True
 
     @property
     def has_dense_rows(self) -> bool:
-        return self.shape[-1] == 1 or self.strides[-1] == 1
+        return coincide(self.strides[-1], 1) or coincide(self.shape[-1], 1)
 
     def restrided(self, shape: Sequence[int], strides: Sequence[int], skip: int = 0) -> Tensor:
         start = self.start + skip * item_size(self.dtype)
@@ -136,24 +133,25 @@ class Tensor:
         shape, strides = self.shape, self.strides
         return self.restrided((*shape[:axis], 1, *shape[axis:]), (*strides[:axis], 1, *strides[axis:]))
 
-    def sliced(self, axis: int, positions: range) -> Tensor:
+    def sliced(self, axis: int, start: int, count: int, step: int = 1) -> Tensor:
+        """`count` positions of an axis. The step is a plain integer."""
         shape, strides = list(self.shape), list(self.strides)
-        shape[axis] = len(positions)
-        strides[axis] *= positions.step if len(positions) > 1 else 1
-        return self.restrided(shape, strides, positions.start * self.strides[axis] if positions else 0)
+        shape[axis] = count
+        strides[axis] *= step if step == 1 or count > 1 else 1  # one that leads nowhere may be too large for a stride
+        return self.restrided(shape, strides, 0 if coincide(count, 0) else start * self.strides[axis])
 
     def at(self, axis: int, index: int) -> Tensor:
         """The slice at one position, without that axis."""
         kept = [other for other in range(self.rank) if other != axis % self.rank]
-        return self.sliced(axis, range(index, index + 1)).permuted(kept)
+        return self.sliced(axis, index, 1).permuted(kept)
 
     def broadcast_to(self, shape: tuple[int, ...]) -> Tensor:
-        if shape == self.shape:
+        if all_coincide(shape, self.shape):
             return self
         added = len(shape) - self.rank
-        if added < 0 or any(size not in (1, wanted) for size, wanted in zip(self.shape, shape[added:])):
+        strides = [0 if coincide(size, 1) else stride for size, stride in zip(self.shape, self.strides)]
+        if added < 0 or not all(coincide(size, 1) or size == wanted for size, wanted in zip(self.shape, shape[added:])):
             raise ValueError(f"shape {list(self.shape)} does not broadcast to {list(shape)}")
-        strides = [0 if size == 1 else stride for size, stride in zip(self.shape, self.strides)]
         return self.restrided(shape, [0] * added + strides)
 
     def view(self, shape: Sequence[int]) -> Tensor | None:
@@ -163,9 +161,9 @@ class Tensor:
         sizes, (steps,) = coalesce(self.shape, [self.strides])
         strides, left, step = [], 1, 1
         for size in reversed(shape):
-            if left == 1 and size != 1:
+            if coincide(left, 1) and not coincide(size, 1):
                 left, step = sizes.pop(), steps.pop()
-            if left % size:
+            if not coincide(left % size, 0):
                 return None
             strides.append(step)
             left, step = left // size, step * size
@@ -177,9 +175,9 @@ def coalesce(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> tuple[li
     sizes: list[int] = []
     kept: list[int] = []
     for axis, size in enumerate(shape):
-        if size == 1:
+        if coincide(size, 1):
             continue
-        if kept and all(each[kept[-1]] == each[axis] * size for each in strides):
+        if kept and all_coincide([each[kept[-1]] for each in strides], [each[axis] * size for each in strides]):
             sizes[-1] *= size
             kept[-1] = axis
         else:

@@ -1,7 +1,7 @@
 """What operators record into: the primitives, and larger steps that a provider may have a kernel of its own for."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -11,9 +11,12 @@ from opdock._ir.types import Array
 from opdock.toolkit._recording.epilogues import Epilogue, Output, same
 from opdock.toolkit._recording.expressions import Element
 from opdock.toolkit._recording.primitives import Primitives
-from opdock.toolkit._recording.tensors import Tensor, broadcast_shapes
+from opdock.toolkit._recording.size_arrays import SizeArray
+from opdock.toolkit._recording.sizes import are_known, maximum, minimum
+from opdock.toolkit._recording.tensors import Tensor, broadcast_shapes, dense_strides, widened
 
 Normalization = Literal["softmax", "log_softmax", "layer_norm", "rms_norm"]
+_LONGEST_TABLE = 1 << 16
 
 
 class Trace(Primitives):
@@ -63,11 +66,14 @@ class Trace(Primitives):
     def padded(self, x: Tensor, window: Window) -> Tensor:
         """All of [batch, channel, ...] that a window reads, with zeros for its padding."""
         geometry = zip(window.output, window.strides, window.kernel, window.dilations)
-        size = [max((count - 1) * stride + (taps - 1) * dilation + 1, 0) for count, stride, taps, dilation in geometry]
+        size = [
+            maximum((count - 1) * stride + (taps - 1) * dilation + 1, 0) for count, stride, taps, dilation in geometry
+        ]
         padded = inner = self.copy(Tensor.scalar(0, x.dtype), self.image((*x.shape[:2], *size), x.dtype))
         for axis, pad in enumerate(window.pads_begin, 2):
-            begin, end = max(pad, 0), min(pad + x.shape[axis], padded.shape[axis])
-            inner, x = inner.sliced(axis, range(begin, end)), x.sliced(axis, range(begin - pad, end - pad))
+            begin = maximum(pad, 0)
+            count = maximum(minimum(pad + x.shape[axis], padded.shape[axis]) - begin, 0)
+            inner, x = inner.sliced(axis, begin, count), x.sliced(axis, begin - pad, count)
         self.copy(x, inner)
         return padded
 
@@ -91,13 +97,54 @@ class Trace(Primitives):
             y = self.mapped(np.divide, weights, total) if kind == "softmax" else self.mapped(_less_log, shifted, total)
         self.evaluate_into(output.epilogue.after(same, y, incoming=False), output.views[0])
 
-    def interpolate(self, x: Tensor, axis: int, indices: Array, weights: Array) -> Tensor:
+    def interpolate(self, x: Tensor, axis: int, indices: Tensor, weights: Tensor) -> Tensor:
         """Along `axis`, `y[i] = sum(weights[t, i] * x[indices[t, i]] for t in taps)`. The indices are in range."""
-        y = Tensor.scalar(0)
-        for positions, factors in zip(indices.astype(np.int64), weights.astype(np.float32)):
-            along = Tensor.constant(factors.reshape(-1, *[1] * (x.rank - 1 - axis)))
-            y = self.mapped(_add_weighted, y, self.gather(x, Tensor.constant(positions), axis), along)
+        y, shape = Tensor.scalar(0), (weights.shape[1], *[1] * (x.rank - 1 - axis))
+        for tap in range(weights.shape[0]):
+            taken = self.gather(x, indices.at(0, tap), axis)
+            y = self.mapped(_add_weighted, y, taken, self.reshaped(weights.at(0, tap), shape))
         return y
+
+    def fill_ramp(self, y: Tensor, start: int, step: int) -> None:
+        """`y[i] = start + i * step`, for a vector of int64. This copies a table, which fixes all three sizes."""
+        self.copy(self.table(int(start) + int(step) * np.arange(int(y.size), dtype=np.int64)), y)
+
+    def ramp(self, count: int, start: int = 0, step: int = 1) -> Tensor:
+        """A new vector of int64. It is a table if that is short and the same in every run."""
+        if are_known((count, start, step)) and count <= _LONGEST_TABLE:
+            return self.table(start + step * np.arange(count, dtype=np.int64))
+        self.fill_ramp(y := self.empty((count,), "int64"), start, step)
+        return y
+
+    def integer(self, size: int) -> Tensor:
+        """A size as a scalar of int64."""
+        return self.ramp(1, size, 0).at(0, 0)
+
+    def tabulated(self, function: Callable[..., Any], *operands: Tensor, dtype: str = "float32") -> Tensor:
+        """Like `mapped`, but a formula of nothing but tables is worked out now."""
+        if any(x.buffer.array is None or not are_known((*x.shape, *x.strides, x.start)) for x in operands):
+            return self.mapped(function, *operands, dtype=dtype)
+        with np.errstate(all="ignore"):
+            return self.table(np.asarray(function(*map(_contents, operands))).astype(dtype))
+
+    def uploaded(self, array: Array | SizeArray) -> Tensor:
+        """What the host has worked out, as a tensor."""
+        if not isinstance(array, SizeArray):
+            return self.table(widened(array))
+        y = self.empty((array.size,), "int64")
+        for index, element in enumerate(array):
+            self.fill_ramp(y.sliced(0, index, 1), element, 0)
+        y = y if array.dtype == np.int64 else self.mapped(_narrowed, y, dtype="int32")
+        return Tensor(y.buffer, array.dtype.name, array.shape, dense_strides(array.shape))
+
+
+def _contents(x: Tensor) -> Array:
+    strides = [stride * x.item_size for stride in x.strides]
+    return np.ndarray(x.shape, x.dtype, x.buffer.array, x.start, strides) if x.size else np.empty(x.shape, x.dtype)
+
+
+def _narrowed(x: Element) -> Element:
+    return x.astype("int32")
 
 
 def _squared_deviation(x: Element, centre: Element, rest: Element) -> Element:

@@ -130,6 +130,12 @@ class Expr(Expression):
     def minimum(self, other: Expr) -> Expr:
         return other.differs(other).select(other, self.at_most(other)) if self.is_float else self.at_most(other)
 
+    def quotient(self, divisor: Expr) -> Expr:
+        """Of integers, rounded towards zero. It wraps, and division by 0 gives 0, where the instruction would trap."""
+        x, y = _matched(self, divisor)
+        is_odd = y.equals(0) | y.equals(-1) if x.is_signed else y.equals(0)
+        return is_odd.select(x * y, _binary("", "sdiv", "udiv", x, is_odd.select(1, y)))
+
     def squared(self) -> Expr:
         return self * self
 

@@ -74,7 +74,7 @@ def _paired(trace: Trace, x: Tensor, zero_point: Tensor) -> Tensor:
     *leading, depth = x.shape
     padded = trace.empty((*leading, round_up(depth, 2)), "int16")
     epilogue = Epilogue().after(_difference, x, zero_point, dtype="int16", incoming=False)
-    trace.evaluate_into(epilogue, padded.sliced(-1, range(depth)))
+    trace.evaluate_into(epilogue, padded.sliced(-1, 0, depth))
     shape = (*leading, padded.shape[-1] // 2)
     return Tensor(padded.buffer, "int32", shape, (*(stride // 2 for stride in padded.strides[:-1]), 1))
 

@@ -31,6 +31,10 @@ def _is_plain(node: Node) -> str | None:
     return None if fits and get("hidden_size", r.shape[2]) == r.shape[2] > 0 else "the weights' shapes do not agree"
 
 
+def _narrowed(x: Any) -> Any:
+    return x.astype("int32")
+
+
 @operator("LSTM", since=7, where=_is_plain)
 @operator("GRU", since=7, where=_is_plain)
 class RecurrentLayer(Packing):
@@ -72,7 +76,9 @@ class RecurrentLayer(Packing):
         if steps or lengths is not None:
             projected = trace.matmul(Epilogue().after(np.add, self._bias), x.permuted(swap), *self._projection)
             projected = trace.reshaped(projected, (steps, batch, directions, projected.shape[2] // directions))
-            lengths = trace.contiguous(lengths or Tensor.constant(np.full(batch, steps, np.int32)))
+            lengths = trace.contiguous(
+                lengths or trace.tabulated(_narrowed, trace.ramp(batch, steps, 0), dtype="int32")
+            )
             run_steps(
                 trace,
                 self._cell,

@@ -6,13 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from opdock.toolkit.recording import AttentionInputs, Tensor, ceil_div, round_up
-from opdock_jit.codegen.arguments import (
-    Callee,
-    Floats4D,
-    Int,
-    Real,
-)
+from opdock.toolkit.recording import AttentionInputs, Tensor, ceil_div, if_less, maximum, round_up
+from opdock_jit.codegen.arguments import Callee, Floats4D, Int, Real
 from opdock_jit.codegen.builder import Builder, across_lanes, dot, unravel
 from opdock_jit.codegen.memory import Pointer
 from opdock_jit.codegen.routine import Launchable
@@ -213,7 +208,7 @@ def attend(trace: Trace, inputs: AttentionInputs) -> Tensor:
         return y
     q, k, v = (trace.with_dense_rows(x) for x in (q, k, v))
     splits = ceil_div(4 * trace.threads, batch * heads) if trace.threads > 1 else 1
-    block = round_up(max(ceil_div(queries, splits), 4 * _ROWS), _ROWS)
+    block = round_up(maximum(ceil_div(queries, splits), 4 * _ROWS), _ROWS)
     score_stride, value_stride = round_up(keys, 64), round_up(value_depth, 64)
     arguments = _Arguments(
         q=q,
@@ -233,7 +228,6 @@ def attend(trace: Trace, inputs: AttentionInputs) -> Tensor:
     )
     cycles = batch * heads * (cycles_of(trace.target, queries, depth + value_depth, keys) + queries * (2 * keys + 100))
     scratch = (score_stride + value_stride) * _ROWS
-    if queries >= _FEWEST_TO_PACK:
-        scratch += score_stride * depth + keys * value_stride
+    scratch += if_less(queries, _FEWEST_TO_PACK, 0, score_stride * depth + keys * value_stride)
     trace.launch(Attention(), arguments, batch * heads * ceil_div(queries, block), cycles, scratch)
     return y

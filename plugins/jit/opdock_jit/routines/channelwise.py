@@ -9,7 +9,13 @@ import numpy as np
 
 from opdock.plugin import Array
 from opdock.toolkit import Window
-from opdock.toolkit.recording import Output, Tensor, ceil_div
+from opdock.toolkit.recording import (
+    Output,
+    Tensor,
+    ceil_div,
+    maximum,
+    minimum,
+)
 from opdock_jit.codegen.arguments import (
     Floats,
     Floats4D,
@@ -21,7 +27,6 @@ from opdock_jit.codegen.memory import Pointer, Variable
 from opdock_jit.codegen.routine import Launchable
 from opdock_jit.codegen.values import Expr
 from opdock_jit.routines.formula import Finished, epilogue_cycles
-from opdock_jit.runtime.templates import templated
 from opdock_jit.runtime.trace import Trace, even_blocks
 from opdock_jit.runtime.weights import WeightStore
 
@@ -138,7 +143,6 @@ def pack(store: WeightStore, weights: Array) -> Weights:
     return Weights(Tensor.constant(packed))
 
 
-@templated
 def slide(trace: Trace, kind: Kind, x: Tensor, window: Window, output: Output, weights: Tensor | None = None) -> None:
     if 0 in output.shape:
         return
@@ -164,6 +168,8 @@ def slide(trace: Trace, kind: Kind, x: Tensor, window: Window, output: Output, w
         blocks=blocks,
         finish=(output, "float32"),
     )
-    cycles = images * height * width * max(channels, lanes) * (math.prod(window.kernel) / 10 + epilogue_cycles(output))
-    table = 2 * min(window.kernel[0], x.shape[1]) * (window.kernel[1] // taps) * len(kernel.offsets)
+    cycles = images * height * width * maximum(channels, lanes) * math.prod(window.kernel) // 10 + epilogue_cycles(
+        output
+    )
+    table = 2 * minimum(window.kernel[0], x.shape[1]) * (window.kernel[1] // taps) * len(kernel.offsets)
     trace.launch(kernel, arguments, images * height * math.prod(blocks), cycles, _PIXELS * _CHANNELS + table)

@@ -1,21 +1,16 @@
-"""Formulas on their own, and copies, over tensors of any strides."""
+"""Formulas on their own, copies over tensors of any strides, and ramps."""
 
 import math
 from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple
 
-from opdock.toolkit.recording import Epilogue, Output, Tensor, ceil_div
-from opdock_jit.codegen.arguments import (
-    Pair,
-    integers,
-    pointer,
-)
+from opdock.toolkit.recording import Epilogue, Output, Tensor, ceil_div, maximum, minimum, sample
+from opdock_jit.codegen.arguments import Int, Offsets, Pair, integers, pointer
 from opdock_jit.codegen.builder import Builder, dot, unravel
 from opdock_jit.codegen.memory import Pointer
 from opdock_jit.codegen.routine import Launchable
 from opdock_jit.codegen.values import Expr
 from opdock_jit.routines.formula import Formulas, OutputWords, apply_to_block, epilogue_cycles
-from opdock_jit.runtime.templates import templated
 from opdock_jit.runtime.trace import Trace, even_blocks
 
 _RANK = 5
@@ -74,6 +69,26 @@ class Copy(Launchable[_Arguments]):
                         writing[column * to[-1]] = reading[column * by[-1]]
 
 
+class _RampArguments(NamedTuple):
+    y: Offsets
+    count: Int
+    start: Int
+    step: Int
+
+
+@dataclass(frozen=True)
+class Ramp(Launchable[_RampArguments]):
+    name, arguments = "ramp", _RampArguments
+
+    def item(self, b: Builder, a: _RampArguments, item: Expr, scratch: Pointer) -> None:
+        for index in b.range(item * _BLOCK_ELEMENTS, ((item + 1) * _BLOCK_ELEMENTS).at_most(a.count)):
+            a.y[index] = a.start + index * a.step
+
+
+def fill_ramp(trace: Trace, y: Tensor, start: int, step: int) -> None:
+    trace.launch(Ramp(), _RampArguments(y, y.size, start, step), ceil_div(y.size, _BLOCK_ELEMENTS), y.size)
+
+
 def evaluate_into(trace: Trace, epilogue: Epilogue, result: Tensor) -> None:
     output = epilogue.into(result)
     _launch(trace, Elementwise(output.formulas), output, Elementwise.name)
@@ -98,17 +113,16 @@ def _narrow(x: Expr) -> Expr:
     return x.astype("float16")
 
 
-@templated
 def _launch(trace: Trace, kernel: Elementwise | Copy, output: Output, name: str) -> None:
     if 0 in output.shape:
         return
     output, width = _arranged(output, isinstance(kernel, Copy))
     for piece in output.pieces(_RANK):
         *outer, rows, columns = piece.shape
-        across = even_blocks(columns, max(width, _BLOCK_ELEMENTS // rows), 64)
-        down = even_blocks(rows, _BLOCK_ELEMENTS // min(across, columns))
+        across = even_blocks(columns, maximum(width, _BLOCK_ELEMENTS // rows), 64)
+        down = even_blocks(rows, _BLOCK_ELEMENTS // minimum(across, columns))
         blocks = ceil_div(rows, down), ceil_div(columns, across)
-        cycles = math.prod(piece.shape) * (epilogue_cycles(piece) if width > _TRANSPOSED_COLUMNS else 2)
+        cycles = epilogue_cycles(piece) if width > _TRANSPOSED_COLUMNS else 2 * math.prod(piece.shape)
         arguments = _Arguments(shape=piece.shape, block=(down, across), blocks=blocks, output=piece)
         trace.launch(kernel, arguments, math.prod((*outer, *blocks)), cycles, name=name)
 
@@ -116,11 +130,12 @@ def _launch(trace: Trace, kernel: Elementwise | Copy, output: Output, name: str)
 def _arranged(output: Output, scalar: bool) -> tuple[Output, int]:
     """The views with as few axes as can be, in the order to walk them, and the widest block to take."""
     output = output.coalesced()
-    sizes, strides = output.shape, [view.strides for view in output.views]
+    sizes, strides = output.shape, [list(map(sample, view.strides)) for view in output.views]
     axes, width = list(range(len(sizes))), _BLOCK_ELEMENTS
     if len(axes) > 1:
         crossing = next((each for each in strides if abs(each[-1]) > 1), None)
-        if scalar and sizes[-1] < 8 <= sizes[-2]:  # a copy gains more from a long inner loop than from a dense one
+        # A copy gains more from a long inner loop than from a dense one. The guard lets longer rows do better.
+        if scalar and sample(sizes[-1]) < 8 <= sample(sizes[-2]) and sizes[-1] < 8:
             axes[-2:], width = axes[:-3:-1], _TRANSPOSED_COLUMNS
         elif crossing is not None:  # its cache lines are used up by the rows of a narrow block
             nearest = min(axes[:-1], key=lambda axis: abs(crossing[axis]) or math.inf)

@@ -12,12 +12,7 @@ import numpy as np
 
 from opdock.plugin import Array
 from opdock.toolkit.recording import Output, Tensor, ceil_div
-from opdock_jit.codegen.arguments import (
-    Floats,
-    Floats4D,
-    Int,
-    View,
-)
+from opdock_jit.codegen.arguments import Floats, Floats4D, Int, View
 from opdock_jit.codegen.builder import Builder, dot, unravel
 from opdock_jit.codegen.memory import Pointer
 from opdock_jit.codegen.routine import Launchable
@@ -166,9 +161,9 @@ def multiply(trace: Trace, x: Tensor, weights: Packed, output: Output) -> None:
     if rows > _MOST_DIRECT_ROWS:
         panels = trace.empty((strips * width // trace.target.panel, depth, trace.target.panel))
         decoding = _DecodeArguments(weights.data, panels, panel_stride=panels.strides[0])
-        trace.launch(DecodeFields(weights.bits), decoding, strips, depth * columns / 3)
+        trace.launch(DecodeFields(weights.bits), decoding, strips, depth * columns // 3)
         gemm.multiply(trace, x, panels, output)
     else:
         x, output = trace.with_dense_rows(x), output.viewed(lambda view: view.broadcast_to((1, 1, rows, columns)))
         arguments = _Arguments(weights.data, x, x.strides[0], rows=rows, columns=columns, finish=(output, "float32"))
-        trace.launch(MultiplyFields(weights.bits), arguments, strips * rows, rows * depth * columns / 6, width)
+        trace.launch(MultiplyFields(weights.bits), arguments, strips * rows, rows * depth * columns // 6, width)

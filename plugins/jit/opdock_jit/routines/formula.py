@@ -1,5 +1,6 @@
 """The code that takes a kernel's results through its epilogue."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple, TypeAlias
@@ -15,9 +16,10 @@ from opdock_jit.codegen.values import Expr
 Formulas = tuple[Formula, ...]
 
 
-def epilogue_cycles(output: Output) -> float:
-    """A rough cost for each element."""
-    return (len(output.views) + sum(len(formula.operations) for formula in output.formulas)) / 4
+def epilogue_cycles(output: Output, more_quarters: int = 0) -> int:
+    """A rough cost for all elements, with some more quarters of a cycle for each."""
+    quarters = len(output.views) + sum(len(formula.operations) for formula in output.formulas) + more_quarters
+    return math.prod(output.shape) * quarters // 4
 
 
 def _write_output(output: Output) -> list[Any]:

@@ -4,11 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from opdock.toolkit.recording import Tensor, ceil_div
-from opdock_jit.codegen.arguments import (
-    Bytes,
-    Int,
-)
+from opdock.toolkit.recording import Tensor, ceil_div, maximum
+from opdock_jit.codegen.arguments import Bytes, Int
 from opdock_jit.codegen.builder import Builder, unravel
 from opdock_jit.codegen.memory import Pointer
 from opdock_jit.codegen.routine import Launchable
@@ -60,11 +57,11 @@ def gather(trace: Trace, x: Tensor, indices: Tensor, axis: int) -> Tensor:
     outer, length, inner = math.prod(x.shape[:place]), x.shape[place], math.prod(x.shape[place + 1 :])
     if not outer:  # nothing is copied, but the indices are still checked
         outer, inner = 1, 0
-    block = ceil_div(_BLOCK_ELEMENTS, max(inner, 1))
+    block = ceil_div(_BLOCK_ELEMENTS, maximum(inner, 1))
     blocks = ceil_div(indices.size, block)
     indices = trace.contiguous(indices)
     arguments = _Arguments(x, indices, y, length=length, inner=inner, taken=indices.size, block=block, blocks=blocks)
-    cycles = outer * indices.size * (8 + inner / 2)
-    complaint = f"an index is out of range for an axis of size {length}"
+    cycles = outer * indices.size * (8 + inner // 2)
+    complaint = "an index is out of range for an axis of size {}", length
     trace.launch(Gather(x.item_size, indices.dtype), arguments, outer * blocks, cycles, complaint=complaint)
     return y.unpermuted(order) if indices.rank == 1 else y

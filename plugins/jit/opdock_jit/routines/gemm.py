@@ -6,20 +6,30 @@ are not last in memory, the item first copies the patch that it reads into scrat
 
 import math
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, replace
-from functools import lru_cache, partial
+from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
 from opdock.toolkit import Window
-from opdock.toolkit.recording import Buffer, Output, Tensor, ceil_div, coalesce, round_up
+from opdock.toolkit.recording import (
+    Buffer,
+    Output,
+    Tensor,
+    are_known,
+    ceil_div,
+    coalesce,
+    coincide,
+    if_less,
+    maximum,
+    minimum,
+    round_up,
+    sample,
+)
 from opdock_jit.codegen.arguments import (
     Bytes,
     Callee,
     Floats4D,
     Int,
-    Offsets,
     Pair,
     Triple,
 )
@@ -30,7 +40,6 @@ from opdock_jit.codegen.values import Expr
 from opdock_jit.routines.formula import Finished, epilogue_cycles
 from opdock_jit.routines.images import channels_last
 from opdock_jit.routines.microkernel import Multiply, Product, cycles_of, is_plain, prefetch_step
-from opdock_jit.runtime.templates import templated
 from opdock_jit.runtime.trace import Trace, even_blocks
 
 _MOST_PIXELS = 192
@@ -52,8 +61,9 @@ class _Arguments(NamedTuple):
     """Zeros if `x` is read in place."""
     pixel_steps: Pair
     """From one output row's input to the next one's, and likewise across."""
-    segments: Offsets
-    segment_count: Int
+    segments: Pair
+    """The stretches of a window that are contiguous in memory: how many down, and how many across."""
+    segment_steps: Pair
     segment_depth: Int
     weights: Bytes
     weight_size: Int
@@ -77,9 +87,14 @@ class Gemm(Launchable[_Arguments]):
         image, group, *block = unravel(item, [a.groups, *a.blocks])
         top, left, first = corner = [index * size for index, size in zip(block, a.block)]
         height, width, columns = ((size - start).at_most(most) for size, start, most in zip(a.size, corner, a.block))
-        pixels, depth = height * width, a.segment_count * a.segment_depth
+        segment_count = a.segments[0] * a.segments[1]
+        pixels, depth = height * width, segment_count * a.segment_depth
         offsets, sums = scratch.viewed_as("int64"), scratch + 2 * _MOST_PIXELS
-        patch = sums + _ROWS * _WIDEST_SPAN
+        segments = (sums + _ROWS * _WIDEST_SPAN).viewed_as("int64")
+        patch = (segments + (segment_count + 7 & -8)).viewed_as("float32")
+        for line in b.range(a.segments[0]):
+            for tap in b.range(a.segments[1]):
+                segments[line * a.segments[1] + tap] = dot((line, tap), a.segment_steps)
 
         x = a.x + image * a.x.strides[0] + group * a.x.shape[3] * a.x.strides[3]
         origin = top * a.strides[0] - a.pads[0], left * a.strides[1] - a.pads[1]
@@ -106,8 +121,8 @@ class Gemm(Launchable[_Arguments]):
                     rows=rows,
                     row_offsets=offsets + pixel,
                     row_count=count,
-                    segment_offsets=a.segments,
-                    segment_count=a.segment_count,
+                    segment_offsets=segments,
+                    segment_count=segment_count,
                     segment_depth=a.segment_depth,
                     weights=weights,
                     columns=span,
@@ -152,7 +167,6 @@ def _stage(b: Builder, a: _Arguments, x: Pointer, origin: Sequence[Expr], lines:
 _ONE_PIXEL = Window((1, 1), (1, 1), (1, 1), (0, 0), (0, 0), ())
 
 
-@templated
 def multiply(trace: Trace, x: Tensor, weights: Tensor, output: Output) -> None:
     """[..., rows, depth] by packed weights, which are [panel, depth, column] or have a batch of their own."""
     if 0 in output.shape:
@@ -162,17 +176,19 @@ def multiply(trace: Trace, x: Tensor, weights: Tensor, output: Output) -> None:
     batched = weights.broadcast_to((*leading[:-1], *weights.shape[-3:]))
     views = [x.broadcast_to((*leading, x.shape[-1])), *output.views]
     sizes, (*strides, steps) = coalesce(leading, [*(view.strides for view in views), (*batched.strides[:-3], 0)])
-    if steps and steps[-1]:  # one row for each matrix
+    if steps and not coincide(steps[-1], 0):  # one row for each matrix
         sizes, strides, steps = [*sizes, 1], [[*each, 0] for each in strides], [*steps, 0]
     if len(sizes) > 3:
-        for index in range(leading[0]):
-            part = output.viewed(partial(Tensor.at, axis=0, index=index))
-            multiply(trace, views[0].at(0, index), batched.at(0, index), part)
+        axis = min(range(len(leading) - 1), key=lambda at: (not are_known([leading[at]]), sample(leading[at]) == 1))
+        for index in range(leading[axis]):
+            part = output.viewed(partial(Tensor.at, axis=axis, index=index))
+            multiply(trace, views[0].at(axis, index), batched.at(axis, index), part)
         return
     padding = [1] * (3 - len(sizes))
     x, *views = (
         view.restrided(
-            (*padding, *sizes, view.shape[-1]), (*padding, *each, view.strides[-1] if columns > 1 or index == 0 else 1)
+            (*padding, *sizes, view.shape[-1]),
+            (*padding, *each, 1 if index and coincide(columns, 1) else view.strides[-1]),
         )
         for index, (view, each) in enumerate(zip(views, strides))
     )
@@ -180,7 +196,6 @@ def multiply(trace: Trace, x: Tensor, weights: Tensor, output: Output) -> None:
     _launch(trace, x, weights, (*weight_strides, 0), 1, _ONE_PIXEL, output._replace(views=views))
 
 
-@templated
 def convolve(trace: Trace, x: Tensor, weights: Tensor, window: Window, output: Output) -> None:
     """An NHWC image by packed weights of [group, panel, depth, column], whose depth runs like a patch of it."""
     if 0 in output.shape:
@@ -188,7 +203,7 @@ def convolve(trace: Trace, x: Tensor, weights: Tensor, window: Window, output: O
     groups = weights.shape[0]
     if groups == 1 and window.kernel == (1, 1) and not _overhangs(x, window):
         for axis, (count, stride) in enumerate(zip(window.output, window.strides), 1):
-            x = x.sliced(axis, range(0, count * stride, stride))
+            x = x.sliced(axis, 0, count, stride)
         multiply(trace, x, weights.at(0, 0), output)
         return
     x, window, output = _along_rows(x, window, output)
@@ -201,12 +216,13 @@ def _along_rows(x: Tensor, window: Window, output: Output) -> tuple[Tensor, Wind
     """The same work with longer rows of pixels: a lone column becomes a row, and lone rows form one image."""
 
     def is_lone(axis: int) -> bool:
-        return x.shape[axis + 1] == window.kernel[axis] == window.output[axis] == 1 and not window.pads_begin[axis]
+        sizes = x.shape[axis + 1], window.kernel[axis], window.output[axis], window.pads_begin[axis] + 1
+        return all(sample(size) == 1 for size in sizes) and all(size == 1 for size in sizes)
 
     if is_lone(1) and not is_lone(0):
         x, output = x.permuted((0, 2, 1, 3)), output.viewed(lambda view: view.permuted((0, 2, 1, 3)))
-        window = Window(*(part[::-1] for part in astuple(window)))
-    if is_lone(0) and x.shape[0] > 1:
+        window = Window(*(getattr(window, part.name)[::-1] for part in fields(window)))
+    if is_lone(0) and not coincide(x.shape[0], 1):
         x, output = x.permuted((1, 0, 2, 3)), output.viewed(lambda view: view.permuted((1, 0, 2, 3)))
         window = replace(window, strides=(1, window.strides[1]), output=(x.shape[1], window.output[1]))
     return x, window, output
@@ -219,8 +235,11 @@ def _extent(window: Window, pixels: Sequence[int]) -> list[int]:
 
 
 def _overhangs(x: Tensor, window: Window) -> bool:
-    parts = zip(window.pads_begin, _extent(window, window.output), x.shape[1:])
-    return any(pad != 0 or extent > size for pad, extent, size in parts)
+    """Where that may change with the sizes, it counts as so."""
+    beyond = [extent - size for extent, size in zip(_extent(window, window.output), x.shape[1:])]
+    # The padding at the end bounds the overhang, which itself may follow the remainder of a stride.
+    ends = [over if are_known([over]) else pad for over, pad in zip(beyond, window.pads_end)]
+    return not are_known((*window.pads_begin, *ends)) or any(window.pads_begin) or max(ends) > 0
 
 
 def _launch(
@@ -230,27 +249,28 @@ def _launch(
     images, height, width, columns = output.shape
     channels, columns, depth = x.shape[3] // groups, columns // groups, weights.shape[-2]
     block = _block(trace, images * groups, height, width, columns, channels * math.prod(window.strides), depth)
-    if weight_strides[1]:
+    if not coincide(weight_strides[1], 0):
         block = 1, *block[1:]
     patch, (down, across) = [0, 0], x.strides[1:3]
     if window is not _ONE_PIXEL and (_overhangs(x, window) or not x.has_dense_rows):
         patch = _extent(window, block)
         down, across = patch[1] * channels, channels
-    segments = _segments(window.kernel, window.dilations[0] * down, window.dilations[1] * across, channels)
+    steps = window.dilations[0] * down, window.dilations[1] * across
+    segments = window.kernel[0], 1 if window.kernel[1] == 1 or coincide(steps[1], channels) else window.kernel[1]
     blocks = [ceil_div(size, most) for size, most in zip((height, width, columns), block)]
-    span = min(_WIDEST_SPAN, max(1, _SPAN_WEIGHTS // (max(depth, 1) * target.panel)) * target.panel)
+    span = minimum(_WIDEST_SPAN, maximum(1, _SPAN_WEIGHTS // (maximum(depth, 1) * target.panel)) * target.panel)
     # Only of constant weights is the depth the same in every run, so that no shape brings a new routine.
-    plain = math.prod(window.kernel) == 1 and is_plain(depth) and weights.buffer.place != Buffer.TEMPORARY
+    plain = math.prod(window.kernel) == 1 and weights.buffer.place != Buffer.TEMPORARY and is_plain(depth)
     microkernel = Multiply(x.dtype, weights.dtype, weights.shape[-1] % target.panel, plain)
     arguments = _Arguments(
-        x=x.sliced(3, range(channels)),
+        x=x.sliced(3, 0, channels),
         strides=window.strides,
         pads=window.pads_begin,
         patch_size=patch,
         pixel_steps=(down * window.strides[0], across * window.strides[1]),
         segments=segments,
-        segment_count=segments.size,
-        segment_depth=depth // segments.size,
+        segment_steps=steps,
+        segment_depth=depth // math.prod(segments),
         weights=weights,
         weight_size=weights.item_size,
         weight_strides=weight_strides,
@@ -262,12 +282,10 @@ def _launch(
         multiply=microkernel,
         finish=(output, x.dtype),
     )
-    cycles = (
-        images
-        * groups
-        * (cycles_of(target, height * width, depth, columns) + height * width * columns * epilogue_cycles(output))
+    cycles = images * groups * cycles_of(target, height * width, depth, columns) + epilogue_cycles(output)
+    scratch = (
+        2 * _MOST_PIXELS + _ROWS * _WIDEST_SPAN + 2 * round_up(math.prod(segments), 8) + math.prod(patch) * channels
     )
-    scratch = 2 * _MOST_PIXELS + _ROWS * _WIDEST_SPAN + math.prod(patch) * channels
     trace.launch(Gemm(), arguments, images * groups * math.prod(blocks), cycles, scratch)
 
 
@@ -277,23 +295,15 @@ def _block(
     """An item's height, width and columns. Each of its pixels brings `values` new input values."""
     tile_rows, panel = trace.target.tile_rows, trace.target.panel
     wanted = 1 if trace.threads == 1 else ceil_div(_ITEMS_PER_THREAD * trace.threads, images)
-    pixels = min(_MOST_PIXELS, max(8 * tile_rows, _INPUT_BLOCK // max(values, 1)))
-    if depth * columns < _INPUT_BLOCK:  # the weights stay in the cache, so small blocks cost nothing
-        pixels = min(pixels, max(2 * tile_rows, height * width // wanted))
+    pixels = minimum(_MOST_PIXELS, maximum(8 * tile_rows, _INPUT_BLOCK // maximum(values, 1)))
+    # While the weights stay in the cache, small blocks cost nothing.
+    small = minimum(pixels, maximum(2 * tile_rows, height * width // wanted))
+    pixels = if_less(depth * columns, _INPUT_BLOCK, small, pixels)
     share = images * ceil_div(columns, panel) * height * width // trace.threads  # so that no thread is left idle
-    pixels = min(pixels, max(tile_rows, share))
-    pixels -= pixels % tile_rows
+    pixels = minimum(pixels, maximum(tile_rows, share)) // tile_rows * tile_rows
     down, across = (
-        (even_blocks(height, pixels // width), width) if width <= pixels else (1, even_blocks(width, pixels, tile_rows))
+        even_blocks(height, pixels // width),
+        if_less(pixels, width, even_blocks(width, pixels, tile_rows), width),
     )
     pixel_blocks = ceil_div(height, down) * ceil_div(width, across)
     return down, across, round_up(ceil_div(columns, ceil_div(wanted, pixel_blocks)), panel)
-
-
-@lru_cache(256)
-def _segments(kernel: tuple[int, ...], down: int, across: int, channels: int) -> Tensor:
-    """The offset of each stretch of a window that is contiguous in memory."""
-    taps = range(1 if across == channels else kernel[1])
-    return Tensor.constant(
-        np.array([line * down + tap * across for line in range(kernel[0]) for tap in taps], np.int64)
-    )

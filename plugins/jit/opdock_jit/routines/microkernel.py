@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from opdock.toolkit.recording import round_up
+from opdock.toolkit.recording import maximum, round_up
 from opdock_jit.codegen.arguments import Bytes, Floats, Int, Offsets, Parameters, read
 from opdock_jit.codegen.builder import Builder
 from opdock_jit.codegen.memory import Pointer, Variable
@@ -48,9 +48,9 @@ def prefetch_step(target: Target, rows: Expr, weight_size: Expr | int = 4) -> Ex
     return ((tiles + (weight_size * _STEPS_PER_PREFETCH * target.panel - 1)) // tiles).at_most(64)
 
 
-def cycles_of(target: Target, rows: int, depth: int, columns: int) -> float:
+def cycles_of(target: Target, rows: int, depth: int, columns: int) -> int:
     """A rough cost. With few rows, it is that of reading the weights."""
-    return max(rows, 4) * depth * columns / (2 * target.lanes)
+    return maximum(rows, 4) * depth * columns // (2 * target.lanes)
 
 
 def is_plain(depth: int) -> bool:

@@ -3,14 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from opdock.toolkit.recording import Tensor, ceil_div, round_up
-from opdock_jit.codegen.arguments import (
-    Bytes,
-    Callee,
-    Floats,
-    Floats4D,
-    Int,
-)
+from opdock.toolkit.recording import Tensor, ceil_div, maximum, minimum, round_up
+from opdock_jit.codegen.arguments import Bytes, Callee, Floats, Floats4D, Int
 from opdock_jit.codegen.builder import Builder, dot, unravel
 from opdock_jit.codegen.functions import sigmoid, tanh
 from opdock_jit.codegen.memory import Pointer
@@ -147,7 +141,7 @@ def run_steps(
     first_backward: int,
 ) -> None:
     steps, directions, sequences, units = y.shape
-    block = max(1, min(_SEQUENCES, ceil_div(sequences * directions, trace.threads)))
+    block = maximum(1, minimum(_SEQUENCES, ceil_div(sequences * directions, trace.threads)))
     blocks, stride = ceil_div(sequences, block), round_up(projected.shape[3], 64)
     arguments = _Arguments(
         projected=projected,
@@ -169,5 +163,5 @@ def run_steps(
     cycles = (
         steps * directions * blocks * (cycles_of(trace.target, block, units, projected.shape[3]) + 8 * block * units)
     )
-    complaint = f"sequence_lens must be from 0 to {steps}"
+    complaint = "sequence_lens must be from 0 to {}", steps
     trace.launch(Recurrent(cell), arguments, directions * blocks, cycles, 3 * _SEQUENCES * stride, complaint)

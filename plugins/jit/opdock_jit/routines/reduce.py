@@ -6,12 +6,8 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from opdock.toolkit.recording import Reduction, Tensor, ceil_div
-from opdock_jit.codegen.arguments import (
-    Floats,
-    Int,
-    Real,
-)
+from opdock.toolkit.recording import Reduction, Tensor, ceil_div, coincide
+from opdock_jit.codegen.arguments import Floats, Int
 from opdock_jit.codegen.builder import Builder, across_lanes, unravel
 from opdock_jit.codegen.memory import Pointer
 from opdock_jit.codegen.routine import Launchable
@@ -36,7 +32,7 @@ class _Arguments(NamedTuple):
     length: Int
     inner: Int
     blocks: Int
-    divisor: Real
+    divisor: Int
 
 
 @dataclass(frozen=True)
@@ -64,7 +60,7 @@ class Reduce(Launchable[_Arguments]):
 
         def mean(term: Callable[[Expr], Expr]) -> Expr:
             total = sum_of_vectors(b, lanes, end, step, lambda at, part: part + term(at))
-            return joined(total, operator.add) / a.divisor
+            return joined(total, operator.add) / a.divisor.astype("float32")
 
         if self.kind == "sum":
             results = [mean(load)]
@@ -101,18 +97,20 @@ def _launch(
     trace: Trace, kind: str, x: Tensor, axes: Collection[int], averages: bool, results: int = 1
 ) -> list[Tensor]:
     order = x.order
-    pattern = "".join("r" if axis in axes else "k" for axis in order if x.shape[axis] != 1)
+    pattern = "".join("r" if axis in axes else "k" for axis in order if not coincide(x.shape[axis], 1))
     if "k" in pattern.strip("k") or not x.permuted(order).is_contiguous:
         order.sort(key=lambda axis: axis in axes)
     length = math.prod(x.shape[axis] for axis in axes)
-    last = max((place for place, axis in enumerate(order) if axis in axes and x.shape[axis] != 1), default=-1)
+    last = max(
+        (place for place, axis in enumerate(order) if axis in axes and not coincide(x.shape[axis], 1)), default=-1
+    )
     inner = math.prod(x.shape[axis] for axis in order[last + 1 :])
     shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
     y = trace.empty((results, *shape), order=(0, *(axis + 1 for axis in order)))
     if y.size:
-        blocks, divisor = ceil_div(inner, row_lanes(trace.target)), float(length) if averages else 1.0
+        blocks, divisor = ceil_div(inner, row_lanes(trace.target)), length if averages else 1
         x = trace.contiguous(x.permuted(order))
         arguments = _Arguments(x, y, y_stride=y.strides[0], length=length, inner=inner, blocks=blocks, divisor=divisor)
         items = math.prod(shape) // inner * blocks
-        trace.launch(Reduce(kind), arguments, items, results * x.size / 4 + 40 * items)
+        trace.launch(Reduce(kind), arguments, items, results * x.size // 4 + 40 * items)
     return [y.at(0, index) for index in range(results)]

@@ -8,10 +8,7 @@ from typing import NamedTuple
 
 from opdock.toolkit.recording import Normalization, Output, Tensor, round_up
 from opdock_jit.codegen import functions
-from opdock_jit.codegen.arguments import (
-    Floats4D,
-    Real,
-)
+from opdock_jit.codegen.arguments import Floats4D, Real
 from opdock_jit.codegen.builder import Builder, across_lanes, dot, unravel
 from opdock_jit.codegen.memory import Pointer
 from opdock_jit.codegen.routine import Launchable
@@ -19,7 +16,6 @@ from opdock_jit.codegen.target import Target
 from opdock_jit.codegen.values import Expr
 from opdock_jit.routines.formula import Finished, epilogue_cycles
 from opdock_jit.routines.sums import first_lanes, moments, sum_of_vectors
-from opdock_jit.runtime.templates import templated
 from opdock_jit.runtime.trace import Trace
 
 
@@ -100,7 +96,6 @@ def _log_of_total(b: Builder, load: Callable[[Expr], Expr], length: Expr, peak: 
     return functions.log1p(others + (peaks - 1) + (peak - peak))  # an infinite peak spoils its row
 
 
-@templated
 def normalize(trace: Trace, kind: Normalization, x: Tensor, output: Output, epsilon: float = 0.0) -> None:
     """Over the last axis. The output's first view must be contiguous."""
     if 0 in x.shape:
@@ -110,5 +105,5 @@ def normalize(trace: Trace, kind: Normalization, x: Tensor, output: Output, epsi
     x = trace.reshaped(trace.with_dense_rows(x), shape)
     output = output.viewed(lambda view: trace.reshaped(view, shape))
     arguments = _Arguments(x, epsilon, finish=(output, "float32"))
-    cycles = x.size * (epilogue_cycles(output) + (0.5 if kind.endswith("norm") else 1.5)) + 100 * x.size // length
-    trace.launch(Rows(kind), arguments, x.size // length, cycles, round_up(length, 64))
+    cycles = epilogue_cycles(output, 2 if kind.endswith("norm") else 6) + 100 * math.prod(leading)
+    trace.launch(Rows(kind), arguments, math.prod(leading), cycles, round_up(length, 64))

@@ -15,7 +15,18 @@ import numpy as np
 
 from opdock.plugin import Array
 from opdock.toolkit import Window
-from opdock.toolkit.recording import Convolution, Output, Tensor, as_matrices, ceil_div, round_up, winograd
+from opdock.toolkit.recording import (
+    Convolution,
+    Output,
+    Tensor,
+    as_matrices,
+    ceil_div,
+    if_less,
+    maximum,
+    minimum,
+    round_up,
+    winograd,
+)
 from opdock_jit.codegen.arguments import (
     Callee,
     Floats,
@@ -31,7 +42,6 @@ from opdock_jit.codegen.target import Target
 from opdock_jit.codegen.values import Expr
 from opdock_jit.routines.formula import Finished
 from opdock_jit.routines.microkernel import Multiply, Product, cycles_of, is_plain, prefetch_step
-from opdock_jit.runtime.templates import templated
 from opdock_jit.runtime.trace import Trace, even_blocks
 from opdock_jit.runtime.weights import WeightStore
 
@@ -270,7 +280,6 @@ class Winograd(Launchable[_Arguments]):
         )
 
 
-@templated
 def convolve(trace: Trace, x: Tensor, weights: Weights, window: Window, output: Output) -> None:
     """An NHWC image, padded by at most 2 so that no window lies outside it."""
     if 0 in output.shape:
@@ -280,11 +289,13 @@ def convolve(trace: Trace, x: Tensor, weights: Weights, window: Window, output: 
     (images, height, width, columns), channels = output.shape, x.shape[3]
     grid = ceil_div(height, 4), ceil_div(width, 4)
     tiles, span, depth = images * math.prod(grid), _span(target, columns), round_up(channels, target.lanes)
-    for_every_thread = max(target.tile_rows, tiles * ceil_div(columns, span) // trace.threads)
-    per_item = even_blocks(tiles, min(_MOST_TILES, for_every_thread), 2)
+    for_every_thread = maximum(target.tile_rows, tiles * ceil_div(columns, span) // trace.threads)
+    per_item = even_blocks(tiles, minimum(_MOST_TILES, for_every_thread), 2)
     tile_blocks = ceil_div(tiles, per_item)
     # Splitting the columns repeats the input transform, so it is done only to keep threads evenly busy.
-    splits = 1 if tile_blocks >= 4 * trace.threads else trace.threads // math.gcd(tile_blocks, trace.threads)
+    divisors = (each for each in range(1, trace.threads + 1) if trace.threads % each == 0)
+    common = reduce(maximum, (if_less(0, tile_blocks % each, 1, each) for each in divisors))
+    splits = if_less(tile_blocks, 4 * trace.threads, trace.threads // common, 1)
     across = round_up(ceil_div(columns, splits), span)
     arguments = _Arguments(
         x=x,

@@ -1,8 +1,7 @@
 """The native loops that replay launches and share them among threads.
 
-A schedule is int64 words: the fields of `Schedule`, and then those of an `Entry` for each launch. A run's
-arena starts with its base addresses. The board is where a run posts a launch for the workers: each thread
-claims items from its own share first, and then from the others', so nobody waits for a thread that is late.
+The board is where a run posts a launch for the workers: each thread claims items from its own share first, and then
+from the others', so nobody waits for a thread that is late.
 """
 
 from collections.abc import Callable
@@ -11,37 +10,38 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from opdock.toolkit.recording import Buffer
+from opdock.toolkit.recording import Buffer, ceil_div
 from opdock_jit.codegen.builder import Builder
 from opdock_jit.codegen.memory import Pointer
 from opdock_jit.codegen.routine import Routine
 from opdock_jit.codegen.values import I32, Expr
+from opdock_jit.runtime.schedule import BASES, NEXT_ENTRY, NEXT_ITEM, Entry, Schedule, entry_at, fields_at
 
 
-class Schedule(NamedTuple):
-    arrays: Any
-    threads: Any
-    scratch_offset: Any
-    scratch_bytes: Any
-    entries: Any
+class Work(NamedTuple):
+    """Some items of one launch."""
 
-
-class Entry(NamedTuple):
     function: Any
     arguments: Any
     begin: Any
     end: Any
     grain: Any
     """The items that a thread claims at a time."""
-    label: Any
-    """What the replay returns if this launch reports a fault. It is positive."""
 
 
-CANCELLED = -1
+DONE, FAULTY, PAUSED, CANCELLED = 0, 1, 2, -1
+"""What a replay returns. The arena says which entry found a fault, or where to resume."""
+START, RESUME, STEP = range(3)
+"""How to replay. STEP resumes, and pauses at the end of the launch if not before."""
+
+CYCLES_PER_CALL = 400_000_000
+"""For each thread. Python sees Ctrl-C only between native calls, so a long run pauses."""
+_CYCLES_PER_CLAIM = 6_000
+_CYCLES_WORTH_SHARING = 12_000
 
 # The board's words. Those that different threads write are on cache lines of their own.
 _LINE = 16
-POSTED, ENTRY, SCHEDULE, ARENA, CANCEL, RUNNING, SERIAL, YIELD, TAKEN = range(9)
+POSTED, SCHEDULE, ARENA, CANCEL, RUNNING, SERIAL, YIELD, TAKEN, WORK = range(9)
 BUSY, FAULT, CURSORS = _LINE, 2 * _LINE, 3 * _LINE
 MOST_THREADS = 512
 BOARD_WORDS = CURSORS + MOST_THREADS * _LINE
@@ -53,28 +53,28 @@ _TUPLE_ITEMS, _ARRAY_DATA = tuple.__basicsize__, object.__basicsize__
 """Where CPython keeps a tuple's items, and NumPy an array's address. Both are fixed by their C interfaces."""
 
 
-def _read(kind: Any, words: Pointer) -> Any:
-    return kind(*(words[index] for index in range(len(kind._fields))))
+def address_of_array(arrays: Expr, index: Expr) -> Expr:
+    """`arrays` is the `id` of a tuple of NumPy arrays."""
+    return Pointer.at(Pointer.at(arrays + _TUPLE_ITEMS, "int64")[index] + _ARRAY_DATA, "int64")[0]
 
 
 @dataclass(frozen=True)
 class Replay(Routine):
-    """Runs a schedule over a tuple of NumPy arrays.
+    """Runs a schedule over a tuple of NumPy arrays, or with none over the addresses that the arena holds.
 
     With no board, or while another run has it, it runs on the caller's thread alone. The board is taken and given
     back in here, where Ctrl-C cannot come between the two.
     """
 
-    parameter_count = 5
+    parameter_count = 6
 
     def build(self, b: Builder) -> None:
-        schedule_address, arena, arrays, cancel, board_address = b.parameters
-        words, bases, board = (Pointer.at(address, "int64") for address in (schedule_address, arena, board_address))
-        schedule = _read(Schedule, words)
+        schedule_address, arena, arrays, cancel, board_address, how = b.parameters
+        words, state, board = (Pointer.at(address, "int64") for address in (schedule_address, arena, board_address))
+        schedule, bases = fields_at(Schedule, words), state + BASES
         bases[Buffer.CONSTANT], bases[Buffer.TEMPORARY] = 0, arena
-        for index in b.range(schedule.arrays):
-            array = Pointer.at(arrays + _TUPLE_ITEMS, "int64")[index]
-            bases[index + Buffer.FIRST_INPUT] = Pointer.at(array + _ARRAY_DATA, "int64")[0]
+        for index in b.range(arrays.differs(0).select(schedule.arrays, 0)):
+            bases[index + Buffer.FIRST_INPUT] = address_of_array(arrays, index)
         taken = b.variable(1)
         with b.when(board_address.differs(0)):
             taken.value = (board + TAKEN).atomic("xchg", 1)
@@ -82,23 +82,47 @@ class Replay(Routine):
         with b.when(shared):
             board[SCHEDULE], board[ARENA], board[CANCEL] = schedule_address, arena, cancel
             (board + RUNNING).atomic("xchg", schedule.threads)
-        status, played = b.variable(0), b.variable(0)
-        with b.repeat_while(lambda: (played.value < schedule.entries) & status.value.equals(0)):
-            position = words + (played.value * len(Entry._fields) + len(Schedule._fields))
-            entry, fault = _read(Entry, position), b.variable(0)
+        position, item = (b.variable(how.equals(START).select(0, state[at])) for at in (NEXT_ENTRY, NEXT_ITEM))
+        status, budget = b.variable(DONE), b.variable(how.equals(STEP).select(0, schedule.threads * CYCLES_PER_CALL))
+        with b.repeat_while(lambda: (position.value < schedule.entries) & status.value.equals(DONE)):
+            entry, fault = fields_at(Entry, entry_at(words, position.value)), b.variable(0)
+            work = _next_work(b, words, entry, item.value, schedule.threads)
             with b.cases() as case:
-                with case(shared & (entry.end - entry.begin > entry.grain)):
-                    fault.value = _share(b, board, position, schedule.threads)
+                with case(shared & (work.end - work.begin > work.grain)):
+                    fault.value = _share(b, board, work, schedule.threads)
+                with case(work.begin < work.end):
+                    fault.value = _perform(b, work, arena, work.begin, work.end, arena + schedule.scratch_offset)
+            budget.value -= entry.cycles + 1
+            with b.cases() as case:
+                with case(_is_cancelled(cancel) | fault.value.equals(CANCELLED)):
+                    status.value = CANCELLED
+                with case(fault.value.differs(0) & entry.skip.equals(0)):
+                    status.value = FAULTY
+                with case(work.end < entry.items):
+                    item.value, status.value = work.end, PAUSED
                 with case():
-                    scratch = arena + schedule.scratch_offset
-                    fault.value = b.call(entry.function, entry.arguments, arena, entry.begin, entry.end, scratch)
-            cancelled = _is_cancelled(cancel) | fault.value.equals(CANCELLED)
-            status.value = cancelled.select(CANCELLED, fault.value.differs(0).select(entry.label, 0))
-            played.value += 1
+                    item.value = 0
+                    position.value += fault.value.differs(0).select(entry.skip, 0) + 1
+                    status.value = ((budget.value < 0) & (position.value < schedule.entries)).select(PAUSED, DONE)
+        state[NEXT_ENTRY], state[NEXT_ITEM] = position.value, item.value
         with b.when(shared):
             (board + RUNNING).atomic("xchg", 0)
             (board + TAKEN).atomic("xchg", 0)
         b.leave(status.value)
+
+
+def _next_work(b: Builder, schedule: Pointer, entry: Entry, begin: Expr, threads: Expr) -> Work:
+    end, grain = b.variable(entry.items), b.variable(entry.items)
+    with b.when((entry.cycles > _CYCLES_WORTH_SHARING) & (entry.items > 1)):
+        each = entry.cycles // entry.items + 1
+        grain.value = (b.integer(_CYCLES_PER_CLAIM) // each + 1).at_most(ceil_div(entry.items, threads))
+        most = (b.integer(CYCLES_PER_CALL) // each).at_least(1).at_least(entry.items >> 16) * threads
+        end.value = (begin + most).at_most(entry.items)
+    return Work(entry.function, (schedule + entry.arguments).address, begin, end.value, grain.value)
+
+
+def _perform(b: Builder, work: Work, arena: Expr, begin: Expr, end: Expr, scratch: Expr) -> Expr:
+    return b.call(work.function, work.arguments, Pointer.at(arena, "int64") + BASES, begin, end, scratch)
 
 
 @dataclass(frozen=True)
@@ -125,12 +149,13 @@ class Serve(Routine):
                     spins.value += 1
 
 
-def _share(b: Builder, board: Pointer, position: Pointer, threads: Expr) -> Expr:
-    """Post a launch, take part in it, and wait for those who joined. Returns its fault."""
-    entry = _read(Entry, position)
+def _share(b: Builder, board: Pointer, work: Work, threads: Expr) -> Expr:
+    """Post the work, take part in it, and wait for those who joined. Returns its fault."""
     for thread in b.range(threads):
-        board[thread * _LINE + CURSORS] = _share_start(entry, thread, threads)
-    board[ENTRY], board[FAULT], board[SERIAL] = position.address, 0, board[SERIAL] + 1
+        board[thread * _LINE + CURSORS] = _share_start(work, thread, threads)
+    for position, word in enumerate(work, WORK):
+        board[position] = word
+    board[FAULT], board[SERIAL] = 0, board[SERIAL] + 1
     (board + POSTED).atomic("xchg", board[SERIAL])
     _work(b, board, b.integer(0))
     (board + POSTED).atomic("xchg", 0)
@@ -138,26 +163,23 @@ def _share(b: Builder, board: Pointer, position: Pointer, threads: Expr) -> Expr
     return (board + FAULT).atomic_load()
 
 
-def _share_start(entry: Entry, thread: Expr, threads: Expr) -> Expr:
-    return entry.begin + (entry.end - entry.begin) * thread // threads
+def _share_start(work: Work, thread: Expr, threads: Expr) -> Expr:
+    return work.begin + (work.end - work.begin) * thread // threads
 
 
 def _work(b: Builder, board: Pointer, thread: Expr) -> None:
-    schedule, entry = (
-        _read(Schedule, Pointer.at(board[SCHEDULE], "int64")),
-        _read(Entry, Pointer.at(board[ENTRY], "int64")),
-    )
+    schedule, work = fields_at(Schedule, Pointer.at(board[SCHEDULE], "int64")), fields_at(Work, board + WORK)
     arena, cancel = board[ARENA], board[CANCEL]
     scratch = arena + schedule.scratch_offset + thread * schedule.scratch_bytes
     for turn in b.range((thread < schedule.threads).select(schedule.threads, 0)):
         owner = (thread + turn) % schedule.threads
-        cursor, end = board + (owner * _LINE + CURSORS), _share_start(entry, owner + 1, schedule.threads)
-        begin = b.variable(cursor.atomic("add", entry.grain))
+        cursor, end = board + (owner * _LINE + CURSORS), _share_start(work, owner + 1, schedule.threads)
+        begin = b.variable(cursor.atomic("add", work.grain))
         with b.repeat_while(lambda begin=begin, end=end: (begin.value < end) & ~_is_cancelled(cancel)):  # type: ignore[misc]
-            stop = (begin.value + entry.grain).at_most(end)
-            with b.when(b.call(entry.function, entry.arguments, arena, begin.value, stop, scratch).differs(0)):
+            stop = (begin.value + work.grain).at_most(end)
+            with b.when(_perform(b, work, arena, begin.value, stop, scratch).differs(0)):
                 (board + FAULT).atomic("xchg", 1)
-            begin.value = cursor.atomic("add", entry.grain)
+            begin.value = cursor.atomic("add", work.grain)
         with b.when(begin.value < end):  # items were skipped, and the flag may be cleared before the run looks at it
             (board + FAULT).atomic("xchg", CANCELLED)
 

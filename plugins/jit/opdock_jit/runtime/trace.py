@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from opdock.toolkit import recording
-from opdock.toolkit.recording import Buffer, CallSite, Tensor, ceil_div, round_up
+from opdock.toolkit.recording import Buffer, CallSite, Tensor, ceil_div, coincide, maximum, round_up
 from opdock_jit.codegen.arguments import write
 from opdock_jit.codegen.compiler import Compiler
 from opdock_jit.codegen.routine import A, Launchable, Routine
@@ -14,16 +14,18 @@ class Call(NamedTuple):
     function: int
     first_word: int
     items: int
-    cycles: float
+    cycles: int
     """A rough cost on one core. It decides how finely threads share the items."""
     name: str
     site: CallSite
-    complaint: str
-    """What is wrong with the data if the kernel reports a fault."""
+    complaint: tuple[Any, ...]
+    """What is wrong with the data if the kernel reports a fault: a text, and the sizes to format it with."""
+    skip: int = 0
+    """If not 0, a fault is no error, and means that so many of the next launches are left out."""
 
 
 class Trace(recording.Trace):
-    """Each launch's arguments are flattened into `words`."""
+    """Each launch's arguments are flattened into `words`, of which any may be a `Size`."""
 
     calls: list[Call]
 
@@ -40,13 +42,13 @@ class Trace(recording.Trace):
         kernel: Launchable[A],
         arguments: A,
         items: int,
-        cycles: float,
+        cycles: int,
         scratch: int = 0,
-        complaint: str = "",
+        complaint: tuple[Any, ...] = (),
         name: str = "",
     ) -> None:
         """Record a kernel's run over `items`. Each thread gets `scratch` float32 values of its own."""
-        if items:
+        if not coincide(items, 0):
             call = Call(
                 self.compiler.address(kernel),
                 len(self.words),
@@ -58,7 +60,7 @@ class Trace(recording.Trace):
             )
             self._append(write(arguments))
             self.calls.append(call)
-            self.scratch_bytes = max(self.scratch_bytes, 4 * scratch)
+            self.scratch_bytes = maximum(self.scratch_bytes, 4 * scratch)
 
     def with_dense_rows(self, x: Tensor, overread: int = 1) -> Tensor:
         """The tensor with its last axis dense in memory, and safe to read up to a multiple of `overread`."""
@@ -69,19 +71,15 @@ class Trace(recording.Trace):
             self.pinned.add(x.buffer)  # only in the arena has it slack
         return x
 
-    def replace_buffer(self, old: Buffer, new: Buffer) -> bool:
-        self.references = [(word, call, new if each is old else each) for word, call, each in self.references]
-        return True
-
     def _append(self, words: Iterable[Any]) -> None:
         for word in words:
             if type(word) is Tensor:
                 self.references.append((len(self.words), len(self.calls), word.buffer))
                 self.words += (0, word.start)
             else:
-                self.words.append(self.compiler.address(word) if isinstance(word, Routine) else int(word))
+                self.words.append(self.compiler.address(word) if isinstance(word, Routine) else word)
 
 
 def even_blocks(total: int, most: int, multiple: int = 1) -> int:
     """The size of the fewest blocks of about `most` that cover `total` evenly."""
-    return round_up(ceil_div(total, ceil_div(total, max(most, 1))), multiple)
+    return round_up(ceil_div(total, ceil_div(total, maximum(most, 1))), multiple)

@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from opdock_jit.codegen.target import host_target
 from opdock_jit.runtime import native
 
 
+@cache
 def callable_routine(routine: Routine) -> Callable[..., int]:
     """The routine as a Python function, which releases the GIL."""
     signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * routine.parameter_count)

@@ -1,0 +1,66 @@
+"""Operators whose values follow from each element's position."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from opdock.toolkit._operators.declare import operator
+from opdock.toolkit._recording.expressions import Element
+from opdock.toolkit._recording.size_arrays import SizeArray, elements_of, plain
+from opdock.toolkit._recording.sizes import combine, maximum, minimum
+from opdock.toolkit._recording.tape import Opcode, bits_of
+from opdock.toolkit._recording.tensors import Tensor
+from opdock.toolkit._recording.trace import Trace
+
+
+def _check_bounds(start: Any, limit: Any, delta: Any) -> None:
+    if any(bound.size != 1 for bound in (start, limit, delta)):
+        raise ValueError("start, limit and delta must be single values")
+    if plain(delta).item() == 0:
+        raise ValueError("delta cannot be 0")
+
+
+@operator("Range", ["int16", "int32", "int64"])
+def integer_range(trace: Trace, start: Any, limit: Any, delta: Any) -> Tensor:
+    _check_bounds(start, limit, delta)
+    (first,), (end,), step = elements_of(start), elements_of(limit), plain(delta).item()
+    y = trace.ramp(max((end - first + step - (1 if step > 0 else -1)) // step, 0), first, step)
+    return (
+        y
+        if start.dtype == np.int64
+        else trace.tabulated(_as_type_of, y, Tensor.scalar(0, start.dtype.name), dtype=start.dtype.name)
+    )
+
+
+@operator("Range", ["float32"])
+def float_range(trace: Trace, start: Any, limit: Any, delta: Any) -> Tensor:
+    """Whole steps up to a size stay symbolic. Any other range is a table."""
+    _check_bounds(start, limit, delta)
+    first, step = plain(start).reshape(()), plain(delta).reshape(())
+    if type(limit) is SizeArray and step == 1 and first.item().is_integer() and abs(first) < 2**24:
+        span = combine(Opcode.REAL_SUBTRACT, limit.elements[0], bits_of(first))
+        y = trace.ramp(max(combine(Opcode.FROM_REAL, combine(Opcode.REAL_CEIL, span)), 0), int(first))
+        return trace.mapped(_as_type_of, y, Tensor.scalar(0))
+    count = max(math.ceil(float(plain(limit).reshape(()) - first) / float(step)), 0)
+    trace.empty((count,))  # a count that is too large fails here, before its table is made
+    return trace.table((np.arange(count, dtype=np.float64) * step + first).astype(np.float32))
+
+
+def _as_type_of(x: Element, model: Element) -> Element:
+    return x.astype(model.dtype)
+
+
+@operator("Trilu", None)
+def triangle(trace: Trace, x: Tensor, k: Any = None, *, upper: int) -> Tensor:
+    if x.rank < 2 or (k is not None and k.size != 1):
+        raise ValueError("the input must be a matrix or a batch of them, and k a single value")
+    rows, columns = x.shape[-2:]
+    diagonal = minimum(maximum(0 if k is None else elements_of(k)[0], -rows), columns)
+    sign = 1 if upper else -1
+    places = trace.ramp(rows, sign * diagonal, sign).with_axis(1), trace.ramp(columns, 0, sign)
+    return trace.mapped(_from_diagonal, x, Tensor.scalar(0, x.dtype), *places, dtype=x.dtype)
+
+
+def _from_diagonal(x: Element, zero: Element, diagonal: Element, column: Element) -> Element:
+    return np.where(column >= diagonal, x, zero)

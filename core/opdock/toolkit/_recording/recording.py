@@ -1,0 +1,64 @@
+"""The launches of a partition, for all the inputs that its guards pass."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from opdock._ir.types import Array
+from opdock.toolkit._recording.size_arrays import SizeArray
+from opdock.toolkit._recording.sizes import Size, Tape
+from opdock.toolkit._recording.tape import evaluate
+from opdock.toolkit._recording.tensors import Buffer, Tensor
+
+
+class Recording(NamedTuple):
+    """Any integer in it may be a `Size`."""
+
+    traces: Sequence[Any]
+    """In running order."""
+    homes: dict[Buffer, int]
+    """The place of each temporary that is the memory of an output. The outputs' places follow the inputs'."""
+    results: list[tuple[tuple[int, ...], Any]]
+    """The shape and NumPy dtype of each output that the launches fill."""
+    known: list[tuple[int, Array | SizeArray]]
+    """The outputs that follow from shapes alone, with their positions among all outputs."""
+    tape: Tape
+
+    def sizes_for(self, arguments: Sequence[int]) -> "Sizes | None":
+        """None if the recording does not serve a run with these arguments."""
+        registers = evaluate(self.tape.words, arguments)
+        return None if registers is None else Sizes(self, registers)
+
+
+class Sizes:
+    """The values that a recording's sizes have in one run."""
+
+    def __init__(self, recording: Recording, registers: Sequence[int]) -> None:
+        self.recording, self._registers = recording, registers
+        self.results = [(self._each(shape), dtype) for shape, dtype in recording.results]
+        self.known = [(position, _frozen(self(array))) for position, array in recording.known]
+
+    def __call__(self, item: Any) -> Any:
+        """The item with plain integers in place of sizes, also within tensors, tuples, lists and dataclasses."""
+        if type(item) is Size:
+            return self._registers[item.register]
+        if type(item) is Tensor:
+            return Tensor(item.buffer, item.dtype, self._each(item.shape), self._each(item.strides), self(item.start))
+        if type(item) is SizeArray:
+            return item.holding(self._each(item.elements))
+        if isinstance(item, tuple | list):
+            return getattr(item, "_make", type(item))(map(self, item))
+        if dataclasses.is_dataclass(item) and not isinstance(item, type) and item.__dataclass_params__.frozen:  # type: ignore[attr-defined]
+            fields = {field.name: self(getattr(item, field.name)) for field in dataclasses.fields(item)}
+            return dataclasses.replace(item, **fields)
+        return item
+
+    def _each(self, sizes: Sequence[Any]) -> tuple[int, ...]:
+        registers = self._registers
+        return tuple([registers[size.register] if type(size) is Size else size for size in sizes])
+
+
+def _frozen(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view

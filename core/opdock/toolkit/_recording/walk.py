@@ -1,0 +1,87 @@
+"""Going through a partition's stages once, to make a recording."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from opdock._contract.executable import RunContext
+from opdock._contract.provider import Partition
+from opdock._ir.float16 import is_float16
+from opdock._ir.graph import Value
+from opdock._ir.types import DType, TensorType, dtype_name
+from opdock.errors import InvalidArgument
+from opdock.toolkit._recording.epilogues import CannotFuse
+from opdock.toolkit._recording.primitives import CallSite
+from opdock.toolkit._recording.recording import Recording
+from opdock.toolkit._recording.sizes import Tape, coincide
+from opdock.toolkit._recording.stages import Stage, Values
+from opdock.toolkit._recording.tensors import Buffer, Tensor, dense_strides
+from opdock.toolkit._recording.trace import Trace
+
+
+def record(
+    graph: Partition,
+    stages: Sequence[Stage],
+    new_trace: Callable[[], Trace],
+    tape: Tape,
+    fed: Sequence[Any],
+    context: RunContext,
+) -> Recording:
+    values: Values = {
+        value: _received(value, each, index) for index, (value, each) in enumerate(zip(graph.inputs, fed))
+    }
+    traces, sites = [], dict[Value | None, CallSite]()
+    for stage in stages:
+        context.check()
+        tape.cause = stage.node
+        try:
+            results = stage.record(trace := new_trace(), values)
+        except CannotFuse:
+            if stage.record_apart is None:
+                raise
+            results = stage.record_apart(trace := new_trace(), values)  # what the attempt recorded is dropped
+        values.update((value, result) for value, result in zip(stage.writes, results) if value is not None)
+        sites.update(dict.fromkeys(stage.writes, trace.site))
+        traces.append(trace)
+    tape.cause = None
+
+    pinned = {buffer for trace in traces for buffer in trace.pinned}
+    homes: dict[Buffer, int] = {}
+    filled = [value for value in graph.outputs if value not in graph.host_values]
+    results = [
+        (values[value].shape, np.dtype(np.float32) if value in graph.unrounded else value.dtype) for value in filled
+    ]
+    for place, (value, (_, dtype)) in enumerate(zip(filled, results), Buffer.FIRST_INPUT + len(fed)):
+        traces.append(trace := new_trace())
+        trace.site, buffer = sites.get(value, trace.site), values[value].buffer
+        homes[_deliver(trace, values[value], dtype, buffer not in pinned and buffer not in homes)] = place
+    known = [(position, values[value]) for position, value in enumerate(graph.outputs) if value in graph.host_values]
+    return Recording([trace for trace in traces if trace.calls], homes, list(results), known, tape)
+
+
+def _received(value: Value, fed: Any, index: int) -> Any:
+    is_unrounded = is_float16(value) and fed.dtype == np.float32
+    if value.dtype is not None and fed.dtype != value.dtype and not is_unrounded:
+        raise InvalidArgument(f"The value {value.name!r} is {fed.dtype}, but the model says that it is {value.dtype}.")
+    if type(fed) is not TensorType or fed.dtype.kind in "OUS":  # the host reads it, or its shape
+        return fed
+    shape: Any = fed.shape
+    buffer = Buffer(math.prod(shape) * fed.dtype.itemsize, Buffer.FIRST_INPUT + index)
+    return Tensor(buffer, dtype_name(fed.dtype), shape, dense_strides(shape))
+
+
+def _deliver(trace: Trace, tensor: Tensor, dtype: DType, movable: bool) -> Buffer:
+    """The buffer to be the caller's. Where it can, that is the one that the result is computed in."""
+    buffer, wanted = tensor.buffer, dtype_name(dtype)
+    is_whole = coincide(tensor.size * tensor.item_size, buffer.size)
+    if movable and is_whole and tensor.is_contiguous and buffer.place == Buffer.TEMPORARY and wanted == tensor.dtype:
+        return buffer
+    try:
+        result = trace.empty(tensor.shape, wanted)
+    except MemoryError as error:
+        raise trace.site.error(error) from None
+    if wanted != tensor.dtype:
+        return trace.copy(tensor, result, "narrow" if wanted == "float16" else "widen").buffer
+    return trace.copy(tensor, result, "relayout" if is_whole and not tensor.is_contiguous else "copy").buffer

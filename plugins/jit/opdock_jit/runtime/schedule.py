@@ -1,0 +1,43 @@
+"""What a replay reads and writes, all of it int64 words.
+
+A schedule is the fields of `Schedule`, those of an `Entry` for each launch, and then the launches' arguments. It holds
+no address of its own, of an arena, of an input or of an output. An arena starts with the state of its run.
+"""
+
+from typing import Any, NamedTuple
+
+from opdock_jit.codegen.memory import Pointer
+from opdock_jit.codegen.values import Expr
+
+
+class Schedule(NamedTuple):
+    arrays: Any
+    threads: Any
+    scratch_offset: Any
+    scratch_bytes: Any
+    arena_bytes: Any
+    entries: Any
+    cycles: Any = 0
+    """Those of all entries."""
+
+
+class Entry(NamedTuple):
+    function: Any
+    arguments: Any
+    """Their position in the schedule."""
+    items: Any
+    cycles: Any
+    skip: Any
+    """If not 0, the launch is a branch: where it reports a fault, so many entries after it are left out."""
+
+
+NEXT_ENTRY, NEXT_ITEM, BASES = range(3)
+"""An arena's words. The base addresses are in the order of `Buffer.place`."""
+
+
+def fields_at(kind: Any, words: Pointer) -> Any:
+    return kind(*(words[index] for index in range(len(kind._fields))))
+
+
+def entry_at(schedule: Pointer, index: Expr) -> Pointer:
+    return schedule + (index * len(Entry._fields) + len(Schedule._fields))
