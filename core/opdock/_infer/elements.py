@@ -1,11 +1,11 @@
 """What is known of the contents of short integer vectors, which are usually shapes."""
 
 import contextlib
-import math
 from typing import Any
 
 import numpy as np
 
+from opdock._infer.sizes import product, quotient, total
 from opdock._ir.geometry import slice_span
 from opdock._ir.graph import Node, Value
 from opdock._ir.types import Dim, Shape
@@ -14,7 +14,7 @@ _LONGEST = 64
 
 
 class Elements:
-    """Follows sizes from Shape through Gather, Slice and Concat, to where they are used."""
+    """Follows sizes from Shape through Gather, Slice, Concat and arithmetic, to where they are used."""
 
     def __init__(self) -> None:
         self._known: dict[Value, Shape] = {}
@@ -55,8 +55,7 @@ class Elements:
         if node.operator == "Shape" and source.shape is not None:
             return source.shape[node.attributes.get("start", 0) : node.attributes.get("end")]
         if node.operator == "Size" and source.shape is not None:
-            sizes = [dim for dim in source.shape if isinstance(dim, int)]
-            return (math.prod(sizes),) if len(sizes) == len(source.shape) and math.prod(sizes) < 2**63 else None
+            return (product(source.shape),)
         first = self.of(source)
         if first is None:
             return None
@@ -67,6 +66,9 @@ class Elements:
                 return tuple(int(size) if isinstance(size, int) else size for size in first)
             case "Equal" if (second := self.of(node.input(1))) is not None:
                 return tuple(_equal(*pair) for pair in zip(first, second, strict=True))
+            case "Add" | "Sub" | "Mul" | "Div" if (second := self.of(node.input(1))) is not None:
+                pairs = np.broadcast(np.array(first, object), np.array(second, object))
+                return tuple(_calculated(node.op_type, *pair) for pair in pairs)
             case "Where" if (chosen := self.numbers(source)) is not None:
                 choices: list[Any] = [self.of(value) for value in node.inputs[1:]]
                 return tuple(yes if flag else no for flag, yes, no in zip(chosen, *choices, strict=True))
@@ -93,6 +95,17 @@ class Elements:
         if starts is None or ends is None:
             return None
         return list(zip(axes or range(len(starts)), starts, ends, steps or (1,) * len(starts), strict=True))
+
+
+def _calculated(op_type: str, one: Dim, other: Dim) -> Dim:
+    match op_type:
+        case "Add":
+            return total([one, other])
+        case "Sub":
+            return total([one], [other])
+        case "Mul":
+            return product([one, other])
+    return quotient([one], [other]) if isinstance(other, int) and other > 0 else None  # a run must refuse a 0
 
 
 def _equal(one: Dim, other: Dim) -> bool | None:

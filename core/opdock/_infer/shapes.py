@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from opdock._infer.elements import Elements
-from opdock._infer.sizes import broadcast, broadcast_shapes, quotient, unless_zero
+from opdock._infer.sizes import broadcast, broadcast_shapes, product, quotient, total, unless_zero
 from opdock._ir.geometry import normalize_axis, pool_window, slice_span, sliding_window, transposed_window
 from opdock._ir.graph import Node
 from opdock._ir.types import Dim, Shape
@@ -61,6 +61,38 @@ def _reshape(node: Node, elements: Elements) -> Shape | None:
     return _sizes(tuple(dims))
 
 
+@_rule("Flatten")
+def _flatten(node: Node, elements: Elements) -> Shape | None:
+    source, axis = _shape(node), node.attributes["axis"]
+    if source is None or abs(axis) > len(source):
+        return None, None
+    return product(source[:axis]), product(source[axis:])
+
+
+@_rule("Concat")
+def _concat(node: Node, elements: Elements) -> Shape | None:
+    """The parts agree on the other axes, or the run fails.
+
+    There the last part's symbols are taken. A cache comes first, and its own would make each layer's sizes look new.
+    """
+    shapes = [value.shape for value in node.operands if value.shape is not None]
+    if len(shapes) < len(node.operands):
+        return node.results[0].shape
+    joined = normalize_axis(node.attributes.get("axis", 1), len(shapes[0]))
+    return tuple(
+        total(sizes) if axis == joined else next((size for size in sizes if isinstance(size, int)), sizes[-1])
+        for axis, sizes in enumerate(zip(*shapes, strict=True))
+    )
+
+
+@_rule("Tile")
+def _tile(node: Node, elements: Elements) -> Shape | None:
+    source, repeats = _shape(node), _sizes(elements.of(node.input(1)))
+    if source is None or repeats is None or node.version < 6:
+        return node.results[0].shape
+    return tuple(map(product, zip(source, repeats, strict=True)))
+
+
 @_rule("ConstantOfShape")
 def _constant_of_shape(node: Node, elements: Elements) -> Shape | None:
     return _sizes(elements.of(node.input(0)))
@@ -73,7 +105,7 @@ def _expand(node: Node, elements: Elements) -> Shape | None:
 
 
 @_rule("Add", "Sub", "Mul", "Div", "Pow", "Where", "And", "Or", "Equal", "Less", "Greater")
-@_rule("Max", "Min", "Mean", "Sum")
+@_rule("LessOrEqual", "GreaterOrEqual", "Max", "Min", "Mean", "Sum")
 def _elementwise(node: Node, elements: Elements) -> Shape | None:
     shapes = [value.shape for value in node.operands if value.shape is not None]
     if "broadcast" in node.attributes:  # before opset 7, only the second input is stretched
@@ -119,8 +151,8 @@ def _non_zero(node: Node, elements: Elements) -> Shape | None:
 @_rule("Range")
 def _range(node: Node, elements: Elements) -> Shape | None:
     start, limit, step = map(elements.of, node.inputs)
-    counts_a_size = start == (0,) and step == (1,) and limit and isinstance(limit[0], str)
-    return limit if counts_a_size else node.results[0].shape
+    count = total(limit, start) if start and limit and step == (1,) else None
+    return (count,) if isinstance(count, str) or (count is not None and count >= 0) else node.results[0].shape
 
 
 @_rule("Slice")
@@ -183,17 +215,14 @@ def _attention(node: Node, elements: Elements) -> list[Shape] | None:
     """onnx takes a size that it does not know for 0."""
     heads = (node.attributes.get(name) for name in ("q_num_heads", "kv_num_heads", "kv_num_heads"))
     q, k, v = (_by_head(_shape(node, index), count) for index, count in enumerate(heads))
-    total = k[2]
-    if node.input(4) is not None:
-        lengths = _numbers([total, _by_head(_shape(node, 4), None)[2]])
-        total = sum(lengths) if lengths else None
+    keys = k[2] if node.input(4) is None else total([k[2], _by_head(_shape(node, 4), None)[2]])
     mask = () if node.input(3) is None else _shape(node, 3)
     others = [(k[0], 1, 1), (v[0], 1, 1), (None,) * 3 if mask is None else mask[:-1]]
     batch, count, queries = broadcast_shapes([q[:3], *others])
     widths = _numbers([count, v[3]])
     results = {3: (batch, queries, math.prod(widths) if widths else None), 4: (batch, count, queries, v[3])}
     y = results[len(_shape(node) or ())]
-    return [y, (*k[:2], total, k[3]), (*v[:2], total, v[3]), (batch, count, queries, total)]
+    return [y, (*k[:2], keys, k[3]), (*v[:2], keys, v[3]), (batch, count, queries, keys)]
 
 
 def _by_head(shape: Shape | None, heads: int | None) -> Shape:

@@ -3,18 +3,25 @@
 | Name | Size |
 |---|---|
 | `a|b` | a broadcast with b |
+| `a+b` | their sum |
 | `a*b` | their product |
 | `a?b` | a, or b if a is 0: what Reshape makes of a size in its target |
+
+A name has one kind of operator, and its operands that have their own are in parentheses. No size is negative.
 """
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from opdock._ir.types import Dim, Shape
 
+_OPERATORS = "|+*?"
 _MOST_JOINED = 8
 _LONGEST_NAME = 200
+_LARGEST_NUMBER = 2**48
+"""Arithmetic on larger ones might wrap around in a run."""
 
 
 def broadcast_shapes(shapes: Sequence[Shape]) -> Shape:
@@ -31,25 +38,32 @@ def broadcast(*dims: Dim) -> Dim:
         raise ValueError("the sizes do not broadcast")
     if numbers or None in choices:
         return numbers[0] if numbers else None
-    symbols = {symbol for dim in choices for symbol in str(dim).split("|")}
+    symbols = {symbol for dim in choices for symbol in _operands(dim, "|")}
     # a?b differs from a only where a is 0, and 0 wins a broadcast.
-    enclosed = set(map(_enclosed, choices))
-    symbols -= {symbol for symbol in symbols if "?" in symbol and symbol.partition("?")[0] in enclosed}
-    return "|".join(sorted(symbols)) if len(symbols) <= _MOST_JOINED else None
+    plain = {symbol for symbol in symbols if parsed(symbol)[0] != "?"}
+    symbols = plain | {symbol for symbol in symbols if not _unless_replaced(symbol) <= plain}
+    return _named("|", sorted(symbols, key=str)) if len(symbols) <= _MOST_JOINED else None
 
 
-def quotient(total: Sequence[Dim], factors: Sequence[Dim]) -> Dim:
-    """The product of `total` over that of `factors`."""
-    symbols = Counter(dim for dim in total if not isinstance(dim, int))
-    symbols.subtract(dim for dim in factors if not isinstance(dim, int))
-    dividend, divisor = (math.prod(dim for dim in dims if isinstance(dim, int)) for dims in (total, factors))
-    number, rest = divmod(dividend, divisor)
-    left = [*symbols.elements(), *[number] * (number != 1)]
-    if rest or None in (*total, *factors) or -symbols:
+def total(added: Sequence[Dim], subtracted: Sequence[Dim] = ()) -> Dim:
+    """A sum. With symbols in it, it is known only if it is sure not to be negative."""
+    (plus, symbols), (minus, cancelled) = _separated(added, "+"), _separated(subtracted, "+")
+    symbols.subtract(cancelled)
+    return None if None in symbols else _combined("+", sum(plus) - sum(minus), symbols, neutral=0)
+
+
+def product(factors: Sequence[Dim]) -> Dim:
+    return quotient(factors, ())
+
+
+def quotient(factors: Sequence[Dim], divisors: Sequence[Dim]) -> Dim:
+    """The product of `factors` over that of `divisors`, if it is sure to leave no remainder."""
+    (above, symbols), (below, cancelled) = _separated(factors, "*"), _separated(divisors, "*")
+    symbols.subtract(cancelled)
+    number, rest = divmod(math.prod(above), math.prod(below))
+    if rest or None in symbols:
         return None
-    if not symbols.total() or len(left) == 1:
-        return left[0] if left else 1
-    return _bounded("*".join(sorted(map(_enclosed, left))))
+    return _combined("*", number, symbols, neutral=1) if number else 0
 
 
 def unless_zero(size: Dim, otherwise: Dim) -> Dim:
@@ -57,24 +71,72 @@ def unless_zero(size: Dim, otherwise: Dim) -> Dim:
         return size or otherwise
     if size is None or otherwise is None:
         return None
-    if otherwise in (size, 0) or ("|" not in str(otherwise) and _enclosed(size) in str(otherwise).split("*")):
+    if otherwise == 0 or _causes_of_zero(size) <= _causes_of_zero(otherwise):
         return size
-    return _bounded(f"{_enclosed(size)}?{_enclosed(otherwise)}")
+    return _named("?", [size, otherwise])
 
 
 def same_unless_zero(*dims: Dim) -> bool:
     """Whether the sizes are equal, but for a Reshape that may have replaced a 0."""
-    return len({str(dim).partition("?")[0] if "|" not in str(dim) else _enclosed(dim) for dim in dims}) == 1
+    return None not in dims and len({_unless_replaced(dim) for dim in dims}) == 1
 
 
-def _enclosed(dim: Dim) -> str:
-    """A name as a part of another, in which its own operators no longer count."""
-    name = str(dim)
-    return f"({name.translate(_INERT)})" if name.translate(_INERT) != name else name
+@lru_cache(maxsize=4096)
+def parsed(dim: Dim) -> tuple[str, Shape]:
+    """A size's operator and operands. A number or a plain symbol has "" and itself."""
+    operator, operands, start, depth = "", [], 0, 0
+    name = dim if isinstance(dim, str) else ""
+    for at, character in enumerate(name):
+        depth += (character == "(") - (character == ")")
+        if not depth and character in _OPERATORS:
+            operands.append(name[start:at])
+            operator, start = character, at + 1
+    return (operator, tuple(map(_bare, [*operands, name[start:]]))) if operator else ("", (dim,))
 
 
-def _bounded(name: str) -> str | None:
+def _operands(dim: Dim, operator: str) -> Shape:
+    own, operands = parsed(dim)
+    return operands if own == operator else (dim,)
+
+
+def _separated(dims: Sequence[Dim], operator: str) -> tuple[list[int], Counter[Dim]]:
+    """The numbers and the symbols that the operator would join."""
+    operands = [operand for dim in dims for operand in _operands(dim, operator)]
+    numbers = [operand for operand in operands if isinstance(operand, int)]
+    return numbers, Counter(operand for operand in operands if not isinstance(operand, int))
+
+
+def _combined(operator: str, number: int, symbols: Counter[Dim], neutral: int) -> Dim:
+    if -symbols or abs(number) > _LARGEST_NUMBER or (+symbols and number < 0):
+        return None
+    operands = sorted([*symbols.elements(), *[number] * (number != neutral)], key=str)
+    return _named(operator, operands) if operands else neutral
+
+
+def _unless_replaced(dim: Dim) -> frozenset[Dim]:
+    """The sizes that this one is the broadcast of, if no Reshape has replaced a 0."""
+    operator, operands = parsed(dim)
+    if operator == "?":
+        return _unless_replaced(operands[0])
+    return frozenset().union(*map(_unless_replaced, operands)) if operator == "|" else frozenset([dim])
+
+
+def _causes_of_zero(dim: Dim) -> set[Dim]:
+    """A size is 0 exactly where one of these is."""
+    operator, operands = parsed(dim)
+    if operator in ("|", "*"):
+        return set().union(*map(_causes_of_zero, operands))
+    is_positive = any(isinstance(operand, int) and operand > 0 for operand in operands)
+    return set() if is_positive else {dim}
+
+
+def _named(operator: str, operands: Iterable[Dim]) -> Dim:
+    first, *others = operands
+    if not others:
+        return first
+    name = operator.join(f"({operand})" if parsed(operand)[0] else str(operand) for operand in (first, *others))
     return name if len(name) <= _LONGEST_NAME else None
 
 
-_INERT = str.maketrans("|*?", ",.;")
+def _bare(operand: str) -> Dim:
+    return int(operand) if operand.isdigit() else operand[1:-1] if operand.startswith("(") else operand
