@@ -3,40 +3,8 @@
 import numpy as np
 import pytest
 
-import opdock
 from opdock.errors import OpdockError
-from support import assert_same, model
-
-PROVIDERS = [name for name in ("cpu-numpy", "cpu-jit") if name in opdock.get_available_providers()]
-NAN, INF, LOWEST = np.float32([np.nan, np.inf, np.finfo(np.float32).min])
-
-on_each_provider = pytest.mark.parametrize("provider", PROVIDERS)
-
-
-def floats(*shape, seed=0):
-    return np.random.default_rng(seed).standard_normal(shape, np.float32)
-
-
-def graph(text, opset=17, **constants):
-    arrays = {name: np.float32(value) if isinstance(value, float) else value for name, value in constants.items()}
-    return model(text, opset, arrays)
-
-
-class Rewritten:
-    """A model with all rewrites, beside the same with none."""
-
-    def __init__(self, proto, provider="cpu-numpy"):
-        options = opdock.SessionOptions()
-        options.graph_optimization_level = opdock.GraphOptimizationLevel.ORT_DISABLE_ALL
-        self.plain = opdock.InferenceSession(proto, options, ["cpu-numpy"])
-        self.session = opdock.InferenceSession(proto, providers=[provider], fallback=False)
-        self.operators = [row.op_type for row in self.session.placement()]
-
-    def check(self, **feeds):
-        results = self.session.run(None, feeds)
-        assert_same(results, self.plain.run(None, feeds))
-        return results[0]
-
+from support.rewritten import INF, LOWEST, NAN, Rewritten, floats, graph, on_each_provider
 
 GUARDED = "r = Softmax<axis = 3>(s) bad = IsNaN(r) w = Where(bad, zero, r)"
 UNGUARDED = "w = Softmax<axis = 3>(s)"

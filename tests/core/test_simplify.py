@@ -41,17 +41,24 @@ def remaining(text, opset=17, **constants):
         "b = Slice(a, zero, far)",
         "b = Pad(a, zeros)",
         "b = Concat<axis = 0>(a)",
+        "b = Mul(one, a)",
+        "b = Div(a, one)",
     ],
 )
 def test_a_no_op_is_dropped(no_op):
     text = f"g (float[n, 4] x) => (float[n, 4] y) {{ a = Relu(x) {no_op} y = Neg(b) }}"
-    assert remaining(text, same=[0, 4], zero=[0], far=[2**63 - 1], zeros=[0] * 4) == ["Relu", "Neg"]
+    assert remaining(text, same=[0, 4], zero=[0], far=[2**63 - 1], zeros=[0] * 4, one=1.0) == ["Relu", "Neg"]
 
 
 @pytest.mark.parametrize("node", ["Slice(x, last, before, axis, last)", "Pad(x, shift)", "Transpose(x)"])
 def test_keeping_the_shape_does_not_make_a_no_op(node):
     text = f"g (float[4, 4] x) => (float[4, 4] y) {{ b = {node} y = Neg(b) }}"
     assert len(remaining(text, last=[-1], before=[-9], axis=[0], shift=[1, 0, -1, 0])) == 2
+
+
+def test_a_one_that_adds_an_axis_is_not_a_no_op():
+    text = "g (float[4] x) => (float[1, 4] y) { b = Mul(x, one) y = Neg(b) }"
+    assert remaining(text, one=np.float32([[1]])) == ["Mul", "Neg"]
 
 
 def test_a_dropout_whose_mask_is_read_stays():
@@ -69,6 +76,10 @@ def test_duplicates_are_merged_through_equal_constants():
     text = """g (float[4] x) => (float[4] y) {
         a = Add(x, one) b = Add(x, uno) c = Exp(a) d = Exp(b) e = Add(x, two) y = Sum(c, d, e) }"""
     assert remaining(text, one=1.0, uno=1.0, two=2.0) == ["Add", "Exp", "Add", "Sum"]
+
+
+def test_a_duplicate_of_an_output_is_merged():
+    assert remaining("g (float[4] x) => (a, y) { a = Exp(x) b = Exp(x) y = Neg(b) }") == ["Exp", "Neg"]
 
 
 def test_random_operators_are_neither_merged_nor_folded():
@@ -109,6 +120,64 @@ def test_pytorchs_test_for_minus_one_before_an_expand_is_decided():
     text = """g (float[n, m] x, float[1] z) => (float[n, m] y) {
         s = Shape(x) free = Equal(s, minus) target = Where(free, ones, s) y = Expand(z, target) }"""
     assert remaining(text, minus=[-1, -1], ones=[1, 1]) == ["Shape", "Expand"]
+
+
+def test_a_length_is_followed_through_a_sum_and_a_range():
+    text = """g (float[p] past, float[n] x) => (y) {
+        p = Size(past) n = Size(x) end = Add(p, n) positions = Range(p, end, one) count = Shape(positions)
+        cut = Slice(x, zero, count) y = Neg(cut) }"""
+    assert remaining(text, one=1, zero=[0]) == ["Neg"]
+
+
+def test_a_cache_takes_the_batch_of_what_is_added_to_it():
+    text = """g (float[b, p, 4] past, float[b, n, 4] x) => (y) {
+        all = Concat<axis = 1>(past, x) b = Shape<end = 1>(x) target = Concat<axis = 0>(b, rest)
+        y = Reshape(all, target) }"""
+    assert remaining(text, rest=[-1]) == ["Concat", "Reshape"]
+
+
+@pytest.mark.parametrize(
+    "measured", ["t = Transpose(x)", "t = Add(x, z)", "t = Concat<axis = 0>(x, z)", "t = Flatten<axis = 2>(x)"]
+)
+def test_a_tensor_is_not_computed_only_for_its_shape(measured):
+    found = remaining(f"g (float[n, m] x, float[n, m] z) => (y) {{ {measured} y = Shape(t) }}")
+    assert set(found) <= {"Shape", "Gather", "Concat", "Add", "Mul", "Equal", "Where"}
+    assert found[0] == "Shape"
+
+
+def test_a_tensor_whose_size_no_other_has_is_still_computed():
+    assert remaining("g (float[n] x) => (y) { t = NonZero(x) y = Shape(t) }") == ["NonZero", "Shape"]
+
+
+@pytest.mark.parametrize(("target", "left"), [([-1, 2], ["Reshape"]), ([0, -1], ["Flatten", "Reshape"])])
+def test_consecutive_reshapes_become_one_unless_the_last_copies_a_size(target, left):
+    text = "g (float[n, m, 4] x) => (y) { a = Flatten<axis = 2>(x) y = Reshape(a, target) }"
+    assert remaining(text, target=target) == left
+
+
+FLAT_PRODUCT = """g (float[n, m, 4] x, float[n, m] z) => (y) {{
+    rows = Reshape(x, flat) p = {product} front = Shape<end = 2>({sizes}) target = Concat<axis = 0>(front, {back})
+    r = Reshape(p, target) y = Relu(r) }}"""
+PRODUCT = {"flat": [-1, 4], "w": floats(4, 4), "c": floats(4), "four": [4], "halves": [2, 2], "by_row": floats(9, 1)}
+
+
+@pytest.mark.parametrize("product", ["Gemm(rows, w, c)", "Gemm<transB = 1>(rows, w, c)", "MatMul(rows, w)"])
+def test_a_product_between_reshapes_needs_neither(product):
+    found = remaining(FLAT_PRODUCT.format(product=product, sizes="x", back="four"), **PRODUCT)
+    assert found == ["MatMul", *["Add"] * product.startswith("Gemm"), "Relu"]
+
+
+def test_a_product_whose_rows_are_split_in_an_unknown_way_is_reshaped_first():
+    found = remaining(FLAT_PRODUCT.format(product="Gemm(rows, w, c)", sizes="z", back="four"), **PRODUCT)
+    assert found[-4:] == ["Reshape", "MatMul", "Add", "Relu"]
+
+
+@pytest.mark.parametrize(
+    ("product", "back"),
+    [("Gemm<alpha = 2.0>(rows, w, c)", "four"), ("Gemm(rows, w, by_row)", "four"), ("Gemm(rows, w, c)", "halves")],
+)
+def test_a_product_stays_flat_where_its_rows_or_columns_matter(product, back):
+    assert "Gemm" in remaining(FLAT_PRODUCT.format(product=product, sizes="x", back=back), **PRODUCT)
 
 
 STATISTICS = {name: floats(4) for name in ("gamma", "beta", "mean", "variance")}

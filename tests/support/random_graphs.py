@@ -160,14 +160,81 @@ class _Builder:
         first, second, third = self.random.permutation([x, self.about(0.5), self.op("Add", gate, self.about(1))])
         return self.op("Mul", self.op("Mul", first, second), third)
 
+    def piece_flat_product(self, x):
+        bias = self.one_of([], [self.weights(4)], [self.weights(32, 1)])
+        rows, alpha = self.op("Reshape", x, self.ints([-1, 4])), self.one_of(1.0, 1.0, 2.0)
+        product = self.op("Gemm", rows, self.weights(4, 4), *bias, alpha=alpha, transB=self.one_of(0, 1))
+        return self.op("Reshape", product, self.op("Shape", self.one_of(x, self.tensor())))
+
     def piece_attention(self, x):
         q, k, v = (self.op("MatMul", self.one_of(x, x, x, self.tensor()), self.weights(4, 4)) for _ in range(3))
+        if self.chance(0.3):
+            k, v = self.cached(k), self.cached(v)
+        if self.chance(0.4):
+            k, v = self.repeated(k), self.repeated(v)
         k = self.op("Transpose", k, perm=[0, 1, 3, 2]) if self.chance(0.7) else k
-        q, k = (self.op("Mul", item, self.constant(0.7)) if self.chance(0.3) else item for item in (q, k))
-        scores = self.op(self.one_of("Mul", "Div"), self.op("MatMul", q, k), self.constant(self.one_of(2, 2, -2)))
+        q, k = (self.scaled(item) if self.chance(0.3) else item for item in (q, k))
+        scores = self.op("MatMul", q, k)
+        for _ in range(self.one_of(0, 1, 2, 3)):
+            scores = self.one_of(self.scaled, self.biased, self.filled)(scores)
+        return self.op("MatMul", self.softmax(scores, self.one_of(-1, 3, 3, 2)), v)
+
+    def piece_merged_attention(self, x):
+        rows = self.op("Mul", self.op("Shape", x, end=1), self.ints([4]))
+        merged = self.op("Concat", rows, self.ints([-1, 4]), axis=0)
+        q, k, v = (self.op("Reshape", self.op("MatMul", x, self.weights(4, 4)), merged) for _ in range(3))
+        scores = self.op("MatMul", q, self.op("Transpose", k, perm=[0, 2, 1]))
         if self.chance(0.6):
-            scores = self.op("Add", scores, self.one_of(self.weights(4, 4), self.weights(4, 1), self.tensor()))
-        return self.op("MatMul", self.op("Softmax", scores, axis=self.one_of(-1, 3, 3, 2)), v)
+            apart = self.op("Reshape", scores, self.op("Shape", self.one_of(x, x, self.tensor())))
+            scores = self.op("Reshape", self.one_of(self.biased, self.filled)(apart), self.op("Shape", scores))
+        elif self.chance(0.5):
+            scores = self.op("Add", scores, self.weights(self.one_of(1, 8), 4, 4))
+        return self.op(
+            "Reshape", self.op("MatMul", self.softmax(scores, self.one_of(-1, 2, 1)), v), self.op("Shape", x)
+        )
+
+    def cached(self, x):
+        """An input with nothing appended, or the halves of two tensors."""
+        if self.chance(0.7):
+            return self.op("Concat", "y", self.part(x, 2, 0), axis=2)
+        return self.op("Concat", self.part(self.tensor(), 2, 2), self.part(x, 2, 2), axis=2)
+
+    def repeated(self, x):
+        spread = self.op("Unsqueeze", self.part(x, 1, 2), self.ints([self.one_of(2, 2, 2, 1)]))
+        front, back = self.op("Shape", x, end=1), self.op("Shape", x, start=2)
+        spread = self.op("Expand", spread, self.op("Concat", front, self.ints([2, 2]), back, axis=0))
+        return self.op("Reshape", spread, self.op("Concat", front, self.ints([4]), back, axis=0))
+
+    def part(self, x, axis, length):
+        return self.op("Slice", x, self.ints([0]), self.ints([length]), self.ints([axis]))
+
+    def scaled(self, x):
+        depth = self.op("Sqrt", self.op("Cast", self.op("Shape", "y", start=2, end=3), to=1))
+        return self.op(self.one_of("Mul", "Div"), x, self.one_of(depth, self.constant(self.one_of(2, 0.7, -2))))
+
+    def condition(self):
+        """It may hide a whole row. It reads an input, so that no rounding can change it."""
+        flags = self.op("Greater", self.one_of("x", "z"), self.constant(-0.3))
+        for axis in self.one_of([], [1], [1, 2]):
+            flags = self.part(flags, axis, 1)
+        return flags
+
+    def biased(self, scores):
+        if self.chance(0.3):
+            cut = self.op("Slice", self.condition(), self.ints([0]), self.op("Shape", scores, start=3), self.ints([3]))
+            return self.op("Add", scores, self.op("Where", cut, self.constant(0), self.constant(-1e32)))
+        term = self.one_of(self.weights(4, 4), self.weights(4, 1), self.tensor())
+        return self.op(self.one_of("Add", "Add", "Sub"), scores, term)
+
+    def filled(self, scores):
+        flags = self.condition()
+        flags = self.op("Expand", flags, self.op("Shape", scores)) if self.chance(0.3) else flags
+        choices = [scores, self.constant(self.one_of(-1e32, -1e32, -3))]
+        return self.op("Where", flags, *choices[:: self.one_of(1, -1)])
+
+    def softmax(self, scores, axis):
+        weights = self.op("Softmax", scores, axis=axis)
+        return self.op("Where", self.op("IsNaN", weights), self.about(0), weights) if self.chance(0.4) else weights
 
     def piece_if(self, x):
         if not self.nesting:

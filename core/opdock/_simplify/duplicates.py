@@ -22,10 +22,10 @@ def merge_duplicates(editor: Editor) -> None:
     merged: dict[Node, list[Node]] = defaultdict(list)
     for node in editor.graph.nodes:
         editor.refresh(node)
-        if node.subgraphs or not is_deterministic(node) or not editor.outputs.isdisjoint(node.results):
+        if node.subgraphs or not is_deterministic(node):
             continue
         original = originals.setdefault(_known_sizes(node, elements) or _computation(node), node)
-        if original is not node:
+        if original is not node and editor.outputs.isdisjoint(node.results):
             merged[original].append(node)
             for value, twin in zip(node.results, original.results):
                 editor.alias(value, twin)

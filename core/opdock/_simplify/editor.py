@@ -1,15 +1,12 @@
 """One sweep of a rewrite over a graph."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
-
-import numpy as np
 
 from opdock._interrupts import lazy_property
 from opdock._ir.editing import live_nodes
 from opdock._ir.graph import Graph, Node, Value, substitute
+from opdock._ir.traits import SHAPE_READERS
 from opdock._simplify.context import Context
-from opdock._simplify.folding import infer_and_fold
 
 
 class Editor:
@@ -18,9 +15,10 @@ class Editor:
     def __init__(self, graph: Graph, context: Context) -> None:
         self.graph, self.context = graph, context
         self.inputs, self.outputs = set(graph.inputs), set(graph.outputs)
-        self._opset = context.opsets.get("", 1)
+        self.opset = context.opsets.get("", 1)
         self._aliases: dict[Value, Value] = {}
         self._replaced: dict[Node, Sequence[Node]] = {}
+        self._has_changed = False
 
     @lazy_property
     def _producers(self) -> Mapping[Value, Node]:
@@ -47,6 +45,20 @@ class Editor:
             return None
         return self._if_one_of(self._readers[value][0], operators)
 
+    def inner_producer(self, value: Value | None, *operators: str) -> Node | None:
+        """The producer, if only one use needs the value's contents. It must stay in the graph for the others."""
+        return self.producer(value, *operators) if value and len(self.content_readers(value)) == 1 else None
+
+    def content_readers(self, value: Value) -> Sequence[Node]:
+        """The readers that need more than a value's shape, or none for an output, which no rewrite may swallow."""
+        if value in self.outputs:
+            return ()
+        return [node for node in self._readers[value] if node.operator not in SHAPE_READERS]
+
+    def sole_content_reader(self, value: Value, *operators: str) -> Node | None:
+        readers = self.content_readers(value)
+        return self._if_one_of(readers[0], operators) if len(readers) == 1 else None
+
     def readers(self, value: Value) -> Sequence[Node]:
         return self._readers[value]
 
@@ -60,26 +72,6 @@ class Editor:
             value not in self.outputs and all(reader in nodes for reader in self._readers[value]) for value in inner
         )
 
-    def make_node(self, op_type: str, inputs: Sequence[Value], result: Value, **attributes: Any) -> Node:
-        """A node with one output, at the model's opset."""
-        name = f"{result.name}/{op_type}"
-        return self.context.catalog.make_node(op_type, inputs, [result], attributes, name=name, opset=self._opset)
-
-    def append(
-        self, nodes: list[Node], op_type: str, inputs: Sequence[Value], result: Value, **attributes: Any
-    ) -> Value:
-        """Add an inferred node to `nodes`, unless it folds, and return its result."""
-        nodes += infer_and_fold([self.make_node(op_type, inputs, result, **attributes)], self.context, lambda _: None)
-        return result
-
-    def append_reduction(self, nodes: list[Node], op_type: str, source: Value, axis: int, result: Value) -> Value:
-        """The same for a reduction that keeps its axis, which older opsets give as an attribute."""
-        schema = self.context.catalog.find("", op_type, self._opset)
-        if schema is not None and "axes" in schema.attributes:
-            return self.append(nodes, op_type, [source], result, axes=(axis,))
-        axes = Value.constant(f"{result.name}/axes", np.array([axis], np.int64))
-        return self.append(nodes, op_type, [source, axes], result)
-
     def alias(self, value: Value, other: Value) -> None:
         """Make the readers of `value` read `other`. The graph's outputs stay what they are."""
         self._aliases[value] = self._aliases.get(other, other)
@@ -92,6 +84,10 @@ class Editor:
     def replace(self, node: Node, nodes: Sequence[Node] = ()) -> None:
         self._replaced[node] = nodes
 
+    def drop_unread(self) -> None:
+        """Note that a node was changed in place, which may have left others with no reader."""
+        self._has_changed = True
+
     def finish(self) -> None:
         """Apply the changes, and drop the nodes that they left with no reader."""
         nodes = self.graph.nodes
@@ -99,7 +95,7 @@ class Editor:
             nodes = [new for node in nodes for new in self._replaced.get(node, (node,))]
         for node in nodes if self._aliases else ():
             substitute(node, self._aliases)
-        if self._replaced or self._aliases:
+        if self._replaced or self._aliases or self._has_changed:
             self.graph.nodes = live_nodes(nodes, self.graph.outputs)
 
     def _if_one_of(self, node: Node | None, operators: Collection[str]) -> Node | None:

@@ -4,13 +4,16 @@ from opdock._ir.graph import Node, Value
 from opdock._ir.traits import is_deterministic
 from opdock._ir.types import Shape, is_narrow_float
 from opdock._simplify.editor import Editor
+from opdock._simplify.raising import scalar
 
 _CASTS = ("Cast", "CastLike")
 _SHAPE_CHANGERS = ("Flatten", "Reshape", "Squeeze", "Tile")
+_WITH_NEUTRAL_ONE = ("And", "Div", "Mul")
+_OTHERS = ("Concat", "Dropout", "Expand", "Identity", "Pad", "Slice")
 
 
 def drop_no_ops(editor: Editor) -> None:
-    for node in editor.nodes(*_CASTS, "Concat", "Dropout", "Expand", "Identity", "Pad", "Slice", *_SHAPE_CHANGERS):
+    for node in editor.nodes(*_CASTS, *_SHAPE_CHANGERS, *_WITH_NEUTRAL_ONE, *_OTHERS):
         result, *others = node.results
         source = _unchanged_input(node, result, editor)
         if source is not None and not any(map(editor.uses, others)):
@@ -30,6 +33,10 @@ def _unchanged_input(node: Node, result: Value, editor: Editor) -> Value | None:
             same = is_deterministic(node)
         case "Cast" | "CastLike":
             same = source.dtype is not None and source.dtype == result.dtype and _is_exact_in_its_type(source, editor)
+        case "Div":
+            same = scalar(node.input(1), source) == 1
+        case "And" | "Mul":
+            return next((x for x, other in (node.operands, node.operands[::-1]) if scalar(other, x) == 1), None)
         case "Concat":
             return _only_filled_part(node)
         case "Expand":

@@ -6,17 +6,20 @@ from functools import partial
 from opdock._ir.catalog import Catalog
 from opdock._ir.editing import live_nodes, splice
 from opdock._ir.graph import Graph
-from opdock._simplify.attention import raise_attention
+from opdock._simplify.attention.raising import raise_attention
 from opdock._simplify.context import Context, Level
 from opdock._simplify.conv_padding import fold_padding
 from opdock._simplify.conv_scaling import fold_channel_scaling
 from opdock._simplify.duplicates import merge_duplicates
 from opdock._simplify.editor import Editor
+from opdock._simplify.flat_products import unflatten_products
 from opdock._simplify.folding import infer_and_fold
 from opdock._simplify.gelu import raise_gelus
+from opdock._simplify.measured import read_sizes_elsewhere
 from opdock._simplify.no_ops import drop_no_ops
 from opdock._simplify.normalization import raise_normalizations
-from opdock._simplify.reshapes import fix_reshape_targets
+from opdock._simplify.reshapes import fix_reshape_targets, merge_reshapes
+from opdock._simplify.sliced_masks import share_sliced_masks
 from opdock._simplify.transposes import merge_transposes
 
 _PASSES: tuple[tuple[Level, str, Callable[[Editor], None]], ...] = (
@@ -28,8 +31,14 @@ _PASSES: tuple[tuple[Level, str, Callable[[Editor], None]], ...] = (
     (Level.BASIC, "folding into convolutions", fold_channel_scaling),
     (Level.ALL, "raising normalisations", raise_normalizations),
     (Level.ALL, "raising Gelu", raise_gelus),
+    (Level.ALL, "sharing masks", share_sliced_masks),
     (Level.ALL, "raising Attention", raise_attention),
-    (Level.ALL, "merging Transposes", merge_transposes),  # Attention's keys come through a new one
+    (Level.ALL, "merging Reshapes", unflatten_products),
+    (Level.ALL, "merging Reshapes", merge_reshapes),
+    (Level.ALL, "reading sizes elsewhere", read_sizes_elsewhere),
+    # Each layer's Attention has come with its own Transpose of the keys, and its own copy of the mask's arithmetic.
+    (Level.ALL, "merging Transposes", merge_transposes),
+    (Level.ALL, "merging duplicates", merge_duplicates),
 )
 
 

@@ -1,4 +1,4 @@
-"""A Reshape whose computed target only repeats its input's sizes gets a constant one, and the computation dies."""
+"""Reshapes that need less: no computed target, or no other Reshape before them."""
 
 from dataclasses import replace
 
@@ -9,7 +9,18 @@ from opdock._ir.types import Shape
 from opdock._simplify.editor import Editor
 
 
+def merge_reshapes(editor: Editor) -> None:
+    """A Reshape that copies none of its input's sizes needs only the elements, in whatever shape."""
+    for node in editor.nodes("Reshape"):
+        before = editor.inner_producer(node.input(0), "Reshape", "Flatten", "Squeeze", "Unsqueeze")
+        target = editor.context.inference.elements.numbers(node.input(1))
+        if before is not None and (node.attributes.get("allowzero") or (target is not None and 0 not in target)):
+            node.inputs[0] = before.inputs[0]
+            editor.drop_unread()
+
+
 def fix_reshape_targets(editor: Editor) -> None:
+    """A computed target that only repeats the input's sizes becomes a constant one, and the computation dies."""
     for node in editor.nodes("Reshape"):
         source, target = node.operands[0], node.input(1)
         if target is None or target.const is not None or target.rank != 1:

@@ -1,0 +1,1 @@
+"""Spelled-out Attention: `MatMul(Softmax(masked(MatMul(Q, Kᵀ) * scale)), V)`."""
