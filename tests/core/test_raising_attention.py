@@ -81,6 +81,17 @@ def test_a_where_still_stops_a_nan_in_a_key_that_it_hides(scores, queries):
     assert np.isfinite(Rewritten(masked(scores, queries=queries)).check(**feeds)).all()
 
 
+@on_each_provider
+@pytest.mark.parametrize("weights", [GUARDED, UNGUARDED], ids=["guarded", "unguarded"])
+@pytest.mark.parametrize("queries", [1, 5], ids=["by key", "by query"])
+@pytest.mark.parametrize("value", [NAN, INF])
+def test_a_where_does_not_stop_a_special_value_in_the_values_that_it_hides(provider, weights, queries, value):
+    feeds = masked_feeds(queries)
+    feeds["v"][:, :, 1, 2] = value
+    y = Rewritten(masked(FILLED[1], weights, queries), provider).check(**feeds)
+    assert (np.isfinite(y) == [True, True, False]).all()
+
+
 @pytest.mark.parametrize(
     "scores",
     [
@@ -187,11 +198,11 @@ def test_a_decoder_keeps_its_results(provider, past, tokens):
     Rewritten(DECODER, provider).check(**decoder_feeds(past, tokens))
 
 
-def test_only_attention_reads_a_decoders_cache_and_its_layers_share_their_mask():
+def test_a_decoders_cache_is_copied_only_to_extend_it_and_its_layers_share_their_mask():
     nodes = simplified_graph(DECODER).nodes
     caches = {node.results[0] for node in nodes if node.op_type == "Concat" and node.results[0].rank == 4}
     readers = [node.op_type for node in nodes for value in node.operands if value in caches]
-    assert sorted(readers) == ["Attention"] * 4 + ["Shape"] * 2
+    assert sorted(readers) == ["Attention"] * 4 + ["ReduceMean"] * 2 + ["Shape"] * 2
     assert sum(value.name == "keep" for node in nodes for value in node.operands) == 1
     assert not any(value.name in PASTS for node in nodes if node.op_type != "Concat" for value in node.operands)
 
@@ -207,10 +218,14 @@ def test_a_guard_over_a_cache_keeps_a_special_value_where_its_parts_do(provider,
         rewritten.check(**feeds)
 
 
-def test_a_guard_gives_zeros_for_a_token_of_nan_that_an_earlier_run_left_in_the_cache():
+@on_each_provider
+@pytest.mark.parametrize("spoiled", [["past_kB"], ["past_vB"], ["past_kB", "past_vB"]], ids=" ".join)
+def test_a_guard_stops_a_token_of_nan_in_the_cached_keys_and_not_one_in_the_values(provider, spoiled):
     feeds = decoder_feeds(past=3, tokens=1)
-    feeds["past_kB"][:, :, 0] = feeds["past_vB"][:, :, 0] = NAN
-    assert not Rewritten(DECODER).session.run(["z"], feeds)[0].any()
+    for name in spoiled:
+        feeds[name][:, :, 0] = NAN
+    z = Rewritten(DECODER, provider).check(**feeds)
+    np.testing.assert_array_equal(z, NAN if "past_vB" in spoiled else 0)
 
 
 def test_attention_is_raised_in_both_branches_of_a_merged_decoder():
@@ -304,8 +319,9 @@ def test_heads_that_are_merged_into_the_batch_are_raised(provider, scores):
     rewritten.check(**MERGED_FEEDS)
 
 
-def test_scores_that_are_reshaped_in_another_way_are_not_attention():
-    rewritten = Rewritten(merged_heads(SPLIT.replace("b, at2, n, m", "b, at1, rest, m")))
+@pytest.mark.parametrize("sizes", ["b, at1, rest, m", "b, at2, m, n", "b, at2, rest, at1"])
+def test_scores_that_are_reshaped_in_another_way_are_not_attention(sizes):
+    rewritten = Rewritten(merged_heads(SPLIT.replace("b, at2, n, m", sizes)))
     assert "Attention" not in rewritten.operators
 
 

@@ -31,6 +31,14 @@ class Heads(NamedTuple):
         """A tensor with the heads of the keys, for each head of the queries."""
         return draft.op("Gather", x, draft.integers(self.served_by), axis=1) if self.served_by else x
 
+    def weighed_by_zeros(self, draft: Draft) -> Value:
+        """The result for weights of 0: that is 0, but NaN in each column of the values that is not finite.
+
+        The values may be a long cache. Taking their mean first reads them once, and writes nothing of their size.
+        """
+        mean = self.repeated(draft.on_axes("ReduceMean", self.v, 2), draft)
+        return draft.op("Sub", mean, mean)
+
 
 def swapped(x: Value, draft: Draft) -> Value:
     """`x` with its last two axes swapped. If the model has just swapped them, that is what it started from."""

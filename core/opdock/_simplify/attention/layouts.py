@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from opdock._infer.sizes import product, same_unless_zero
 from opdock._ir.graph import Value
-from opdock._ir.types import Shape
 from opdock._simplify.attention.scores import Step
 from opdock._simplify.draft import Draft
 
@@ -68,16 +67,10 @@ def layout_of(operands: Sequence[Value], steps: Sequence[Step], draft: Draft) ->
     split, merge = reshapes
     target = draft.editor.context.inference.elements.of(split.input(1))
     own, *others = (value.shape or () for value in (split.operands[0], split.results[0], merge.results[0]))
-    if target is None or not all(_may_be_same(own[-2:], other[-2:]) for other in others):
+    # The queries and the keys have as many pairs as before, so if one of their counts is the same, so is the other.
+    if target is None or not all(any(map(same_unless_zero, own[-2:], other[-2:])) for other in others):
         return None
     shapes = [x.shape or () for x in operands]
     if not all(same_unless_zero(first, product(target[:2])) and isinstance(last, int) for first, _, last in shapes):
         return None
     return _MergedHeads(draft, split.operands[1])
-
-
-def _may_be_same(one: Shape, other: Shape) -> bool:
-    """Whether nothing shows two pairs of sizes to differ. Exporters compute them in ways that cannot be followed."""
-    if any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in zip(one, other)):
-        return False
-    return all(map(same_unless_zero, one, other)) or not all(map(same_unless_zero, one, other[::-1]))

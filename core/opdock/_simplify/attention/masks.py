@@ -8,7 +8,6 @@ import numpy as np
 from opdock._ir.float16 import is_float16
 from opdock._ir.graph import Value
 from opdock._ir.types import Shape
-from opdock._simplify.attention.caches import appended
 from opdock._simplify.attention.heads import Heads
 from opdock._simplify.attention.layouts import Layout
 from opdock._simplify.attention.levels import Levels
@@ -35,7 +34,7 @@ class Masking:
         if not _broadcasts_to(bias.shape, heads.scores_shape):
             return None
         conditions = [self._layout.mask(self._unexpanded(step.node.operands[0], step)) for step in self._fills]
-        if conditions and (appended(heads.k, self._draft.editor) or not all(map(_is_by_key, conditions))):
+        if not all(map(_is_by_key, conditions)):
             return self._as_bools(heads, bias) if self._only_hides() else None
         for step, condition in zip(self._fills, conditions):
             heads = heads._replace(k=self._with_zeros_where_filled(heads.k, step, condition))
@@ -99,6 +98,12 @@ class Masking:
 
     def _peak(self, bias: Value) -> Value:
         return self._draft.on_axes("ReduceMax", bias, (bias.rank or 0) - 1)
+
+
+def with_nan_of_hidden_values(y: Value, heads: Heads, draft: Draft) -> Value:
+    """A bool mask keeps Attention from reading a hidden value. The model weighs it by 0, which stops no NaN."""
+    is_finite = draft.op("Less", draft.op("Abs", y), draft.number(math.inf, y))
+    return draft.op("Where", is_finite, draft.op("Add", y, heads.weighed_by_zeros(draft)), y)
 
 
 def _is_by_key(condition: Value) -> bool:

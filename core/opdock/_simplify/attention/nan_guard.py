@@ -4,10 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from onnx import TensorProto
-
 from opdock._ir.graph import Node, Value
-from opdock._simplify.attention.caches import appended
 from opdock._simplify.attention.heads import Heads
 from opdock._simplify.draft import Draft
 from opdock._simplify.editor import Editor
@@ -30,16 +27,7 @@ class NanGuard(NamedTuple):
     def applied_to(self, unguarded: Value, heads: Heads, draft: Draft) -> Value:
         """The result, from the product of unguarded weights and the values.
 
-        Softmax makes all of a row NaN or none of it. Weights of 0 give 0, but NaN in a column of the values that is
-        not finite, which is also the only place where other weights give NaN.
-
-        Of a cache, only what this run adds is read again. The past then shows in which rows are NaN throughout.
+        Softmax makes all of a row NaN or none of it. Weights of 0 give NaN in a column of the values that is not
+        finite, which is also the only place where other weights give NaN.
         """
-        new = appended(heads.v, draft.editor)
-        v = new or heads.v
-        unweighted = heads.repeated(draft.on_axes("ReduceSum", draft.op("Sub", v, v), 2), draft)
-        is_nan = draft.copy(self.is_nan, unguarded)
-        if new:
-            throughout = draft.on_axes("ReduceMin", draft.op("Cast", is_nan, to=TensorProto.FLOAT), 3)
-            is_nan = draft.op("Cast", throughout, to=TensorProto.BOOL)
-        return draft.copy(self.where, is_nan, unweighted, unguarded)
+        return draft.copy(self.where, draft.copy(self.is_nan, unguarded), heads.weighed_by_zeros(draft), unguarded)

@@ -11,7 +11,7 @@ from opdock._ir.graph import Node, Value
 from opdock._simplify.attention.heads import Heads, matched_heads, swapped
 from opdock._simplify.attention.layouts import layout_of
 from opdock._simplify.attention.levels import Levels
-from opdock._simplify.attention.masks import Masking
+from opdock._simplify.attention.masks import Masking, with_nan_of_hidden_values
 from opdock._simplify.attention.nan_guard import NanGuard
 from opdock._simplify.attention.scores import Step, constant_scale, paths_from_products, unscaled
 from opdock._simplify.draft import Draft
@@ -72,6 +72,8 @@ def _raise(match: _Match, draft: Draft, levels: Levels) -> bool:
             return False
         heads, mask = masked
     y = _attention(heads, mask, scaling, match, draft)
+    if mask is not None and mask.dtype == bool:
+        y = with_nan_of_hidden_values(y, heads, draft)
     if match.guard:
         y = match.guard.applied_to(y, heads, draft)
     draft.replace(match.weighing, layout.result(y))
