@@ -7,7 +7,7 @@ from opdock.toolkit._recording.epilogues import Epilogue, Formula, Output, apply
 from opdock.toolkit._recording.expressions import Expression, erf, multiply_add, normal_cdf, sigmoid
 from opdock.toolkit._recording.images import per_channel
 from opdock.toolkit._recording.operator_set import OperatorSet
-from opdock.toolkit._recording.primitives import AttentionInputs, CallSite, Reduction
+from opdock.toolkit._recording.primitives import AttentionInputs, CallSite, Reduction, Update
 from opdock.toolkit._recording.provider import RecordingProvider
 from opdock.toolkit._recording.recorder import Recorder
 from opdock.toolkit._recording.recording import Recording, Sizes
@@ -57,6 +57,7 @@ __all__ = [
     "Sizes",
     "Tensor",
     "Trace",
+    "Update",
     "WeightStore",
     "apply_formulas",
     "are_known",

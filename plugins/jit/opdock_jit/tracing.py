@@ -4,7 +4,19 @@ from typing import Any
 
 from opdock.toolkit import Window
 from opdock.toolkit.recording import Output, Tensor
-from opdock_jit.routines import attention, channelwise, elementwise, gather, gemm, interpolate, panels, rows, winograd
+from opdock_jit.routines import (
+    attention,
+    channelwise,
+    elementwise,
+    gather,
+    gemm,
+    indexed,
+    interpolate,
+    panels,
+    rows,
+    scans,
+    winograd,
+)
 from opdock_jit.routines.images import channels_last, planar
 from opdock_jit.routines.reduce import reduce, reduce_to_moments
 from opdock_jit.runtime.trace import Trace
@@ -15,6 +27,10 @@ class JitTrace(Trace):
     evaluate_into = elementwise.evaluate_into
     fill_ramp = elementwise.fill_ramp
     gather = gather.gather
+    read_at = indexed.read_at
+    write_at = indexed.write_at
+    scan = scans.scan
+    search = scans.search
     interpolate = interpolate.interpolate
     matrices = panels.pack_panels
     multiply = gemm.multiply

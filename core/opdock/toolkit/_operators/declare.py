@@ -7,7 +7,9 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 from opdock._ir.graph import Node
 from opdock.toolkit._recording.type_groups import AS_FLOAT32
 
-Primitive = Literal["gather", "formula", "function", "product", "window", "reduction", "attention"]
+Primitive = Literal[
+    "gather", "formula", "function", "product", "window", "reduction", "attention", "index", "scatter", "scan", "search"
+]
 Types: TypeAlias = Collection[str] | None
 """None stands for all that a provider has."""
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -54,7 +56,7 @@ producer = partial(_declare, "producer", "formula")
 
 
 def moving(op_type: str, constraint: str = "T", **options: Any) -> Callable[[_Function], _Function]:
-    """An operator that needs only views, copies and gathers, and takes any type."""
+    """An operator that needs no formula, and takes any type."""
     return _declare("operator", "gather", op_type, {constraint: None}, **options)
 
 

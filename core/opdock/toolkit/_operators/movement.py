@@ -8,8 +8,9 @@ from opdock._ir.geometry import distinct_axes, integers, normalize_axis
 from opdock._ir.graph import Node
 from opdock._ir.types import Array
 from opdock.toolkit._operators.declare import moving
+from opdock.toolkit._recording.expressions import Element
 from opdock.toolkit._recording.images import merged_image
-from opdock.toolkit._recording.sizes import are_known, coincide, sample
+from opdock.toolkit._recording.sizes import are_known, coincide, maximum, sample
 from opdock.toolkit._recording.tensors import Tensor, widened
 from opdock.toolkit._recording.trace import Trace
 
@@ -122,11 +123,20 @@ def _fill_margins(trace: Trace, inner: Tensor, whole: Tensor, axis: int, before:
     elif mode == "wrap" and before <= length >= after:
         sources = inner.sliced(axis, length - before, before), inner.sliced(axis, 0, after)
     elif mode != "constant":
-        places = np.pad(np.arange(int(length)), (int(before), int(after)), mode)  # type: ignore[call-overload]
-        padded = trace.gather(inner, trace.table(places), axis)
+        if not length:
+            raise ValueError(f"an empty axis cannot be padded in the mode {mode!r}")
+        period = length if mode == "wrap" else maximum(2 * length - 2, 1)
+        phases = trace.ramp(whole.shape[axis], -before % period), trace.integer(period), trace.integer(length)
+        padded = trace.gather(inner, trace.tabulated(_folded, *phases, dtype="int64"), axis)
         sources = padded.sliced(axis, 0, before), padded.sliced(axis, before + length, after)
     trace.copy(sources[0], whole.sliced(axis, 0, before))
     trace.copy(sources[1], whole.sliced(axis, before + length, after))
+
+
+def _folded(position: Element, period: Element, length: Element) -> Element:
+    """The part of a period that is beyond the length runs backwards."""
+    phase = position % period
+    return np.where(phase < length, phase, period - phase)
 
 
 def _known_block_mode(node: Node) -> str | None:

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from opdock._ir.graph import Node
+from opdock._ir.types import dtype_name
 from opdock.toolkit._operators.declare import operator
 from opdock.toolkit._recording.expressions import Element
 from opdock.toolkit._recording.size_arrays import SizeArray, elements_of, plain
@@ -12,6 +14,7 @@ from opdock.toolkit._recording.sizes import combine, maximum, minimum
 from opdock.toolkit._recording.tape import Opcode, bits_of
 from opdock.toolkit._recording.tensors import Tensor
 from opdock.toolkit._recording.trace import Trace
+from opdock.toolkit._recording.type_groups import ELEMENTS
 
 
 def _check_bounds(start: Any, limit: Any, delta: Any) -> None:
@@ -64,3 +67,18 @@ def triangle(trace: Trace, x: Tensor, k: Any = None, *, upper: int) -> Tensor:
 
 def _from_diagonal(x: Element, zero: Element, diagonal: Element, column: Element) -> Element:
     return np.where(column >= diagonal, x, zero)
+
+
+@operator("EyeLike", {"T1": ELEMENTS, "T2": ELEMENTS})
+def eye_like(trace: Trace, x: Tensor, *, k: int, node: Node) -> Tensor:
+    if x.rank != 2:
+        raise ValueError("the input must be a matrix")
+    (rows, columns), wanted = x.shape, node.results[0].dtype
+    dtype = "float32" if wanted is None or wanted == np.float16 else dtype_name(wanted)
+    diagonal = trace.ramp(rows, minimum(maximum(k, -rows), columns)).with_axis(1)
+    marks = Tensor.scalar(1, dtype), Tensor.scalar(0, dtype)
+    return trace.mapped(_marked, diagonal, trace.ramp(columns), *marks, dtype=dtype)
+
+
+def _marked(wanted: Element, place: Element, on: Element, off: Element) -> Element:
+    return np.where(np.equal(wanted, place), on, off)

@@ -130,5 +130,9 @@ def _linear_weight(source: Element, divisor: Element, offset: Element) -> Elemen
 
 
 def _cubic_weight(source: Element, divisor: Element, offset: Element, a: Element) -> Element:
-    d = _distance(source, divisor, offset)
+    return cubic_weight(_distance(source, divisor, offset), a)
+
+
+def cubic_weight(d: Element, a: Element) -> Element:
+    """At a distance from 0 to 2."""
     return np.where(d < 1, ((a + 2) * d - (a + 3)) * d * d + 1, a * (d - 1) * (d - 2) * (d - 2))

@@ -17,6 +17,8 @@ from opdock.toolkit._recording.sizes import all_coincide, sample
 from opdock.toolkit._recording.tensors import Buffer, Tensor, broadcast_shapes, dense_strides, item_size
 
 Reduction = Literal["sum", "mean", "product", "max", "min"]
+Update = Literal["none", "add", "mul", "max", "min"]
+"""What a scatter makes of the old value and the new. With "none", the new one replaces it."""
 
 _LARGEST_TENSOR = 1 << 46
 """Bytes. It is beyond any machine's memory, and keeps all address arithmetic within an int64."""
@@ -94,6 +96,28 @@ class Primitives(ABC):
 
     def attend(self, inputs: AttentionInputs) -> Tensor:
         """The result is [batch, head, query, depth]."""
+        raise NotImplementedError
+
+    def read_at(self, x: Tensor, axes: Sequence[int], base: Tensor, indices: Tensor, y: Tensor) -> Tensor:
+        """Fill `y` from `base`, a view of `x` in which `axes` are at 0, moved along them by `indices`.
+
+        The last axis of `indices` has an index for each of `axes`, and its others broadcast to the shape of `base`
+        and `y`. An index out of range must fail the run, even if `y` is empty.
+        """
+        raise NotImplementedError
+
+    def write_at(
+        self, y: Tensor, axes: Sequence[int], base: Tensor, indices: Tensor, updates: Tensor, how: Update
+    ) -> None:
+        """The opposite of `read_at`, into `y`. Updates of one element take effect in row-major order."""
+        raise NotImplementedError
+
+    def scan(self, kind: Literal["sum", "product"], x: Tensor, axis: int, exclusive: bool, reverse: bool) -> Tensor:
+        """Running totals along an axis."""
+        raise NotImplementedError
+
+    def search(self, kind: Literal["max", "min"], x: Tensor, axis: int, last: bool) -> Tensor:
+        """The first or last position of the extreme, which any NaN is. The axis is not empty, and stays with size 1."""
         raise NotImplementedError
 
     def empty(self, shape: Sequence[int], dtype: str = "float32", order: Sequence[int] | None = None) -> Tensor:

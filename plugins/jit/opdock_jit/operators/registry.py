@@ -11,12 +11,13 @@ def _rounds_once(node: Node) -> str | None:
     return "its kernel would round float64 twice on the way to float16" if narrows else None
 
 
-_HEAVY: list[Primitive] = ["function", "product", "window", "reduction", "attention"]
+_HEAVY: list[Primitive] = ["function", "product", "window", "attention"]
+_FOR_ANY_TYPE: list[Primitive] = ["formula", "reduction", "index", "scatter", "scan", "search"]
 
 OPERATORS = OperatorSet(
     {"": 29, "com.microsoft": 1},
-    primitives={"formula": ELEMENTS, **dict.fromkeys(_HEAVY, AS_FLOAT32)},
+    primitives={**dict.fromkeys(_FOR_ANY_TYPE, ELEMENTS), **dict.fromkeys(_HEAVY, AS_FLOAT32)},
     spatial_axes=2,
     limits={"Cast": _rounds_once},
 )
-operator, producer = OPERATORS.operator, OPERATORS.producer
+pointwise, operator, producer = OPERATORS.pointwise, OPERATORS.operator, OPERATORS.producer

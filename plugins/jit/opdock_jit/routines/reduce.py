@@ -6,27 +6,44 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from opdock.toolkit.recording import Reduction, Tensor, ceil_div, coincide
-from opdock_jit.codegen.arguments import Floats, Int
+from opdock_jit.codegen.arguments import Bytes, Int
 from opdock_jit.codegen.builder import Builder, across_lanes, unravel
 from opdock_jit.codegen.memory import Pointer
 from opdock_jit.codegen.routine import Launchable
+from opdock_jit.codegen.target import Target
 from opdock_jit.codegen.values import Expr
 from opdock_jit.routines.rows import row_lanes
 from opdock_jit.routines.sums import first_lanes, moments, sum_of_vectors
 from opdock_jit.runtime.trace import Trace
 
-_FOLDS: dict[str, tuple[Callable[[Expr, Expr], Expr], float]] = {
-    "max": (Expr.maximum, -math.inf),
-    "min": (Expr.minimum, math.inf),
-    "product": (operator.mul, 1),
+FOLDS: dict[str, Callable[[Expr, Expr], Expr]] = {
+    "sum": operator.add,
+    "product": operator.mul,
+    "max": Expr.maximum,
+    "min": Expr.minimum,
 }
 
 
+def neutral(kind: str, dtype: str) -> float:
+    """What one of the `FOLDS` starts from."""
+    if kind in ("sum", "product"):
+        return int(kind == "product")
+    low, high = (-math.inf, math.inf) if dtype.startswith("float") else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return low if kind == "max" else high
+
+
+def lanes_of(target: Target, dtype: str) -> int:
+    """The elements that fill as many registers as a stretch of a float32 row."""
+    return row_lanes(target) * 4 // max(np.dtype(dtype).itemsize, 2)
+
+
 class _Arguments(NamedTuple):
-    x: Floats
+    x: Bytes
     """[outer, length, inner]"""
-    y: Floats
+    y: Bytes
     y_stride: Int
     """From one of the moments to the next."""
     length: Int
@@ -38,11 +55,13 @@ class _Arguments(NamedTuple):
 @dataclass(frozen=True)
 class Reduce(Launchable[_Arguments]):
     kind: str
+    dtype: str
     name, arguments = "reduce", _Arguments
 
     def item(self, b: Builder, a: _Arguments, item: Expr, scratch: Pointer) -> None:
-        (outer, block), lanes = unravel(item, [a.blocks]), row_lanes(b.target)
-        x, along = a.x + outer * a.length * a.inner + block * lanes, a.inner.equals(1)
+        (outer, block), lanes = unravel(item, [a.blocks]), lanes_of(b.target, self.dtype)
+        dtype = "uint8" if self.dtype == "bool" else self.dtype
+        x, along = a.x.viewed_as(dtype) + outer * a.length * a.inner + block * lanes, a.inner.equals(1)
         # The lanes run along the reduced axis if it is the dense one, and otherwise across it.
         step, end, columns = along.select(lanes, a.inner), a.length * a.inner, a.inner - block * lanes
 
@@ -62,20 +81,24 @@ class Reduce(Launchable[_Arguments]):
             total = sum_of_vectors(b, lanes, end, step, lambda at, part: part + term(at))
             return joined(total, operator.add) / a.divisor.astype("float32")
 
-        if self.kind == "sum":
+        if (self.kind, dtype) == ("sum", "float32"):
             results = [mean(load)]
         elif self.kind == "moments":
             first = x.load_up_to(lanes, end.at_most(columns))
             first = along.select(first.lane(0), first)
             results = [*moments(lambda change: mean(lambda at: first_lanes(change(load(at)), count(at))), first)]
         else:
-            combine, neutral = _FOLDS[self.kind]
-            best = b.variable(b.constant(neutral, "float32", lanes))
+            combine, fill = FOLDS[self.kind], neutral(self.kind, dtype)
+            folded = b.variable(b.constant(fill, dtype, lanes))
             for position in b.range(0, end, step):
-                best.value = combine(best.value, load(position, neutral))
-            results = [joined(best.value, combine)]
+                folded.value = combine(folded.value, load(position, fill))
+            results = [joined(folded.value, combine)]
+            if (self.kind, dtype) == ("sum", "float64"):
+                results[0] /= a.divisor.astype(dtype)
+            elif self.dtype == "bool":  # any byte but 0 is true
+                results[0] = results[0].at_most(1)
         for index, result in enumerate(results):
-            y = a.y + a.y_stride * index + outer * a.inner + block * lanes
+            y = a.y.viewed_as(dtype) + a.y_stride * index + outer * a.inner + block * lanes
             with b.cases() as case:
                 with case(along):
                     y.store(result.lane(0))
@@ -106,11 +129,11 @@ def _launch(
     )
     inner = math.prod(x.shape[axis] for axis in order[last + 1 :])
     shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
-    y = trace.empty((results, *shape), order=(0, *(axis + 1 for axis in order)))
+    y = trace.empty((results, *shape), x.dtype, (0, *(axis + 1 for axis in order)))
     if y.size:
-        blocks, divisor = ceil_div(inner, row_lanes(trace.target)), length if averages else 1
+        blocks, divisor = ceil_div(inner, lanes_of(trace.target, x.dtype)), length if averages else 1
         x = trace.contiguous(x.permuted(order))
         arguments = _Arguments(x, y, y_stride=y.strides[0], length=length, inner=inner, blocks=blocks, divisor=divisor)
         items = math.prod(shape) // inner * blocks
-        trace.launch(Reduce(kind), arguments, items, results * x.size // 4 + 40 * items)
+        trace.launch(Reduce(kind, x.dtype), arguments, items, results * x.size // 4 + 40 * items)
     return [y.at(0, index) for index in range(results)]

@@ -5,6 +5,7 @@ from opdock._tools.testing.cases.draw import Case, Draw, builds, case
 _LONG = 203  # more than one block of rows or of depth
 _EQUATIONS = (
     *("ij,jk->ik", "bij, bjk -> bki", "...ij,...jk", "ij,jk,kb", "i,j", "i,i"),
+    *("bij,bkj->bik", "bij,ikj->bik", "ij,j->i", "ij,i", "bi,bi->b", "ij,kb->jk", "...ij,jk->k..."),
     *("ii->i", "ii", "ij->", "jI", "...i->..."),
 )
 
@@ -44,7 +45,7 @@ def _(draw: Draw) -> Case:
 @builds("Einsum", sums=True)
 def _(draw: Draw) -> Case:
     equation = draw.pick(*_EQUATIONS)
-    sizes = {letter: draw.count() for letter in "ijkbI."}
+    sizes = {letter: draw.size() if letter in "ijk" else draw.count() for letter in "ijkbI."}
     terms = equation.replace(" ", "").replace("...", "..").split("->")[0].split(",")
     return case(*(draw.tensor([sizes[letter] for letter in term]) for term in terms), equation=equation)
 
