@@ -1,26 +1,33 @@
 """A compiled partition."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from opdock.plugin import Executable, Launches, RunContext
-from opdock_opencl.runtime.playback import Playback, Replay
+from opdock.plugin import Executable, Launches, Recordings, RunContext
+from opdock.toolkit.recording import Recorder
+from opdock_opencl.runtime.playback import Fitted
+from opdock_opencl.runtime.replay import Replay
+from opdock_opencl.tuning import Tuner
 
 
 class OpenCLExecutable(Executable):
-    def __init__(self, playback_for: Callable[[Sequence[Any], RunContext], Playback]) -> None:
-        self._playback_for = playback_for
+    def __init__(self, recorder: Recorder[Fitted] | Tuner) -> None:
+        self._recorder = recorder
+
+    @property
+    def recordings(self) -> Recordings:
+        return self._recorder.recordings
 
     def run(self, inputs: Sequence[Any], context: RunContext) -> Sequence[Any]:
-        replay = Replay(self._playback_for(inputs, context), inputs, context)
+        replay = Replay(self._recorder.prepared(inputs, context), inputs, context)
         for _ in replay.enqueue():
             pass
         return replay.finish()
 
     def launches(self, inputs: Sequence[Any], context: RunContext) -> Launches:
-        playback = self._playback_for(inputs, context)
-        replay = Replay(playback, inputs, context)
+        fitted = self._recorder.prepared(inputs, context)
+        replay = Replay(fitted, inputs, context)
         for call, _ in replay.enqueue():
-            playback.device.flush()  # the caller may not come back for a while
-            yield call.site.launch(call.name)
+            fitted.playback.device.flush()  # the caller may not come back for a while
+            yield fitted.sizes(call.site).launch(call.name)
         return replay.finish()

@@ -14,7 +14,7 @@ from opdock_opencl.operators.registry import OPERATORS
 from opdock_opencl.packing import OpenCLWeights
 from opdock_opencl.runtime.device import OpenCLDevice
 from opdock_opencl.runtime.discovery import open_device
-from opdock_opencl.runtime.playback import Playback
+from opdock_opencl.runtime.playback import Fitted, Playback
 from opdock_opencl.runtime.trace import Choices
 from opdock_opencl.schedules import cpu_schedule, gpu_schedule
 from opdock_opencl.tracing import OpenCLTrace
@@ -58,16 +58,18 @@ class OpenCLProvider(RecordingProvider):
         stages = self.lower(graph, OPERATORS, weights)
         shapes_vary = any(value in graph.host_values or not _is_fixed(value.shape) for value in graph.inputs)
 
-        def recorder(choices: Choices) -> Recorder[Playback]:
+        def recorder(choices: Choices) -> Recorder[Fitted]:
             new_trace = partial(OpenCLTrace, self._schedule, choices, shapes_vary)
-            return Recorder(graph, stages, new_trace, partial(Playback, self.device, len(graph.inputs)))
+            return Recorder(
+                graph, stages, new_trace, lambda made: Playback(self.device, len(graph.inputs), made).fitted
+            )
 
         layouts = _LAYOUTS[self._options.layout]
         if self._options.tune:
             tuner = Tuner(self.device, self._schedule, graph, layouts, self._options.winograd, recorder)
-            executable = OpenCLExecutable(tuner.playback)
+            executable = OpenCLExecutable(tuner)
         else:
-            executable = OpenCLExecutable(recorder(Choices(layouts[0])).prepared)
+            executable = OpenCLExecutable(recorder(Choices(layouts[0])))
         executable.weight_bytes = weights.nbytes
         return executable
 

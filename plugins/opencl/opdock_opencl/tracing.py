@@ -13,6 +13,7 @@ from opdock_opencl.runtime.trace import Trace
 class OpenCLTrace(Trace):
     copy = elementwise.copy
     evaluate_into = elementwise.evaluate_into
+    fill_ramp = elementwise.fill_ramp
     interpolate = gather.interpolate
     gather = gather.gather
     matrices = product.as_panels
@@ -21,6 +22,9 @@ class OpenCLTrace(Trace):
     moments = moments
     normalize = rows.normalize
     attend = attention.attend
+
+    def gather_in_range(self, x: Tensor, indices: Tensor, axis: int) -> Tensor:
+        return gather.gather(self, x, indices, axis, in_range=True)
 
     def slide(self, kind: Reduction, x: Tensor, window: Window, output: Output) -> None:
         slide(self, "pool", KINDS[kind], x, window, output)

@@ -7,20 +7,21 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from opdock.plugin import Node, Partition, RunContext
+from opdock.plugin import Node, Partition, Recordings, RunContext
 from opdock.toolkit import DiskCache
 from opdock.toolkit.recording import Recorder
 from opdock_opencl.runtime.device import OpenCLDevice
-from opdock_opencl.runtime.playback import Playback, Replay
+from opdock_opencl.runtime.playback import Fitted
+from opdock_opencl.runtime.replay import Replay
 from opdock_opencl.runtime.trace import Choices
 from opdock_opencl.schedules import Schedule
 
-_WINNERS = DiskCache("opencl-tuning-1")
+_WINNERS = DiskCache("opencl-tuning-2")
 _ROUNDS = 3
 
 
 class Tuner:
-    """It tunes on the first inputs that it gets. Products of other sizes, later on, keep the untuned tiles."""
+    """It tunes on the first inputs that it gets. Products of another class of sizes keep the untuned tiles."""
 
     def __init__(
         self,
@@ -29,14 +30,19 @@ class Tuner:
         graph: Partition,
         layouts: Sequence[bool],
         winograd: bool,
-        new_recorder: Callable[[Choices], Recorder[Playback]],
+        new_recorder: Callable[[Choices], Recorder[Fitted]],
     ) -> None:
         self._device, self._schedule, self._layouts, self._new_recorder = device, schedule, layouts, new_recorder
         self._structure = winograd, [_described(node) for node in graph.nodes]
-        self._recorder: Recorder[Playback] | None = None
+        self._recorder: Recorder[Fitted] | None = None
         self._lock = threading.Lock()
 
-    def playback(self, inputs: Sequence[Any], context: RunContext) -> Playback:
+    @property
+    def recordings(self) -> Recordings:
+        """Those of the trials are not counted."""
+        return self._recorder.recordings if self._recorder else Recordings()
+
+    def prepared(self, inputs: Sequence[Any], context: RunContext) -> Fitted:
         self._device.refuse_if_forked()  # the thread that held the lock may be gone
         with self._lock:
             if self._recorder is None:
@@ -65,15 +71,15 @@ class Tuner:
         tiles = {product: tile for product, (_, tile) in best.items() if product}
         return sum(seconds for seconds, _ in best.values()), Choices(channels_last, tiles)
 
-    def _seconds_by_product(self, playback: Playback, inputs: Sequence[Any], context: RunContext) -> dict[str, float]:
+    def _seconds_by_product(self, fitted: Fitted, inputs: Sequence[Any], context: RunContext) -> dict[str, float]:
         rounds = []
         for _ in range(_ROUNDS):
-            events = [event for _, event in Replay(playback, inputs, context).enqueue()]
+            events = [event for _, event in Replay(fitted, inputs, context).enqueue()]
             self._device.wait()
             rounds.append([self._device.seconds(event, event) for event in events])
         seconds: dict[str, float] = defaultdict(float, {"": 0.0})
-        for step, times in zip(playback.steps, zip(*rounds)):
-            seconds[step.call.product] += min(times)
+        for (operation, _, _), times in zip(fitted.steps, zip(*rounds)):
+            seconds[operation.call.product] += min(times)
         return seconds
 
 

@@ -162,7 +162,7 @@ def test_tuning_times_the_candidates_once_and_keeps_the_winners(monkeypatch, tmp
     monkeypatch.setenv("OPDOCK_CACHE_DIR", str(tmp_path))
 
     def saved():
-        return [(path, path.stat().st_ino) for path in (tmp_path / "opencl-tuning-1").iterdir()]
+        return [(path, path.stat().st_ino) for path in (tmp_path / "opencl-tuning-2").iterdir()]
 
     session = assert_like_numpy(SCALED, {"x": noise(300, 8)}, tune=True, schedule="cpu")
     (winners,) = saved()
@@ -174,10 +174,10 @@ def test_tuning_times_the_candidates_once_and_keeps_the_winners(monkeypatch, tmp
 def test_tuning_takes_the_fastest_layout_and_tile(monkeypatch, tmp_path):
     monkeypatch.setenv("OPDOCK_CACHE_DIR", str(tmp_path))
     times = iter([5, 4, 6, 7, 8, 3])
-    monkeypatch.setattr(Tuner, "_seconds_by_product", lambda *_: {"": 1, "1x2x8x8": next(times)})
+    monkeypatch.setattr(Tuner, "_seconds_by_product", lambda *_: {"": 1, "1x<=64x8x8": next(times)})
     session = assert_like_numpy(SCALED, {"x": noise(2, 8)}, tune=True, schedule="cpu")
-    (entry,) = (tmp_path / "opencl-tuning-1").iterdir()
-    assert session and entry.read_bytes().endswith(b'[false, {"1x2x8x8": 2}]')
+    (entry,) = (tmp_path / "opencl-tuning-2").iterdir()
+    assert session and entry.read_bytes().endswith(b'[false, {"1x<=64x8x8": 2}]')
 
 
 def test_a_device_is_chosen_by_index_or_by_a_part_of_its_name(device):

@@ -101,7 +101,7 @@ def resampled(trace: Trace, x: Tensor, axis: Axis, attributes: Mapping[str, Any]
             raise ValueError(f"unknown nearest_mode {rounding!r}")
         sources = trace.ramp(axis.resized, 2 * (start + _MARGIN * divisor) + additions[rounding], 2 * step)
         indices = trace.tabulated(_index, sources, trace.integer(2 * divisor), trace.integer(0), last, dtype="int64")
-        return trace.gather(x, indices, axis.position)
+        return trace.gather_in_range(x, indices, axis.position)
     if mode not in ("linear", "bilinear", "cubic", "bicubic"):
         raise ValueError(f"unknown mode {mode!r}")
     reach = 2 if mode.endswith("cubic") else 1

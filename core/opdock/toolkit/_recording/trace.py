@@ -97,11 +97,15 @@ class Trace(Primitives):
             y = self.mapped(np.divide, weights, total) if kind == "softmax" else self.mapped(_less_log, shifted, total)
         self.evaluate_into(output.epilogue.after(same, y, incoming=False), output.views[0])
 
+    def gather_in_range(self, x: Tensor, indices: Tensor, axis: int) -> Tensor:
+        """`gather`, for indices that are certain to be in range, so that a run need not report on them."""
+        return self.gather(x, indices, axis)
+
     def interpolate(self, x: Tensor, axis: int, indices: Tensor, weights: Tensor) -> Tensor:
         """Along `axis`, `y[i] = sum(weights[t, i] * x[indices[t, i]] for t in taps)`. The indices are in range."""
         y, shape = Tensor.scalar(0), (weights.shape[1], *[1] * (x.rank - 1 - axis))
         for tap in range(weights.shape[0]):
-            taken = self.gather(x, indices.at(0, tap), axis)
+            taken = self.gather_in_range(x, indices.at(0, tap), axis)
             y = self.mapped(_add_weighted, y, taken, self.reshaped(weights.at(0, tap), shape))
         return y
 

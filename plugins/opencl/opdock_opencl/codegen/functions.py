@@ -19,6 +19,8 @@ _BINARY = {
     np.subtract: "x - y",
     np.multiply: "x * y",
     np.divide: "x / y",
+    np.floor_divide: "x / y",  # these two are for sizes and positions, which are not negative
+    np.remainder: "x % y",
     np.bitwise_and: "x & y",
     np.bitwise_or: "x | y",
     np.bitwise_xor: "x ^ y",

@@ -33,6 +33,8 @@ class Complaint(NamedTuple):
     op_type: str
     """Which of the fused nodes to blame. If it is empty, the first."""
     text: str
+    sizes: tuple[int, ...] = ()
+    """What the text is formatted with."""
 
 
 class Block:

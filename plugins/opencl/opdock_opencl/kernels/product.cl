@@ -1,8 +1,19 @@
 // y = x w, for matrix products and for convolutions, in two batch axes. The schedules' kernels build on this.
 //
-// A row of x is one of [r0, r1, r2, r3]. Its values lie in runs of a.run, a.step apart. With GATHERS, each run starts
-// where `offsets` says, which is how a convolution reads its patches in place. w is [batch, batch, panel, depth, 16].
+// A row of x is one of [r0, r1, r2, r3]. Its values lie in runs of a.run, a.step apart. With GATHERS, a row is a patch of
+// an image, and `places` has each value's four coordinates in it. w is [batch, batch, panel, depth, 16].
 // The depth may be split into a.splits parts of a.part, whose sums follow each other on the first batch axis.
+
+#ifdef GATHERS
+INLINE int patch_offset(int4 place, int4 strides) {
+    const int4 terms = place * strides;
+    return terms.s0 + terms.s1 + terms.s2 + terms.s3;
+}
+#define PATCH_STRIDES (int4)(a.patch_strides[0], a.patch_strides[1], a.patch_strides[2], a.patch_strides[3])
+#define DEPTH_OFFSET(depth) patch_offset(((global const int4 *)places)[depth], PATCH_STRIDES)
+#else
+#define DEPTH_OFFSET(depth) ((depth) * a.step)
+#endif
 
 // Gives batch0, batch1, the part's range of depths, and the tile's first row and column.
 #define LOCATE_TILE(position, tile_rows, tile_columns) \

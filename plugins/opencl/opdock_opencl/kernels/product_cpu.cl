@@ -22,11 +22,7 @@ KERNEL {
                 UNROLL for (int r = 0; r < ITEM_ROWS; r++) sums[r] = 0.0f;
                 for (const int end_of_block = depth + min(a.block, a.depth - depth); depth < end_of_block;) {
                     if (depth == end_of_run) end_of_run += a.run;
-#ifdef GATHERS
-                    long at = offsets[depth];
-#else
-                    long at = depth * step;
-#endif
+                    long at = DEPTH_OFFSET(depth);
                     int left = min(end_of_run, end_of_block) - depth;
                     depth += left;
                     global const float *lines[ITEM_ROWS];

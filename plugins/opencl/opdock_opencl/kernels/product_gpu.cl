@@ -13,11 +13,6 @@
 #define EACH_LOAD(n, loads, vectors) \
     UNROLL for (int n = 0; n < loads; n++) if (vectors % GROUP == 0 || self + n * GROUP < vectors)
 
-#ifdef GATHERS
-#define DEPTH_OFFSET(depth) offsets[depth]
-#else
-#define DEPTH_OFFSET(depth) ((depth) * a.step)
-#endif
 #ifdef HALVED
 #define LOAD_WEIGHTS(p) vloada_half4(0, p)
 #else

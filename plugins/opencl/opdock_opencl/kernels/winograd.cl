@@ -71,7 +71,9 @@ INLINE void convolve(
 
 KERNEL {
     SWEEP {
-        int image = a.first_tile + TILE;
+        // All rounds are equally long, so the last may overlap the one before.
+        const int tile = min(a.round * a.round_tiles, a.last_round_start) + TILE;
+        int image = tile;
         const int left = 4 * split(&image, a.tiles[1]), top = 4 * split(&image, a.tiles[0]);
         floats values[36];
 #ifdef FORWARD
@@ -92,7 +94,7 @@ KERNEL {
                 FINISH_AT(values[6 * row + column], LANES, true, 0, 0, 6 * row + column, TILE, CHANNEL);
         }
 #else
-        if (is_even[a.first_tile + TILE]) {
+        if (is_even[tile]) {
             LOOP for (int column = 0; column < 6; column++) {
                 UNROLL for (int row = 0; row < 6; row++) {
                     global const float *position = x + DOT(a.x_strides, 0, 0, 6 * row + column, TILE, CHANNEL);

@@ -43,27 +43,11 @@ def one_hot(trace: Trace, indices: Tensor, depth: Array, values: Tensor, *, axis
     if depth.size != 1 or depth.item() < 0 or values.size != 2:
         raise ValueError("depth must be one number that is not negative, and values must be [off, on]")
     count, axis, pair = int(depth.item()), normalize_axis(axis, indices.rank + 1), trace.reshaped(values, [2])
-    trace.empty((*indices.shape, count), "bool")  # a depth that is too large fails here, before its table is made
     wrap = Tensor.scalar(count if node.version >= 11 else 0, "int64")  # earlier, a negative index is out of range
-    places = positions(count, indices.rank - axis, "int64")
+    places = positions(trace, count, indices.rank - axis)
     return trace.mapped(_hot, indices.with_axis(axis), places, wrap, pair.at(0, 1), pair.at(0, 0), dtype=values.dtype)
 
 
 def _hot(index: Any, place: Any, wrap: Any, on: Any, off: Any) -> Any:
     index = converted(index, "int64")
     return np.where(np.equal(index, place) | np.equal(index, place - wrap), on, off)
-
-
-@operator("Trilu", SELECTABLE)
-def triangle(trace: Trace, x: Tensor, k: Array | None = None, *, upper: int) -> Tensor:
-    if x.rank < 2 or (k is not None and k.size != 1):
-        raise ValueError("the input must be a matrix or a batch of them, and k a single value")
-    rows, columns = x.shape[-2:]
-    diagonal = min(max(0 if k is None else k.item(), -rows), columns)
-    bounds = (Tensor.scalar(bound, "int32") for bound in ((diagonal, columns) if upper else (-rows, diagonal)))
-    zero = Tensor.scalar(0, x.dtype)
-    return trace.mapped(_within_band, x, zero, positions(rows, 1), positions(columns), *bounds, dtype=x.dtype)
-
-
-def _within_band(x: Any, zero: Any, row: Any, column: Any, low: Any, high: Any) -> Any:
-    return np.where((column - row >= low) & (column - row <= high), x, zero)

@@ -29,8 +29,8 @@ def _position_of(
     axis = normalize_axis(axis, x.rank)
     if not x.shape[axis]:
         raise ValueError("an empty axis has no extreme")
-    places = positions(x.shape[axis], x.rank - 1 - axis, "int64")
-    nowhere = Tensor.scalar(-1 if select_last_index else x.shape[axis], "int64")
+    places = positions(trace, x.shape[axis], x.rank - 1 - axis)
+    nowhere = Tensor.scalar(-1 if select_last_index else np.iinfo(np.int64).max, "int64")
     found = trace.mapped(_where_extreme, x, trace.reduce(extreme, x, [axis]), places, nowhere, dtype="int64")
     y = trace.reduce("max" if select_last_index else "min", found, [axis])
     return y if keepdims else y.at(axis, 0)

@@ -4,11 +4,10 @@ import math
 
 import numpy as np
 
-from opdock.plugin import Array
 from opdock.toolkit import Window
-from opdock.toolkit.recording import Output, Tensor
-from opdock_opencl.routines.product import Rows, launch_product
-from opdock_opencl.routines.window import padded
+from opdock.toolkit.recording import Output, Tensor, coincide
+from opdock_opencl.routines.product import Patch, Rows, launch_product
+from opdock_opencl.routines.window import SPATIAL_AXES, padded
 from opdock_opencl.runtime.trace import Trace
 
 
@@ -26,16 +25,16 @@ def convolve(trace: Trace, x: Tensor, panels: Tensor, window: Window, output: Ou
     output = output.viewed(lambda view: trace.reshaped(view, shape).permuted((1, 0, 3, 2)).with_axis(0))
     rows = Rows(starts, by_channel, channels)
     if math.prod(window.kernel) > 1:
-        rows = Rows(starts, *_runs([*taps, (channels, by_channel)]))
+        rows = _patches(trace, starts, [*taps, (channels, by_channel)])
     launch_product(trace, "conv", rows, panels.with_axis(0), output)
 
 
-def _runs(axes: list[tuple[int, int]]) -> tuple[int, int, Array]:
-    """The step and length of the runs in a patch whose axes have these sizes and strides, and all of its offsets."""
-    offsets = np.zeros((), np.int64)
-    for size, stride in axes:
-        offsets = np.add.outer(offsets, np.arange(size) * stride)
+def _patches(trace: Trace, starts: Tensor, axes: list[tuple[int, int]]) -> Rows:
+    """`axes` are the sizes and strides of a patch. Only the sizes, which are the weights', go into the table."""
+    axes = [(1, 0)] * (SPATIAL_AXES + 1 - len(axes)) + [(int(size), stride) for size, stride in axes]
+    places = np.indices([size for size, _ in axes], np.int32).reshape(len(axes), -1).T
     *outer, (run, step) = [(size, stride) for size, stride in axes if size != 1]
-    while outer and outer[-1][1] == run * step:
+    while outer and coincide(outer[-1][1], run * step):
         run *= outer.pop()[0]
-    return step, run, offsets.reshape(-1)
+    strides = [stride if size > 1 else 0 for size, stride in axes]
+    return Rows(starts, step, run, Patch(trace.table(places), strides, [stride for _, stride in outer]))

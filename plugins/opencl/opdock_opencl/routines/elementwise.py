@@ -1,4 +1,4 @@
-"""Formulas on their own, and copies, over tensors of any strides."""
+"""Formulas on their own, copies and ramps, over tensors of any strides."""
 
 from opdock.toolkit.recording import Epilogue, Tensor
 from opdock_opencl.codegen.terms import c_type
@@ -26,6 +26,16 @@ def copy(trace: Trace, source: Tensor, target: Tensor, name: str = "copy") -> Te
         lanes=1 if converts else lanes_for(trace, x),
     )
     return target
+
+
+def fill_ramp(trace: Trace, y: Tensor, start: int, step: int) -> None:
+    arguments = {"start": _halves(start), "step": _halves(step)}
+    sweep_alike(trace, "ramp", "ramp.cl", Epilogue().into(y), {}, arguments, incoming="int64", lanes=1)
+
+
+def _halves(number: int) -> tuple[int, int]:
+    """An int64 as two words, which WHOLE_NUMBER in ramp.cl joins."""
+    return number // 2**32, number % 2**32 - 2**31
 
 
 def as_bits(x: Tensor) -> Tensor:

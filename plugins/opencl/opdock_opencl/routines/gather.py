@@ -2,29 +2,28 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
-from opdock.plugin import Array
 from opdock.toolkit.recording import Epilogue, Tensor
-from opdock_opencl.codegen.terms import c_type
+from opdock_opencl.codegen.terms import Complaint, c_type
 from opdock_opencl.routines.elementwise import as_bits, lanes_for
+from opdock_opencl.routines.guards import none_positive
 from opdock_opencl.routines.sums import compensating
 from opdock_opencl.routines.sweep import sweep_alike
 from opdock_opencl.runtime.trace import Trace
 
 
-def read_at(trace: Trace, x: Tensor, axes: Sequence[int], base: Tensor, indices: Tensor, y: Tensor) -> Tensor:
+def read_at(
+    trace: Trace, x: Tensor, axes: Sequence[int], base: Tensor, indices: Tensor, y: Tensor, in_range: bool = False
+) -> Tensor:
     """Fill `y` from `base`, a view of `x` in which `axes` are at 0, moved along them by `indices`.
 
     `base` and all but the last axis of `indices` broadcast to `y`. That last axis has an index for each of `axes`.
     """
-    lengths, known = tuple(x.shape[axis] for axis in axes), indices.buffer.array
-    complaint = f"an index is out of range for {'an axis of size' if len(axes) == 1 else 'axes of sizes'} "
-    complaint += ", ".join(map(str, lengths))
+    lengths = tuple(x.shape[axis] for axis in axes)
+    text = f"an index is out of range for {'an axis of size' if len(axes) == 1 else 'axes of sizes'} "
+    text += ", ".join(["{}"] * len(axes))
     if 0 in lengths and indices.size:
-        raise IndexError(complaint)
-    if known is not None and (not known.size or -min(lengths) <= known.min() <= known.max() < min(lengths)):
-        complaint = ""
+        raise IndexError(text.format(*lengths))
+    complaint = None if in_range or _known_to_fit(indices, lengths) else Complaint("", text, lengths)
     bits, target, steps = as_bits(base), as_bits(y), [x.strides[axis] for axis in axes]
     if complaint and not y.size:  # there is nothing to read, but a bad index is still an error
         bits, steps = Tensor.scalar(0, bits.dtype), [0] * len(axes)
@@ -44,18 +43,25 @@ def read_at(trace: Trace, x: Tensor, axes: Sequence[int], base: Tensor, indices:
     return y
 
 
-def gather(trace: Trace, x: Tensor, indices: Tensor, axis: int) -> Tensor:
+def _known_to_fit(indices: Tensor, lengths: Sequence[int]) -> bool:
+    if (known := indices.buffer.array) is None:
+        return False
+    shortest = max(int(known.max(initial=-1)) + 1, -int(known.min(initial=0)))
+    return none_positive(shortest - length for length in lengths)
+
+
+def gather(trace: Trace, x: Tensor, indices: Tensor, axis: int, in_range: bool = False) -> Tensor:
     """The result keeps the layout of `x` where the indices are a vector."""
     shape, after = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]), x.rank - 1 - axis
     base = x.restrided(shape, (*x.strides[:axis], *[0] * indices.rank, *x.strides[axis + 1 :]))
     y = trace.empty(shape, x.dtype, x.order if indices.rank == 1 else None)
-    return read_at(trace, x, [axis], base, _before_axes(indices, after + 1), y)
+    return read_at(trace, x, [axis], base, _before_axes(indices, after + 1), y, in_range)
 
 
-def interpolate(trace: Trace, x: Tensor, axis: int, indices: Array, weights: Array) -> Tensor:
+def interpolate(trace: Trace, x: Tensor, axis: int, indices: Tensor, weights: Tensor) -> Tensor:
     (taps, positions), after = indices.shape, x.rank - 1 - axis
     y = trace.empty((*x.shape[:axis], positions, *x.shape[axis + 1 :]), order=x.order)
-    tables = Tensor.constant(indices.astype(np.int32)), Tensor.constant(weights.astype(np.float32))
+    tables = trace.contiguous(indices), trace.contiguous(weights)
     base = x.restrided(y.shape, (*x.strides[:axis], 0, *x.strides[axis + 1 :]))
     sweep_alike(
         trace,

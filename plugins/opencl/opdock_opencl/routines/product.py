@@ -1,21 +1,40 @@
 """One kernel for matrix products and convolutions. product.cl describes its operands."""
 
-import contextlib
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from opdock.plugin import Array
-from opdock.toolkit.recording import Epilogue, Output, Tensor, ceil_div, coalesce, round_up
+from opdock.toolkit.recording import (
+    Buffer,
+    Epilogue,
+    Output,
+    Tensor,
+    are_known,
+    ceil_div,
+    coincide,
+    maximum,
+    minimum,
+    round_up,
+)
+from opdock_opencl.routines.guards import none_positive
 from opdock_opencl.routines.reduce import sum_first
 from opdock_opencl.routines.sums import block_length
-from opdock_opencl.routines.tiling import Size, Tiling, best_tiling
+from opdock_opencl.routines.tiling import Dimensions, Tiling, best_tiling
 from opdock_opencl.runtime.trace import Trace
 from opdock_opencl.schedules import PANEL
 
 _ROW_AXES = 4
 _SHORTEST_BLOCK = 512
+
+
+class Patch(NamedTuple):
+    """A row of the left operand that lies on four axes."""
+
+    places: Tensor
+    """[depth, 4]: the coordinates of each value."""
+    strides: Sequence[int]
+    between_runs: Sequence[int]
+    """The strides of the axes that a run does not cover."""
 
 
 class Rows(NamedTuple):
@@ -26,19 +45,19 @@ class Rows(NamedTuple):
     step: int
     run: int
     """How many values follow each other `step` apart."""
-    offsets: Array | None = None
-    """From a row's first value to each of its values, unless it is one run."""
+    patch: Patch | None = None
+    """Unless a row is one run."""
 
 
 def as_panels(trace: Trace, b: Tensor) -> Tensor:
     """[..., depth, columns] as [..., panel, depth, column], which is a view if `b` has whole, aligned panels."""
     *batch, depth, columns = b.shape
-    if columns % PANEL or not _is_plain(b):
+    if not (coincide(b.strides[-1], 1) and none_positive([columns % PANEL, *_misalignments(b, b.rank - 1)])):
         distinct = b.restrided(
             [size if step else min(size, 1) for size, step in zip(batch, b.strides)] + [depth, columns], b.strides
         )
         padded = trace.empty((*distinct.shape[:-1], round_up(columns, PANEL)))
-        trace.copy(distinct, padded.sliced(-1, range(columns)), "relayout")
+        trace.copy(distinct, padded.sliced(-1, 0, columns), "relayout")
         b = padded.broadcast_to((*batch, *padded.shape[-2:]))
     return b.restrided((*batch, ceil_div(columns, PANEL), depth, PANEL), (*b.strides[:-2], PANEL, b.strides[-2], 1))
 
@@ -72,20 +91,35 @@ def launch_product(trace: Trace, name: str, rows: Rows, panels: Tensor, output: 
     merged = [view.view((*batch, 1, outer_rows * inner_rows, columns)) for view in output.views]
     if all(merged):
         output = output._replace(views=[view for view in merged if view])
-    schedule, size = trace.schedule, Size(math.prod(batch), outer_rows * inner_rows, columns, panels.shape[-2])
-    chosen = trace.choices.tiles.get(str(size), trace.choices.every_tile)
+    schedule, choices = trace.schedule, trace.choices
+    size = Dimensions(math.prod(batch), outer_rows * inner_rows, columns, panels.shape[-2])
+    has_choice = schedule.on_gpu or choices.tiles or choices.every_tile is not None
+    label = size.classified() if has_choice else ""
+    chosen = choices.tiles.get(label, choices.every_tile)
     tiles = schedule.tiles if chosen is None else (schedule.tiles[chosen],)
-    _launch(trace, name, rows, panels, output, size, best_tiling(schedule, size, tiles))
+    _launch(trace, name, rows, panels, output, size, best_tiling(schedule, size, tiles), label)
     if trace.shapes_vary and schedule.on_gpu:
-        others = type(trace)(schedule, trace.choices, False)
-        for tile in schedule.tiles:
-            for splits in 1, 2:
-                with contextlib.suppress(MemoryError):  # the parts of a huge product, which is never split
-                    _launch(others, name, rows, panels, output, size, Tiling(tile, splits))
-        trace.anticipated += (call.routine for call in others.calls)
+        _anticipate(trace, rows, panels, output)
 
 
-def _launch(trace: Trace, name: str, rows: Rows, panels: Tensor, output: Output, size: Size, tiling: Tiling) -> None:
+def _anticipate(trace: Trace, rows: Rows, panels: Tensor, output: Output) -> None:
+    """Find the routines of every tiling. They depend on no size, so one element stands for each operand."""
+    others = type(trace)(trace.schedule, trace.choices, False)
+    patch = rows.patch and Patch(rows.patch.places, [0] * len(rows.patch.strides), ())
+    operands = Rows(_one_element(rows.starts), 1, 1, patch), _one_element(panels), output.viewed(_one_element)
+    for tile in trace.schedule.tiles:
+        for splits in 1, 2:
+            _launch(others, "", *operands, Dimensions(1, 1, 1, 1), Tiling(tile, splits), "")
+    trace.anticipated += (call.routine for call in others.calls)
+
+
+def _one_element(x: Tensor) -> Tensor:
+    return Tensor(Buffer(x.item_size), x.dtype, (1,) * x.rank, (1,) * x.rank)
+
+
+def _launch(
+    trace: Trace, name: str, rows: Rows, panels: Tensor, output: Output, size: Dimensions, tiling: Tiling, label: str
+) -> None:
     (tile, splits), final = tiling, output
     if splits > 1:
         parts = trace.empty((output.shape[0], splits, *output.shape[1:]))
@@ -97,39 +131,54 @@ def _launch(trace: Trace, name: str, rows: Rows, panels: Tensor, output: Output,
     arguments |= {"batches": output.shape[1], "tiles": counts, "splits": splits}
     arguments["part"] = round_up(ceil_div(size.depth, splits), max(tile.depth, 1))
     defines: dict[str, Any] = {"ITEM_ROWS": tile.item_rows}
-    if rows.offsets is not None:
-        arguments["offsets"], defines["GATHERS"] = Tensor.constant(rows.offsets.astype(np.int32)), 1
+    if rows.patch:
+        arguments["places"], arguments["patch_strides"], defines["GATHERS"] = rows.patch.places, rows.patch.strides, 1
     if trace.schedule.on_gpu:
         file, group, name = "product_gpu.cl", tile.items, f"{name}.{tile.rows}x{tile.columns}"
         defines |= {"TILE_ROWS": tile.rows, "TILE_COLUMNS": tile.columns, "TILE_DEPTH": tile.depth}
         defines |= {"ITEM_COLUMNS": tile.item_columns} | ({"HALVED": 1} if panels.dtype == "float16" else {})
-        arguments["x_is_dense"] = int(_has_whole_vectors(rows))
-        arguments["is_plain"] = int(output.shape[2] == 1 and all(map(_is_plain, output.views)))
+        arguments["x_is_dense"] = _has_whole_vectors(rows)
+        arguments["is_plain"] = _is_plain(output)
     else:
         file, group, name = "product_cpu.cl", 1, f"{name}.{tile.item_rows}x{PANEL}"
         arguments["tile"], arguments["block"] = (tile.rows, tile.columns), block_length(size.depth, _SHORTEST_BLOCK)
     items = size.batches * splits * math.prod(counts) * group
-    trace.launch(name, file, items, output, arguments, defines=defines, group=group, product=str(size))
+    trace.launch(name, file, items, output, arguments, defines=defines, group=group, product=label)
     if splits > 1:
-        sum_first(trace, parts.permuted((1, 0, *range(2, parts.rank))), final, str(size))
+        sum_first(trace, parts.permuted((1, 0, *range(2, parts.rank))), final, label)
 
 
 def _with_row_axes(starts: Tensor) -> Tensor:
-    sizes, (strides,) = coalesce(starts.shape[2:], [starts.strides[2:]])
-    missing = [1] * (_ROW_AXES - len(sizes))
-    return starts.restrided((*starts.shape[:2], *missing, *sizes), (*starts.strides[:2], *missing, *strides))
+    """Merging axes saves the kernel a division, which is not worth a guard."""
+    axes = [(1, 1)] * _ROW_AXES
+    for size, stride in zip(starts.shape[2:], starts.strides[2:]):
+        if are_known([gap := axes[-1][1] - size * stride]) and not gap:
+            axes[-1] = axes[-1][0] * size, stride
+        elif not are_known([size]) or size > 1:
+            axes.append((size, stride))
+    sizes, strides = zip(*axes[-_ROW_AXES:])
+    return starts.restrided((*starts.shape[:2], *sizes), (*starts.strides[:2], *strides))
 
 
-def _is_aligned(x: Tensor, axes: int) -> bool:
-    """Whether every position of the first `axes` axes is at the start of a vector of four."""
-    steps = (step for size, step in zip(x.shape[:axes], x.strides) if size > 1)
-    return x.start % (4 * x.item_size) == 0 and all(step % 4 == 0 for step in steps)
+def _misalignments(x: Tensor, axes: int) -> list[int]:
+    """All are 0 if every position of the first `axes` axes is at the start of a vector of four."""
+    steps = (step for size, step in zip(x.shape[:axes], x.strides) if not are_known([size]) or size > 1)
+    return [x.start % (4 * x.item_size), *(step % 4 for step in steps)]
 
 
-def _is_plain(x: Tensor) -> bool:
-    return x.strides[-1] == 1 and _is_aligned(x, x.rank - 1)
+def _is_plain(output: Output) -> int:
+    strides = [view.strides[-1] for view in output.views]
+    misalignments = [each for view in output.views for each in _misalignments(view, view.rank - 1)]
+    return _all_zero([output.shape[2] - 1, *(stride - 1 for stride in strides), *misalignments])
 
 
-def _has_whole_vectors(rows: Rows) -> bool:
-    aligned_runs = rows.offsets is None or not (rows.offsets[:: rows.run] % 4).any()
-    return rows.step == 1 and rows.run % 4 == 0 and aligned_runs and _is_aligned(rows.starts, rows.starts.rank)
+def _has_whole_vectors(rows: Rows) -> int:
+    lengths = [rows.run, *(rows.patch.between_runs if rows.patch else ())]
+    return _all_zero([rows.step - 1, *(each % 4 for each in lengths), *_misalignments(rows.starts, rows.starts.rank)])
+
+
+def _all_zero(numbers: Sequence[int]) -> int:
+    """1 or 0, as an argument of a kernel, and so with no guard."""
+    if any(are_known([number]) and number for number in numbers):
+        return 0
+    return 1 - minimum(sum(maximum(number, -number) for number in numbers), 1)

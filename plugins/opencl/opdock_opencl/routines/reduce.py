@@ -4,9 +4,7 @@ import math
 from collections.abc import Collection, Sequence
 from typing import Any, Literal
 
-import numpy as np
-
-from opdock.toolkit.recording import Epilogue, Output, Reduction, Tensor, ceil_div
+from opdock.toolkit.recording import Epilogue, Output, Reduction, Tensor, minimum
 from opdock_opencl.codegen.terms import c_type
 from opdock_opencl.routines.rows import along_rows
 from opdock_opencl.routines.sweep import RANK, pieces_with, sweep_alike
@@ -73,18 +71,19 @@ def scan(trace: Trace, kind: Kind, x: Tensor, axis: int, exclusive: bool, revers
     y = trace.empty(x.shape, x.dtype, x.order)
     rounds = kind == "SUM" and x.dtype.startswith("float")
     if y.size:
-        source, target = (each.sliced(axis, range(x.shape[axis])[:: -1 if reverse else 1]) for each in (x, y))
+        length = x.shape[axis]
+        source, target = (each.sliced(axis, length - 1, length, -1) if reverse else each for each in (x, y))
         sweep_alike(
             trace,
             "scan",
             "across.cl",
             Epilogue().into(target.at(axis, 0)),
             {"x": source.at(axis, 0)},
-            {"length": x.shape[axis], "step": source.strides[axis], "result_step": target.strides[axis]}
+            {"length": length, "step": source.strides[axis], "result_step": target.strides[axis]}
             | {"exclusive": int(exclusive)},
             defines={**combining(kind, x.dtype), "SCANS": 1} | ({"COMPENSATES": 1} if rounds else {}),
             incoming=x.dtype,
-            reads=x.shape[axis],
+            reads=length,
         )
     return y
 
@@ -92,14 +91,14 @@ def scan(trace: Trace, kind: Kind, x: Tensor, axis: int, exclusive: bool, revers
 def _reduce_last(trace: Trace, kind: Kind, x: Tensor, y: Tensor, divisor: int, about: Sequence[Tensor] = ()) -> None:
     length, is_dense = x.shape[-1], abs(x.strides[-1]) == 1 or not y.shape
     if length > (_LONGEST_ALONG if is_dense else _LONGEST_ACROSS):
-        part = _LONGEST_ALONG // 4 if is_dense else min(math.isqrt(length), _LONGEST_ACROSS)
-        whole, count = length // part, ceil_div(length, part)
+        # Across, it is near the square root of the length: one step of Newton's method from 64.
+        part = _LONGEST_ALONG // 4 if is_dense else minimum((64 + length // 64) // 2, _LONGEST_ACROSS)
+        whole = (length - 1) // part  # the last part is never empty, so that every length has the same launches
         order = None if is_dense else (y.rank, *range(y.rank))
-        totals = trace.empty((*y.shape, count), x.dtype, order)
+        totals = trace.empty((*y.shape, whole + 1), x.dtype, order)
         parts = x.restrided((*y.shape, whole, part), (*x.strides[:-1], part * x.strides[-1], x.strides[-1]))
-        _reduce_last(trace, kind, parts, totals.sliced(-1, range(whole)), 1, [each.with_axis(y.rank) for each in about])
-        if count > whole:
-            _reduce_last(trace, kind, x.sliced(-1, range(whole * part, length)), totals.at(-1, whole), 1, about)
+        _reduce_last(trace, kind, parts, totals.sliced(-1, 0, whole), 1, [each.with_axis(y.rank) for each in about])
+        _reduce_last(trace, kind, x.sliced(-1, whole * part, length - whole * part), totals.at(-1, whole), 1, about)
         _reduce_last(trace, kind, totals, y, divisor)
     elif is_dense:
         for piece, (first, *centres) in pieces_with(Epilogue().into(y), [_starts(x), *about], RANK - 1):
@@ -133,6 +132,6 @@ def _starts(x: Tensor) -> Tensor:
     return x.restrided(x.shape[:-1], x.strides[:-1])
 
 
-def positions(length: int, later_axes: int = 0, dtype: str = "int32") -> Tensor:
+def positions(trace: Trace, length: int, later_axes: int) -> Tensor:
     """0, 1, 2 and so on, shaped to broadcast along the axis that has `later_axes` after it."""
-    return Tensor.constant(np.arange(length, dtype=dtype).reshape(length, *[1] * later_axes))
+    return trace.reshaped(trace.ramp(length), (length, *[1] * later_axes))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from opdock.toolkit.recording import Normalization, Output, Tensor, ceil_div
+from opdock.toolkit.recording import Normalization, Output, Tensor, ceil_div, if_less
 from opdock_opencl.routines.sums import block_length
 from opdock_opencl.routines.sweep import RANK
 from opdock_opencl.runtime.trace import Trace
@@ -35,10 +35,14 @@ def along_rows(
     trace: Trace, name: str, x: Tensor, output: Output, arguments: Mapping[str, Any], defines: Mapping[str, Any]
 ) -> None:
     *shape, length = x.shape
-    wanted = ceil_div(length, _VECTORS_PER_MEMBER * trace.schedule.lanes)
-    team = min(1 << max(wanted - 1, 0).bit_length(), trace.schedule.group)
+    team = _team(ceil_div(length, _VECTORS_PER_MEMBER * trace.schedule.lanes), trace.schedule.group)
     rows = {"x": x, "shape": shape, "length": length, "step": x.strides[-1], "team": team}
     rows["block"] = (stride := team * trace.schedule.lanes) * block_length(length // stride, _SHORTEST_BLOCK)
     trace.launch(
         name, "along.cl", math.prod(shape) * team, output, rows | {**arguments}, defines=defines, incoming=x.dtype
     )
+
+
+def _team(wanted: int, group: int) -> int:
+    """The least power of two that is at least `wanted`, or else the whole group."""
+    return 1 + sum(if_less(1 << power, wanted, 1 << power, 0) for power in range(group.bit_length() - 1))

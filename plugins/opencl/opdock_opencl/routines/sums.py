@@ -2,12 +2,14 @@
 
 import math
 
+from opdock_opencl.routines.guards import size_class
+
 _LONGEST_PLAIN = 256
 
 
 def block_length(terms: int, shortest: int) -> int:
     """For a sum in blocks. The error is least when the blocks are as many as their terms."""
-    return max(math.isqrt(terms), shortest)
+    return math.isqrt(size_class(terms, shortest**2))
 
 
 def compensating(terms: int) -> dict[str, int]:

@@ -4,7 +4,8 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from opdock.toolkit.recording import Output, Tensor, ceil_div, round_up
+from opdock.toolkit.recording import Output, Tensor, are_known, ceil_div, if_less, maximum, minimum, round_up, sample
+from opdock_opencl.routines.guards import none_positive
 from opdock_opencl.runtime.trace import Trace
 
 RANK = 5
@@ -32,13 +33,13 @@ def sweep(
     lanes = options.get("lanes") or trace.schedule.lanes
     block = 1, lanes
     if not trace.schedule.on_gpu:
-        values = max(_BLOCK_VALUES // max(reads, 1), lanes)
+        values = maximum(_BLOCK_VALUES // maximum(reads, 1), lanes)
+        width = round_up(minimum(columns, values), lanes)
         tensors = (each for each in (*output.views, *arguments.values()) if type(each) is Tensor)
-        if rows > 1 and any(tensor.shape == tuple(shape) and abs(tensor.strides[-1]) > 1 for tensor in tensors):
-            width = min(_CROSSING_COLUMNS, round_up(columns, lanes))  # the next rows use the rest of its cache lines
-        else:
-            width = round_up(min(columns, values), lanes)
-        block = max(values // width, 1), width
+        if any([*map(sample, each.shape)] == [*map(sample, shape)] and _crosses(each) for each in tensors):
+            narrow = minimum(_CROSSING_COLUMNS, round_up(columns, lanes))
+            width = if_less(1, rows, narrow, width)  # the next rows use the rest of its cache lines
+        block = maximum(values // width, 1), width
     blocks = ceil_div(rows, block[0]), ceil_div(columns, block[1])
     grid = {"shape": tuple(shape), "block": block, "blocks": blocks}
     trace.launch(name, file, math.prod((*outer, *blocks)), output, {**arguments, **grid}, **options)
@@ -73,12 +74,20 @@ def pieces_with(
 
 
 def _walking_order(output: Output, fewest_columns: int) -> list[int]:
-    axes, shape = list(range(len(output.shape))), output.shape
+    """Any order is right. Only that for few columns has a guard, since it would be slow for many."""
+    axes = list(range(len(output.shape)))
     if len(axes) < 2:
         return axes
-    if shape[-1] < fewest_columns <= shape[-2]:  # full vectors gain more than dense ones
+    rows, columns = output.shape[-2:]
+    is_tall = sample(rows) >= fewest_columns or not are_known([rows])
+    if is_tall and none_positive([columns + 1 - fewest_columns]):  # full vectors gain more than dense ones
         return [*axes[:-2], axes[-1], axes[-2]]
-    crossing = next((view.strides for view in output.views if abs(view.strides[-1]) > 1), None)
+    crossing = next((view.strides for view in output.views if _crosses(view)), None)
     if crossing is not None:
-        axes.insert(-1, axes.pop(min(axes[:-1], key=lambda axis: abs(crossing[axis]) or math.inf)))
+        axes.insert(-1, axes.pop(min(axes[:-1], key=lambda axis: abs(sample(crossing[axis])) or math.inf)))
     return axes
+
+
+def _crosses(x: Tensor) -> bool:
+    """Whether its last axis goes across its memory, in the run that is being recorded."""
+    return abs(sample(x.strides[-1])) > 1

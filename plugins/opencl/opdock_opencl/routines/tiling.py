@@ -3,7 +3,8 @@
 from functools import lru_cache
 from typing import NamedTuple
 
-from opdock.toolkit.recording import ceil_div, round_up
+from opdock.toolkit.recording import are_known, ceil_div, maximum, minimum, round_up, sample
+from opdock_opencl.routines.guards import size_class
 from opdock_opencl.routines.sums import block_length
 from opdock_opencl.schedules import PANEL, Schedule, Tile
 
@@ -17,14 +18,19 @@ _SUMMING_LAUNCH = 500_000
 _SUMMING_EACH = 32
 
 
-class Size(NamedTuple):
+class Dimensions(NamedTuple):
     batches: int
     rows: int
     columns: int
     depth: int
 
-    def __str__(self) -> str:
-        return "x".join(map(str, self))
+    def classified(self) -> str:
+        """A name for products of about this size. Asking for it limits the recording to those."""
+        sizes = zip(self, _FIRST_CLASSES)
+        return "x".join(str(size) if are_known([size]) else f"<={size_class(size, first)}" for size, first in sizes)
+
+
+_FIRST_CLASSES = Dimensions(batches=16, rows=64, columns=64, depth=64)
 
 
 class Tiling(NamedTuple):
@@ -33,33 +39,39 @@ class Tiling(NamedTuple):
     """The parts of the depth. A small product has too few tiles to fill a GPU."""
 
 
-@lru_cache(4096)
-def best_tiling(schedule: Schedule, size: Size, tiles: tuple[Tile, ...]) -> Tiling:
+def best_tiling(schedule: Schedule, size: Dimensions, tiles: tuple[Tile, ...]) -> Tiling:
+    """A GPU's is the best for the run that is being recorded. It is right for any size, and good for a class."""
     if not schedule.on_gpu:
         return Tiling(_shared_among_cores(tiles[0], size, schedule.units))
     fewest = _fewest_splits(size, schedule)
+    tile, splits = _fastest(schedule, Dimensions(*map(sample, size)), tiles, sample(fewest))
+    return Tiling(tile, fewest if splits == sample(fewest) else maximum(splits, fewest))
+
+
+@lru_cache(4096)
+def _fastest(schedule: Schedule, size: Dimensions, tiles: tuple[Tile, ...], fewest: int) -> Tiling:
     splits = [fewest, *(count for count in _SPLITS if count > fewest and size.depth >= count * _LEAST_PART)]
     return min(
         (Tiling(tile, count) for tile in tiles for count in splits), key=lambda each: _time(each, size, schedule)
     )
 
 
-def _fewest_splits(size: Size, schedule: Schedule) -> int:
+def _fewest_splits(size: Dimensions, schedule: Schedule) -> int:
     """A GPU has no registers to spare for summing in blocks, so a long sum stays accurate by being split."""
     if size.depth <= _LONGEST_UNSPLIT:
         return 1
     room = schedule.scratch_bytes // (4 * size.batches * size.rows * size.columns)
-    return max(min(ceil_div(size.depth, block_length(size.depth, _SHORTEST_FORCED_PART)), room), 1)
+    return maximum(minimum(ceil_div(size.depth, block_length(size.depth, _SHORTEST_FORCED_PART)), room), 1)
 
 
-def _shared_among_cores(tile: Tile, size: Size, cores: int) -> Tile:
+def _shared_among_cores(tile: Tile, size: Dimensions, cores: int) -> Tile:
     rows = round_up(ceil_div(size.rows, ceil_div(size.rows, tile.rows)), tile.item_rows)
     wanted = ceil_div(8 * cores, size.batches * ceil_div(size.rows, rows))
-    across = max(wanted, ceil_div(size.columns, tile.columns))
+    across = maximum(wanted, ceil_div(size.columns, tile.columns))
     return tile._replace(rows=rows, columns=round_up(ceil_div(size.columns, across), PANEL))
 
 
-def _time(tiling: Tiling, size: Size, schedule: Schedule) -> float:
+def _time(tiling: Tiling, size: Dimensions, schedule: Schedule) -> float:
     tile, splits = tiling
     groups = size.batches * splits * ceil_div(size.rows, tile.rows) * ceil_div(size.columns, tile.columns)
     slabs = ceil_div(size.depth, splits * tile.depth)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from opdock.toolkit import Window
 from opdock.toolkit.recording import Epilogue, Output, Tensor
+from opdock_opencl.routines.guards import none_positive
 from opdock_opencl.routines.reduce import Kind, combining
 from opdock_opencl.routines.sums import compensating
 from opdock_opencl.routines.sweep import RANK, sweep
@@ -48,9 +49,10 @@ def padded(trace: Trace, x: Tensor, window: Window) -> Tensor:
     """All that the window reads, with zeros for its padding."""
     geometry = zip(window.output, window.strides, window.kernel, window.dilations)
     size = tuple((count - 1) * stride + (taps - 1) * dilation + 1 for count, stride, taps, dilation in geometry)
-    if all(begin <= 0 and span - begin <= length for begin, span, length in zip(window.pads_begin, size, x.shape[2:])):
+    overhangs = (span - begin - length for begin, span, length in zip(window.pads_begin, size, x.shape[2:]))
+    if none_positive([*window.pads_begin, *overhangs]):
         for axis, (begin, span) in enumerate(zip(window.pads_begin, size), 2):
-            x = x.sliced(axis, range(-begin, span - begin))
+            x = x.sliced(axis, -begin, span)
         return x
     ones = (1,) * len(size)
     y = trace.image((*x.shape[:2], *size))

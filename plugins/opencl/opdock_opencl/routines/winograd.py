@@ -7,10 +7,20 @@ import numpy as np
 
 from opdock.plugin import Array
 from opdock.toolkit import Window
-from opdock.toolkit.recording import Convolution, Epilogue, Output, Tensor, ceil_div, round_up, winograd
+from opdock.toolkit.recording import (
+    Convolution,
+    Epilogue,
+    Output,
+    Tensor,
+    ceil_div,
+    maximum,
+    minimum,
+    round_up,
+    winograd,
+)
 from opdock_opencl.routines.product import multiply
 from opdock_opencl.routines.sweep import sweep
-from opdock_opencl.runtime.trace import Trace
+from opdock_opencl.runtime.trace import ROUND, Trace
 from opdock_opencl.runtime.weights import DeviceWeights
 from opdock_opencl.schedules import PANEL
 
@@ -46,20 +56,18 @@ def convolve(trace: Trace, x: Tensor, weights: Weights, window: Window, output: 
     tiles = images * math.prod(grid)
     if not tiles:
         return
-    most = max(trace.schedule.scratch_bytes // (4 * _POSITIONS * (channels + columns)), _FEWEST_TILES_IN_A_ROUND)
-    each = min(round_up(ceil_div(tiles, ceil_div(tiles, most)), 12), tiles)
-    buffers = _positions(trace, each, channels), _positions(trace, each, columns)
+    most = maximum(trace.schedule.scratch_bytes // (4 * _POSITIONS * (channels + columns)), _FEWEST_TILES_IN_A_ROUND)
+    each = minimum(round_up(ceil_div(tiles, ceil_div(tiles, most)), 12), tiles)
+    inputs, sums = _positions(trace, each, channels), _positions(trace, each, columns)
     source = {"x": _as_image(x), "size": x.shape[2:], "pads": window.pads_begin}
     direct = {"pixels": _as_image(x), "input_size": (*x.shape[2:], channels), "pads": window.pads_begin}
     direct |= {"weights": weights.direct, "is_even": _even_tiles(trace, x, weights.scales, window, grid)}
-    for first in range(0, tiles, each):
-        inputs, sums = (buffer.sliced(1, range(min(each, tiles - first))) for buffer in buffers)
-        place = {"first_tile": first, "tiles": grid}
-        _transform(trace, "input", inputs, Epilogue().into(inputs.with_axis(0).with_axis(0)), place | source, FORWARD=1)
+    results = direct | {"x": sums.with_axis(0).with_axis(0), "size": window.output}
+    place = {"tiles": grid, "round_tiles": each, "last_round_start": tiles - each, "round": ROUND}
+    with trace.repeated(ceil_div(tiles, each)):
+        _transform(trace, "input", inputs, Epilogue().into(inputs.with_axis(0).with_axis(0)), source | place, FORWARD=1)
         multiply(trace, inputs, weights.transformed, Epilogue().into(sums), "winograd")
-        _transform(
-            trace, "output", sums, output, place | direct | {"x": sums.with_axis(0).with_axis(0), "size": window.output}
-        )
+        _transform(trace, "output", sums, output, results | place)
 
 
 def _even_tiles(trace: Trace, x: Tensor, scales: Tensor, window: Window, grid: tuple[int, ...]) -> Tensor:

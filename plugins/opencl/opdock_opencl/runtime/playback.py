@@ -1,8 +1,6 @@
-"""A recording made ready to queue, and one run of it."""
+"""A recording made ready to queue: where a run keeps each buffer, and the words of all launches as one array."""
 
-import weakref
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,149 +8,171 @@ import pyopencl as cl
 
 from opdock.errors import Fail, OpdockError
 from opdock.plugin import RunContext
-from opdock.toolkit.recording import Buffer, CallSite, Recording
-from opdock_opencl.codegen.terms import Complaint
-from opdock_opencl.runtime.checks import Check, inherited_checks
+from opdock.toolkit.recording import Buffer, Recording, Size, Sizes
 from opdock_opencl.runtime.device import OpenCLDevice
-from opdock_opencl.runtime.tensor import OpenCLTensor
-from opdock_opencl.runtime.trace import Call
+from opdock_opencl.runtime.steady import MOST_KEPT_BYTES, Kept, steady_buffers
+from opdock_opencl.runtime.trace import WORDS, Call
 
 
 class Operation(NamedTuple):
+    position: int
     call: Call
     slots: list[int]
     """Where a run keeps the memory of each of the call's buffers."""
-    allocates: list[tuple[int, int]]
-    """The slots that it is the first to use, with their sizes."""
+    allocates: list[int]
+    """The slots that it is the first to use."""
     frees: list[int]
     first_code: int
+    is_steady: bool
+    """Whether its results follow from sizes and constants alone."""
+
+
+Step = tuple[Operation, bytes, int]
+"""A launch with its packed words and its work-items."""
+
+
+class _Blanks:
+    """Integers of which some are sizes."""
+
+    def __init__(self, numbers: Sequence[Any]) -> None:
+        self._known = np.array([0 if type(each) is Size else each for each in numbers], np.int64)
+        self._places = np.flatnonzero([type(each) is Size for each in numbers])
+        _, firsts, self._sources = np.unique(
+            [numbers[place].register for place in self._places], return_index=True, return_inverse=True
+        )
+        self._distinct = [numbers[place] for place in self._places[firsts]]
+
+    def filled(self, sizes: Sizes) -> Any:
+        numbers = self._known.copy()
+        numbers[self._places] = np.array(sizes(self._distinct), np.int64)[self._sources]
+        return numbers
 
 
 class Playback:
-    """It holds no memory but constants, so any number of runs can replay it at once."""
+    """It serves every run that the recording does, and holds no memory but constants."""
 
     def __init__(self, device: OpenCLDevice, inputs: int, recording: Recording) -> None:
         device.refuse_if_forked()
-        self.device, self.results, self.known = device, recording.results, recording.known
-        calls: list[Call] = [call for trace in recording.traces for call in trace.calls]
+        self.device, self._recording = device, recording
+        calls: list[Call] = []
+        self.loops: list[tuple[int, int, int]] = []
+        """The first operation of each, the one after its last, and its rounds."""
+        for trace in recording.traces:
+            self.loops += [(len(calls) + span.start, len(calls) + span.stop, rounds) for span, rounds in trace.loops]
+            calls += trace.calls
         anticipated = [routine for trace in recording.traces for routine in trace.anticipated]
-        self._routines = [*(call.routine for call in calls), *anticipated]
+        self._routines = [*(call.routine for call in calls), *dict.fromkeys(anticipated)]
         self._kernels: list[cl.Kernel] | None = None
-
-        self.memory: list[Any] = [None] * (inputs + len(self.results))
-        """A run's slots as it begins: the inputs, the outputs, and then constants and temporaries."""
-        self._slots = {buffer: place - Buffer.FIRST_INPUT for buffer, place in recording.homes.items()}
         self.faults = [(call.site, complaint) for call in calls for complaint in call.complaints]
         """What each code means, from 1."""
-        self.steps: list[Operation] = []
-        last_users: dict[int, Operation] = {}
-        code = 1
-        for call in calls:
-            step = Operation(call, [], [], [], code)
-            for buffer in call.buffers:
-                step.slots.append(slot := self._slot(buffer, step))
-                if buffer.place == Buffer.TEMPORARY and buffer not in recording.homes:
-                    last_users[slot] = step
-            self.steps.append(step)
-            code += len(call.complaints)
-        for slot, step in last_users.items():
-            step.frees.append(slot)
+
+        self.memory: list[Any] = [None] * (inputs + len(recording.results))
+        """A run's slots as it begins: the inputs, the outputs, and then constants and temporaries."""
+        self._inputs_and_outputs = len(self.memory)
+        self._nbytes = [0] * len(self.memory)
+        self._slots: dict[Buffer, int] = {}
+        steady = steady_buffers(calls, recording.homes)
+        self.operations = self._operations(calls, steady)
+        read = {buffer for call in calls if call.buffers[0] not in steady for buffer in call.buffers}
+        self.kept_slots = {self._slots[buffer] for buffer in read & steady}
+        """What the steady operations leave for the others."""
+
+        self._words = _Blanks([word for call in calls for word in call.words])
+        ends = np.cumsum([0, *(4 * len(call.words) for call in calls)]).tolist()
+        self._spans = list(map(slice, ends, ends[1:]))
+        self._items, self._slot_bytes = _Blanks([call.items for call in calls]), _Blanks(self._nbytes)
+        changes = [
+            (slot, sign)
+            for each in self.operations
+            for slots, sign in ((each.allocates, 1), (each.frees, -1))
+            for slot in slots
+        ]
+        self._changed_slots, self._changes = np.array(changes, np.int64).reshape(-1, 2).T
+
+    def fitted(self, arguments: Sequence[int]) -> "Fitted | None":
+        """None if a guard fails, or a size does not fit in a word. A new recording then says which node's it is."""
+        if (sizes := self._recording.sizes_for(arguments)) is None:
+            return None
+        words, nbytes = self._words.filled(sizes), self._slot_bytes.filled(sizes)
+        if words.min(initial=0) < WORDS.start or words.max(initial=0) >= WORDS.stop:
+            return None
+        packed = words.astype("<i4").tobytes()
+        steps = list(zip(self.operations, [packed[span] for span in self._spans], self._items.filled(sizes).tolist()))
+        for first, end, rounds in reversed(self.loops):
+            steps[first:end] = _unrolled(steps[first:end], sizes(rounds))
+        peak = nbytes[: self._inputs_and_outputs].sum() + np.cumsum(nbytes[self._changed_slots] * self._changes).max(
+            initial=0
+        )
+        return Fitted(self, sizes, steps, nbytes.tolist(), int(peak))
 
     def kernels(self, context: RunContext) -> list[cl.Kernel]:
-        """One for each step. The first call builds them, and raises EPFail if it cannot."""
+        """One for each operation. The first call builds them, and raises EPFail if it cannot."""
         if self._kernels is None:
             built = []
             for routine in self._routines:
                 context.check()
                 built.append(self.device.programs.kernel(routine))
-            self._kernels = built[: len(self.steps)]
+            self._kernels = built[: len(self.operations)]
         return self._kernels
 
-    def _slot(self, buffer: Buffer, step: Operation) -> int:
-        if buffer.place >= Buffer.FIRST_INPUT:
-            return buffer.place - Buffer.FIRST_INPUT
+    def _operations(self, calls: Sequence[Call], steady: set[Buffer]) -> list[Operation]:
+        operations, last_users, code = list[Operation](), dict[int, Operation](), 1
+        for position, call in enumerate(calls):
+            operation = Operation(position, call, [], [], [], code, call.buffers[0] in steady)
+            for buffer in call.buffers:
+                operation.slots.append(slot := self._slot(buffer, operation))
+                if buffer.place == Buffer.TEMPORARY and buffer not in self._recording.homes:
+                    last_users[slot] = operation
+            operations.append(operation)
+            code += len(call.complaints)
+        for slot, operation in last_users.items():
+            operation.frees.append(slot)
+        return operations
+
+    def _slot(self, buffer: Buffer, operation: Operation) -> int:
+        if (place := self._recording.homes.get(buffer, buffer.place)) >= Buffer.FIRST_INPUT:
+            self._nbytes[place - Buffer.FIRST_INPUT] = buffer.size
+            return place - Buffer.FIRST_INPUT
         if buffer not in self._slots:
-            if buffer.place == Buffer.TEMPORARY:
-                step.allocates.append((len(self.memory), buffer.size))
+            if place == Buffer.TEMPORARY:
+                operation.allocates.append(len(self.memory))
             elif buffer.handle is None and buffer.array is not None:
                 try:
                     buffer.handle = self.device.written(buffer.array)
                 except MemoryError as error:
-                    raise _failure(step.call, error) from None
+                    raise failure(operation.call, error) from None
             self._slots[buffer] = len(self.memory)
             self.memory.append(buffer.handle)
+            self._nbytes.append(buffer.size if place == Buffer.TEMPORARY else 0)
         return self._slots[buffer]
 
 
-class Replay:
-    def __init__(self, playback: Playback, inputs: Sequence[Any], context: RunContext) -> None:
-        self._playback, self._device, self._context = playback, playback.device, context
-        self._device.refuse_if_forked()
-        self._kernels = playback.kernels(context)
-        self._outputs = [self._device.allocate(shape, dtype) for shape, dtype in playback.results]
-        self._memory = playback.memory.copy()
-        for slot, tensor in enumerate((*inputs, *self._outputs)):
-            if type(tensor) is OpenCLTensor:
-                self._memory[slot] = tensor.memory
-        self._checks, bad_data = inherited_checks(inputs), None
-        if playback.faults:
-            flag = self._device.upload(np.zeros((), np.int32))
-            self._flag, bad_data = flag.memory, partial(_bad_data, flag, playback.faults)
-            self._checks += flag.checks
-        self._own = Check(partial(_termination, weakref.ref(playback)), (), bad_data)
+class Fitted:
+    """A playback for one set of shapes. Any number of runs can replay it at once."""
 
-    def enqueue(self) -> Iterator[tuple[Call, cl.Event]]:
-        """Queue the launches, one for each turn."""
-        for step, kernel in zip(self._playback.steps, self._kernels):
-            self._context.check()
-            yield step.call, self._enqueue(step, kernel)
+    def __init__(self, playback: Playback, sizes: Sizes, steps: list[Step], nbytes: list[int], peak: int) -> None:
+        self.playback, self.sizes, self.steps = playback, sizes, steps
+        self.nbytes, self.peak_bytes = nbytes, peak
+        """Those of each slot but the constants', and the most that are in use at once."""
+        self.faults = sizes(playback.faults)
+        self.keeps = 0 < sum(nbytes[slot] for slot in playback.kept_slots) <= MOST_KEPT_BYTES
+        self.unsteady_steps = [step for step in steps if not step[0].is_steady] if self.keeps else steps
+        self.kept: Kept | None = None
 
-    def _enqueue(self, step: Operation, kernel: cl.Kernel) -> cl.Event:
-        call, slots, allocates, frees, first_code = step
-        memory = self._memory
-        self._device.refuse_if_forked()
-        try:
-            for slot, size in allocates:
-                memory[slot] = self._device.memory.pooled(size)
-            arguments = [call.words, *[memory[slot] for slot in slots]]
-            if call.complaints:
-                arguments += self._flag, first_code
-            event = self._device.launch(kernel, arguments, call.items, call.routine.group)
-        except (MemoryError, cl.Error) as error:
-            memory.clear()  # the traceback would keep all of it from the pool
-            raise _failure(call, error) from error
-        self._own.events.append(event)
-        for slot in frees:
-            memory[slot] = None
-        return event
-
-    def finish(self) -> list[Any]:
-        self._device.flush()
-        self._device.memory.trim()
-        outputs: list[Any] = self._outputs
-        for tensor in outputs:
-            tensor.checks = *self._checks, self._own
-        for position, array in self._playback.known:
-            outputs.insert(position, array)
-        return outputs
+    def failure(self, call: Call, cause: Exception | str) -> OpdockError:
+        return failure(call._replace(site=self.sizes(call.site)), cause)
 
 
-def _termination(origin: weakref.ref[Playback], position: int, cause: str) -> OpdockError:
-    """The reference is weak, so that a result left on the device does not keep a session's weights there."""
-    playback = origin()
-    return _failure(playback.steps[position].call, cause) if playback else Fail(f"A kernel failed: {cause}.")
+def _unrolled(body: Sequence[Step], rounds: int) -> Iterator[Step]:
+    """Buffers are taken in the first round, and given back in the last."""
+    for turn in range(rounds):
+        for operation, words, items in body:
+            allocates, frees = operation.allocates * (turn == 0), operation.frees * (turn == rounds - 1)
+            words += turn.to_bytes(4, "little") * operation.call.takes_round
+            yield operation._replace(allocates=allocates, frees=frees), words, items
 
 
-def _bad_data(flag: OpenCLTensor, faults: Sequence[tuple[CallSite, Complaint]]) -> OpdockError | None:
-    """A kernel that meets bad data, such as an index out of range, leaves a code in the run's flag."""
-    if not (code := int(flag.device.download(flag))):
-        return None
-    site, (op_type, text) = faults[code - 1]
-    blamed = tuple(node for node in site.nodes if node.op_type == op_type) or site.nodes
-    return site._replace(nodes=blamed).error(ValueError(text))
-
-
-def _failure(call: Call, cause: Exception | str) -> OpdockError:
+def failure(call: Call, cause: Exception | str) -> OpdockError:
     if not call.site.nodes:
         return Fail(f"The kernel {call.name} failed: {cause}.")
     return call.site.error(Fail(str(cause)))

@@ -2,17 +2,21 @@
 
 import math
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from opdock.toolkit import recording
-from opdock.toolkit.recording import Buffer, CallSite, Output, Tensor, round_up
+from opdock.toolkit.recording import Buffer, CallSite, Output, Tensor, if_less, round_up, sample
 from opdock_opencl.codegen.routine import Parameter, Routine
 from opdock_opencl.codegen.terms import Complaint
 from opdock_opencl.schedules import Schedule
 
 _MOST_ELEMENTS = 2**31 - 2**16
 """Kernels count in 32 bits, which GPUs do much faster than in 64."""
+WORDS = range(-(2**31), 2**31)
+ROUND = object()
+"""As an argument of a launch that is `repeated`: the number of the round, from 0."""
 
 
 def check_count(elements: int) -> None:
@@ -31,8 +35,11 @@ class Choices(NamedTuple):
 
 class Call(NamedTuple):
     routine: Routine
-    words: bytes
+    words: list[int]
+    """Its arguments, of which any may be a `Size`. The round is not among them, and follows them."""
+    takes_round: bool
     buffers: list[Buffer]
+    """It writes the first, and reads the others."""
     items: int
     name: str
     site: CallSite
@@ -40,6 +47,12 @@ class Call(NamedTuple):
     """What each code means that the kernel may leave in the run's flag."""
     product: str
     """The size of the product that it belongs to, if it does."""
+
+
+class Loop(NamedTuple):
+    calls: range
+    """Their positions in the trace."""
+    rounds: int
 
 
 class Trace(recording.Trace):
@@ -51,6 +64,7 @@ class Trace(recording.Trace):
         self.channels_last = choices.channels_last
         self.anticipated: list[Routine] = []
         """What other shapes may need. It is built now, so that no later run waits for a build."""
+        self.loops: list[Loop] = []
 
     def empty(self, shape: Sequence[int], dtype: str = "float32", order: Sequence[int] | None = None) -> Tensor:
         check_count(math.prod(shape))
@@ -68,7 +82,7 @@ class Trace(recording.Trace):
         incoming: str = "float32",
         lanes: int | None = None,
         group: int | None = None,
-        complaint: str = "",
+        complaint: Complaint | None = None,
         product: str = "",
     ) -> None:
         """Record a run of `file` on `items` work-items. Its values of type `incoming` go to `output`, of rank 5.
@@ -80,39 +94,44 @@ class Trace(recording.Trace):
             return
         tensors = {"y": output.views[0], **{f"leaf{at}": view for at, view in enumerate(output.views[1:])}}
         tensors |= {f"uniform{at}": tensor.restrided((), ()) for at, tensor in enumerate(output.uniforms)}
-        parameters, words, buffers = _packed({**tensors, **arguments, "items": items})
+        parameters, words, buffers = _flattened({**tensors, "items": items, **arguments})
         lanes, group = lanes or self.schedule.lanes, group or self.schedule.group
         settings = (("ON_GPU", int(self.schedule.on_gpu)), *defines.items())
         routine = Routine(file, settings, lanes, group, parameters, output.formulas, incoming, bool(complaint))
-        complaints = [Complaint("", complaint)] * bool(complaint) + routine.epilogue_complaints
-        self.calls.append(Call(routine, words, buffers, round_up(items, group), name, self.site, complaints, product))
+        complaints = ([complaint] if complaint else []) + routine.epilogue_complaints
+        takes_round, items = any(value is ROUND for value in arguments.values()), round_up(items, group)
+        self.calls.append(Call(routine, words, takes_round, buffers, items, name, self.site, complaints, product))
 
-    def replace_buffer(self, old: Buffer, new: Buffer) -> bool:
-        for call in self.calls:
-            call.buffers[:] = [new if buffer is old else buffer for buffer in call.buffers]
-        return True
+    @contextmanager
+    def repeated(self, rounds: int) -> Iterator[None]:
+        """The launches that are recorded inside run `rounds` times, which is at least once."""
+        first = len(self.calls)
+        yield
+        self.loops.append(Loop(range(first, len(self.calls)), rounds))
 
 
-def _packed(arguments: Mapping[str, Any]) -> tuple[tuple[Parameter, ...], bytes, list[Buffer]]:
-    parameters, buffers, words, formats = [], [], list[Any](), ""
-    for name, value in arguments.items():
+def _flattened(arguments: Mapping[str, Any]) -> tuple[tuple[Parameter, ...], list[int], list[Buffer]]:
+    parameters, buffers, words = [], [], list[int]()
+    for name, value in sorted(arguments.items(), key=lambda argument: argument[1] is ROUND):
         if type(value) is Tensor:
             parameters.append(Parameter(name, "tensor", value.dtype, value.rank))
             check_count(value.buffer.size // value.item_size)
             buffers.append(value.buffer)
-            # The stride of an axis with one position is never used, and can be any number.
-            words += (
-                value.start // value.item_size,
-                *(step * (size > 1) for size, step in zip(value.shape, value.strides)),
-            )
+            words += value.start // value.item_size, *map(_stride, value.shape, value.strides)
         elif isinstance(value, tuple | list):
             parameters.append(Parameter(name, "integers", "", len(value)))
             words += value
+        elif isinstance(value, float):
+            parameters.append(Parameter(name, "float"))
+            words += struct.unpack("<i", struct.pack("<f", value))
         else:
-            parameters.append(Parameter(name, "float" if isinstance(value, float) else "int"))
-            words.append(value)
-        formats += ("f" if isinstance(value, float) else "i") * (len(words) - len(formats))
-    try:
-        return tuple(parameters), struct.pack(f"<{formats}", *words), buffers
-    except (struct.error, OverflowError):
-        raise ValueError("a size, a stride or an attribute does not fit in the 32 bits that kernels use") from None
+            parameters.append(Parameter(name, "int"))
+            words += [] if value is ROUND else [value]
+    if not all(WORDS.start <= sample(word) < WORDS.stop for word in words):
+        raise ValueError("a size, a stride or an attribute does not fit in the 32 bits that kernels use")
+    return tuple(parameters), words, buffers
+
+
+def _stride(size: int, stride: int) -> int:
+    """That of an axis with one position is never used, and may be too large for a word."""
+    return stride if sample(size) > 1 else if_less(1, size, stride, 0)
