@@ -156,6 +156,12 @@ def _calculated(node: Node, inputs: Sequence[Any]) -> list[Any] | None:
         and not node.attributes.get("noop_with_empty_axes")
     ):
         shape, elements = (1,) * node.attributes["keepdims"], [reduce(_REDUCTIONS[node.operator], elements_of(x))]
+    elif node.operator == "Range" and not is_real:
+        (first,), (end,), (step,) = map(elements_of, inputs)
+        if (count := -((first - end) // step)) > LONGEST:
+            return None
+        elements = [first + index * step for index in range(count)]
+        shape = (len(elements),)
     elif (function := _elementwise(node.operator, is_real, dtype)) is not None:
         shape = np.broadcast_shapes(*(each.shape for each in inputs))
         elements = list(map(function, *(_broadcast(each, shape) for each in inputs)))
