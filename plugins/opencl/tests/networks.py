@@ -62,4 +62,55 @@ def encoder():
     return model(text, 23, weights(table=(50, 24), wq=(24, 24), wkv=(24, 12), scale=(24,))), feeds
 
 
-NETWORKS = [classifier, upscaler, encoder]
+def decoder():
+    """One token, with its positions and its mask worked out from shapes, as exporters write them."""
+    text = """g (int64[1, 1] token, float[1, 2, P, 16] past_k, float[1, 2, P, 16] past_v, int64[1, T] mask)
+    => (float[] y, int64[] best, float[] k, float[] v)
+    <int64 zero = {0}, int64 one = {1}, int64 two = {2}, int64[4] by_head = {1, 2, 1, 16}, int64[3] flat = {1, 1, 32}> {
+        shape = Shape(past_k)
+        past = Gather(shape, two)
+        total = Add(past, one)
+        position = Range(past, total, one)
+        word = Gather(words, token)
+        place = Gather(places, position)
+        x = Add(word, place)
+        projected = MatMul(x, w)
+        q = Reshape(projected, by_head)
+        k = Concat <axis = 2> (past_k, q)
+        v = Concat <axis = 2> (past_v, q)
+        keys = Range(zero, total, one)
+        earlier = LessOrEqual(keys, position)
+        wanted = Cast <to = 9> (mask)
+        seen = And(earlier, wanted)
+        mixed = Attention(q, k, v, seen)
+        joined = Reshape(mixed, flat)
+        y = LayerNormalization(joined, scale)
+        best = ArgMax <axis = 2> (k)
+    }"""
+
+    def feeds(size):
+        past = {name: noise(1, 2, size, 16, seed=seed) for seed, name in enumerate(("past_k", "past_v"))}
+        return {"token": np.array([[size % 50]]), "mask": np.arange(1, size + 2)[None] % 7, **past}
+
+    return model(text, 23, weights(words=(50, 32), places=(400, 32), w=(32, 32), scale=(32,))), feeds
+
+
+def segmenter():
+    text = """g (float[1, 3, H, W] x) => (float[] y) <float[4] twice = {1, 1, 2, 2}> {
+        stem = Conv <strides = [2, 2], auto_pad = "SAME_UPPER"> (x, w0)
+        fine = Relu(stem)
+        pooled = MaxPool <kernel_shape = [2, 2], strides = [2, 2], ceil_mode = 1> (fine)
+        wide = Conv <pads = [1, 1, 1, 1]> (pooled, w1)
+        smooth = AveragePool <kernel_shape = [3, 3], pads = [1, 1, 1, 1]> (wide)
+        mean = GlobalAveragePool(smooth)
+        gated = Mul(smooth, mean)
+        large = Resize <mode = "nearest"> (gated, "", twice)
+        scores = Conv(large, w2)
+        size = Shape <start = 2> (x)
+        y = Resize <mode = "linear", axes = [2, 3]> (scores, "", "", size)
+    }"""
+    constants = weights(w0=(32, 3, 3, 3), w1=(32, 32, 3, 3), w2=(2, 32, 1, 1))
+    return model(text, 20, constants), lambda size: {"x": noise(1, 3, size, 2 * size - size % 3 - 1)}
+
+
+NETWORKS = [classifier, upscaler, encoder, decoder, segmenter]
