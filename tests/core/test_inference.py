@@ -4,6 +4,7 @@ import contextlib
 import os
 
 import numpy as np
+import onnx
 import pytest
 
 import opdock
@@ -42,6 +43,20 @@ def test_graphs_that_compute_with_their_shapes_have_the_inferred_ones(seed):
         for got, want in zip(run(proto, {info.name: feeds[info.name] for info in proto.graph.input}), results):
             if getattr(want, "dtype", None) != np.int64 or want.size:  # no trips leave a stack's other sizes open
                 assert_same(got, want, atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(20 * ROUNDS))
+def test_tensors_that_are_read_only_for_their_shapes_keep_them(seed):
+    whole, feeds, results = random_shape_model(seed)
+    names = [info.name for info in whole.graph.output]
+    shapes = {name: each.shape for name, each in zip(names, results) if getattr(each, "dtype", None) == np.float32}
+    del whole.graph.output[:]
+    for name in shapes:
+        whole.graph.node.append(onnx.helper.make_node("Shape", [name], [f"{name}_shape"]))
+        whole.graph.output.add(name=f"{name}_shape")
+    proto = partly_known(whole, feeds, np.random.default_rng(seed))
+    measured = run(proto, {info.name: feeds[info.name] for info in proto.graph.input})
+    assert [tuple(each) for each in measured] == list(shapes.values())
 
 
 def test_no_size_is_stated_that_an_override_can_change():

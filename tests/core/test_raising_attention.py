@@ -151,6 +151,22 @@ def test_only_a_mask_that_can_hold_minus_infinity_is_searched_for_hidden_rows(ma
     rewritten.check(**feeds)
 
 
+@on_each_provider
+@pytest.mark.parametrize("weights", [GUARDED, UNGUARDED], ids=["guarded", "unguarded"])
+@pytest.mark.parametrize("fill", [-65504, -INF])
+@pytest.mark.parametrize("scores", ["s = Where(keep, p, fill)", "pad = Where(keep, zero, fill) s = Add(p, pad)"])
+@pytest.mark.parametrize("queries", [1, 5], ids=["by key", "by query"])
+def test_float16_keeps_its_hidden_rows_and_values_whose_sum_it_cannot_hold(provider, weights, fill, scores, queries):
+    text = f"""g (float16[b, 2, n, 3] q, float16[b, 2, m, 3] k, float16[b, 2, m, 3] v, bool[b, 1, {queries}, m] keep)
+        => (y) {{ kt = {SWAP}(k) p = MatMul(q, kt) {scores} {weights} y = MatMul(w, v) }}"""
+    rewritten = Rewritten(graph(text, zero=np.float16(0), fill=np.float16(fill)), provider)
+    assert "Attention" in rewritten.operators
+    feeds = masked_feeds(queries)
+    feeds["v"][..., 0], feeds["q"][1, 0, 0] = 60000, NAN
+    feeds["keep"][1, 0, 0, 0] = True
+    rewritten.check(keep=feeds["keep"], **{name: feeds[name].astype(np.float16) for name in "qkv"})
+
+
 @pytest.mark.parametrize("measured", ["p", "s", "w", "kt"])
 def test_reading_the_shape_of_a_part_neither_stops_the_raising_nor_keeps_the_part(measured):
     text = f"""g (float[b, 2, n, 3] q, float[b, 2, m, 3] k, float[b, 2, m, 3] v, float[n, m] bias) => (y, size) {{

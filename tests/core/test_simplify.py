@@ -149,6 +149,22 @@ def test_a_tensor_whose_size_no_other_has_is_still_computed():
     assert remaining("g (float[n] x) => (y) { t = NonZero(x) y = Shape(t) }") == ["NonZero", "Shape"]
 
 
+@pytest.mark.parametrize(
+    ("bounds", "fill", "count"),
+    [
+        ("zero, two, last", "low", 1),
+        ("one, two, last", "low", 2),
+        ("zero, one, zero", "low", 2),
+        ("zero, two, last", "x", 2),
+    ],
+)
+def test_masks_that_are_cut_to_their_keys_are_turned_into_numbers_once(bounds, fill, count):
+    text = f"""g (bool[n, m] keep, float[1] x) => (y, z) {{
+        a = Slice(keep, zero, one, last) y = Where(a, high, low)
+        b = Slice(keep, {bounds}) z = Where(b, high, {fill}) }}"""
+    assert remaining(text, zero=[0], one=[1], two=[2], last=[-1], high=0.0, low=-9.0).count("Where") == count
+
+
 @pytest.mark.parametrize(("target", "left"), [([-1, 2], ["Reshape"]), ([0, -1], ["Flatten", "Reshape"])])
 def test_consecutive_reshapes_become_one_unless_the_last_copies_a_size(target, left):
     text = "g (float[n, m, 4] x) => (y) { a = Flatten<axis = 2>(x) y = Reshape(a, target) }"

@@ -105,6 +105,7 @@ class _Builder:
             lambda: self.op("Pad", x, self.ints([0, 0, 0, shift, 0, 0, 0, -shift])),
             lambda: self.op("Expand", x, self.op("Shape", self.tensor())),
             lambda: self.op("Concat", x, axis=1),
+            lambda: self.op(self.one_of("Mul", "Div"), x, self.constant(self.one_of(1, 1, -1, [1, 2, 1, 1]))),
         )()
 
     def piece_reshape(self, x):
@@ -116,6 +117,14 @@ class _Builder:
     def piece_size_as_data(self, x):
         size = self.op("Gather", self.op("Shape", self.tensor()), self.ints(self.one_of(0, 2)))
         return self.op("Div", x, self.op("Cast", size, to=1))
+
+    def piece_only_measured(self, x):
+        measured = self.one_of(
+            lambda: self.op("Concat", x, self.tensor(), axis=self.one_of(0, 2)),
+            lambda: self.op("Flatten", x, axis=3),
+            lambda: self.op("NonZero", self.condition()),
+        )()
+        return self.op("Div", x, self.op("Cast", self.op("ReduceMax", self.op("Shape", measured)), to=1))
 
     def piece_data_as_size(self, x):
         two = self.op("Max", self.op("Tanh", self.op("ReduceMax", self.tensor(), keepdims=0)), self.constant([2]))
@@ -192,6 +201,13 @@ class _Builder:
         return self.op(
             "Reshape", self.op("MatMul", self.softmax(scores, self.one_of(-1, 2, 1)), v), self.op("Shape", x)
         )
+
+    def piece_sliced_masks(self, x):
+        flags, whole = self.op("Greater", "x", self.constant(0)), self.op("Shape", "y", start=2, end=3)
+        for start, end in (0, self.ints([1])), self.one_of((0, whole), (0, whole), (1, self.ints([2]))):
+            cut = self.op("Slice", flags, self.ints([start]), end, self.ints([self.one_of(3, 3, -1, 2)]))
+            x = self.op("Add", x, self.op("Where", cut, self.about(0), self.one_of(*[self.about(-1)] * 3, "z")))
+        return x
 
     def cached(self, x):
         """An input with nothing appended, or the halves of two tensors."""

@@ -161,6 +161,7 @@ class _Builder:
         return self.one_of(
             *[lambda: size] * 6,
             lambda: self.op(self.one_of("Add", "Sub", "Mul", "Div"), size, self.constant(self.one_of(1, 2))),
+            lambda: self.op(self.one_of("Add", "Add", "Sub", "Mul", "Div"), self.size(x), size),
             lambda: self.op("Cast", self.op("Cast", size, to=self.one_of(6, 7, 9)), to=7),
             lambda: self.op("Where", self.op("Equal", size, self.size(x, -1, 0, 1)), self.constant([1]), size),
             lambda: self.op("Unsqueeze", self.op("Size", x), self.constant([0])),
