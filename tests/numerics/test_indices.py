@@ -73,21 +73,18 @@ def test_ties_and_nan_decide_the_position_of_an_extreme(run_node, op_type, last,
     ],
     ids=lambda choices: choices.dtype.name,
 )
-def test_top_k_keeps_the_earlier_of_equals(provider, choices, k, largest):
+def test_top_k_keeps_the_earlier_of_equals(provider, run_node, choices, k, largest):
     x = np.random.default_rng(0).choice(choices, (3, 300))
     x[0].sort()
-    proto, feeds = node_model("TopK", [x, [k]], outputs=2, largest=largest)
-    if provider == "opencl-gpu":
-        pytest.skip("opencl-gpu leaves this node to cpu-numpy")
     order = [
         sorted(
             range(300), key=lambda at, row=row: (row[at] != row[at], row[at] == row[at] and row[at]), reverse=largest
         )
         for row in x.tolist()
     ]
-    values, positions = run(proto, feeds, provider)
-    assert_same(positions, np.array(order)[:, :k])
-    assert_same(values, np.take_along_axis(x, positions, 1))
+    positions = np.array(order)[:, :k]
+    assert_same(run_node("TopK", x, [k], outputs=2, largest=largest), np.take_along_axis(x, positions, 1))
+    assert_same(run(*node_model("TopK", [x, [k]], outputs=2, largest=largest), provider)[1], positions)
 
 
 @pytest.mark.parametrize("constant", [[], [1]])

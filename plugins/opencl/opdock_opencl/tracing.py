@@ -5,7 +5,7 @@ from typing import Any
 from opdock.toolkit import Window
 from opdock.toolkit.recording import Output, Reduction, Tensor
 from opdock_opencl.routines import attention, convolution, elementwise, gather, product, rows, winograd
-from opdock_opencl.routines.reduce import KINDS, moments, reduce
+from opdock_opencl.routines.reduce import KINDS, moments, reduce, scan, search
 from opdock_opencl.routines.window import Depthwise, slide
 from opdock_opencl.runtime.trace import Trace
 
@@ -15,10 +15,13 @@ class OpenCLTrace(Trace):
     evaluate_into = elementwise.evaluate_into
     fill_ramp = elementwise.fill_ramp
     interpolate = gather.interpolate
+    read_at = gather.read_at
     gather = gather.gather
     matrices = product.as_panels
     multiply = product.multiply
     reduce = reduce
+    scan = scan
+    search = search
     moments = moments
     normalize = rows.normalize
     attend = attention.attend

@@ -48,6 +48,7 @@ def recordings_of(monkeypatch, proto, all_feeds):
         ("Pow", lambda m, n: [below(9, m, n), below(3, n) + 3], {}),
         ("ReduceSum", lambda m, n: [below(99, m, n), [1]], {"constant": [1]}),
         ("ReduceMax", lambda m, n: [below(9, m, n) > 7, [0]], {"constant": [1]}),
+        ("OneHot", lambda m, n: [below(n, m), n, np.float32([0, 1])], {}),
         ("EyeLike", lambda m, n: [floats(m, n)], {"k": 1}),
         ("Trilu", lambda m, n: [floats(m, n), m], {}),
         ("Einsum", lambda m, n: [floats(3, m, 4), floats(3, n, 4)], {"equation": "bqd,bkd->bqk"}),

@@ -127,7 +127,7 @@ def _fill_margins(trace: Trace, inner: Tensor, whole: Tensor, axis: int, before:
             raise ValueError(f"an empty axis cannot be padded in the mode {mode!r}")
         period = length if mode == "wrap" else maximum(2 * length - 2, 1)
         phases = trace.ramp(whole.shape[axis], -before % period), trace.integer(period), trace.integer(length)
-        padded = trace.gather(inner, trace.tabulated(_folded, *phases, dtype="int64"), axis)
+        padded = trace.gather_in_range(inner, trace.tabulated(_folded, *phases, dtype="int64"), axis)
         sources = padded.sliced(axis, 0, before), padded.sliced(axis, before + length, after)
     trace.copy(sources[0], whole.sliced(axis, 0, before))
     trace.copy(sources[1], whole.sliced(axis, before + length, after))

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from opdock._ir.geometry import normalize_axis
 from opdock._ir.graph import Node
 from opdock._ir.types import dtype_name
+from opdock.toolkit._operators.arithmetic import converted
 from opdock.toolkit._operators.declare import operator
 from opdock.toolkit._recording.expressions import Element
 from opdock.toolkit._recording.size_arrays import SizeArray, elements_of, plain
@@ -14,7 +16,7 @@ from opdock.toolkit._recording.sizes import combine, maximum, minimum
 from opdock.toolkit._recording.tape import Opcode, bits_of
 from opdock.toolkit._recording.tensors import Tensor
 from opdock.toolkit._recording.trace import Trace
-from opdock.toolkit._recording.type_groups import ELEMENTS
+from opdock.toolkit._recording.type_groups import ELEMENTS, NUMBERS
 
 
 def _check_bounds(start: Any, limit: Any, delta: Any) -> None:
@@ -78,6 +80,25 @@ def eye_like(trace: Trace, x: Tensor, *, k: int, node: Node) -> Tensor:
     diagonal = trace.ramp(rows, minimum(maximum(k, -rows), columns)).with_axis(1)
     marks = Tensor.scalar(1, dtype), Tensor.scalar(0, dtype)
     return trace.mapped(_marked, diagonal, trace.ramp(columns), *marks, dtype=dtype)
+
+
+@operator("OneHot", {"T3": None, "T1": NUMBERS, "T2": NUMBERS})
+def one_hot(trace: Trace, indices: Tensor, depth: Any, values: Tensor, *, axis: int, node: Node) -> Tensor:
+    if depth.size != 1 or values.size != 2:
+        raise ValueError("depth must be a single value, and values must be [off, on]")
+    count = elements_of(depth)[0] if depth.dtype.kind == "i" else int(plain(depth).item())
+    if count < 0:
+        raise ValueError("depth cannot be negative")
+    axis, pair = normalize_axis(axis, indices.rank + 1), trace.reshaped(values, [2])
+    wrap = trace.integer(count if node.version >= 11 else 0)  # earlier, a negative index is out of range
+    classes = trace.mapped(_class_of, indices, wrap, dtype="int64").with_axis(axis)
+    places = trace.reshaped(trace.ramp(count), (count, *[1] * (indices.rank - axis)))
+    return trace.mapped(_marked, classes, places, pair.at(0, 1), pair.at(0, 0), dtype=values.dtype)
+
+
+def _class_of(index: Element, wrap: Element) -> Element:
+    whole = converted(index, "int64")
+    return whole if index.dtype.startswith("u") else np.where(whole < 0, whole + wrap, whole)
 
 
 def _marked(wanted: Element, place: Element, on: Element, off: Element) -> Element:

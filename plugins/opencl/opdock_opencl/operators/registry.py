@@ -1,4 +1,4 @@
-"""The toolkit's operators as opencl-gpu runs them, and the decorators that declare its own."""
+"""The toolkit's operators as opencl-gpu runs them, and the decorator that declares its own."""
 
 from opdock.toolkit.recording import AS_FLOAT32, ELEMENTS, FLOATS, OperatorSet
 from opdock_opencl.routines.window import SPATIAL_AXES
@@ -19,8 +19,11 @@ OPERATORS = OperatorSet(
         "product": AS_FLOAT32,
         "window": AS_FLOAT32,
         "reduction": ELEMENTS,
+        "index": MOVABLE,
+        "scan": ELEMENTS,
+        "search": ELEMENTS,
         "attention": AS_FLOAT32,
     },
     spatial_axes=SPATIAL_AXES,
 )
-pointwise, operator = OPERATORS.pointwise, OPERATORS.operator
+pointwise = OPERATORS.pointwise

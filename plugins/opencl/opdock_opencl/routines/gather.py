@@ -14,10 +14,6 @@ from opdock_opencl.runtime.trace import Trace
 def read_at(
     trace: Trace, x: Tensor, axes: Sequence[int], base: Tensor, indices: Tensor, y: Tensor, in_range: bool = False
 ) -> Tensor:
-    """Fill `y` from `base`, a view of `x` in which `axes` are at 0, moved along them by `indices`.
-
-    `base` and all but the last axis of `indices` broadcast to `y`. That last axis has an index for each of `axes`.
-    """
     lengths = tuple(x.shape[axis] for axis in axes)
     text = f"an index is out of range for {'an axis of size' if len(axes) == 1 else 'axes of sizes'} "
     text += ", ".join(["{}"] * len(axes))

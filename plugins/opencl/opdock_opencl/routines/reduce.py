@@ -4,6 +4,8 @@ import math
 from collections.abc import Collection, Sequence
 from typing import Any, Literal
 
+import numpy as np
+
 from opdock.toolkit.recording import Epilogue, Output, Reduction, Tensor, minimum
 from opdock_opencl.codegen.terms import c_type
 from opdock_opencl.routines.rows import along_rows
@@ -67,8 +69,8 @@ def sum_first(trace: Trace, x: Tensor, output: Output, product: str) -> None:
     _across(trace, "SUM", x.permuted((*range(1, x.rank), 0)), output, 1, product=product)
 
 
-def scan(trace: Trace, kind: Kind, x: Tensor, axis: int, exclusive: bool, reverse: bool) -> Tensor:
-    y = trace.empty(x.shape, x.dtype, x.order)
+def scan(trace: Trace, reduction: Reduction, x: Tensor, axis: int, exclusive: bool, reverse: bool) -> Tensor:
+    y, kind = trace.empty(x.shape, x.dtype, x.order), KINDS[reduction]
     rounds = kind == "SUM" and x.dtype.startswith("float")
     if y.size:
         length = x.shape[axis]
@@ -132,6 +134,13 @@ def _starts(x: Tensor) -> Tensor:
     return x.restrided(x.shape[:-1], x.strides[:-1])
 
 
-def positions(trace: Trace, length: int, later_axes: int) -> Tensor:
-    """0, 1, 2 and so on, shaped to broadcast along the axis that has `later_axes` after it."""
-    return trace.reshaped(trace.ramp(length), (length, *[1] * later_axes))
+def search(trace: Trace, kind: Reduction, x: Tensor, axis: int, last: bool) -> Tensor:
+    """Two reductions, so that a long axis is shared among the cores."""
+    places = trace.reshaped(trace.ramp(x.shape[axis]), (x.shape[axis], *[1] * (x.rank - 1 - axis)))
+    nowhere = Tensor.scalar(-1 if last else np.iinfo(np.int64).max, "int64")
+    found = trace.mapped(_where_extreme, x, trace.reduce(kind, x, [axis]), places, nowhere, dtype="int64")
+    return trace.reduce("max" if last else "min", found, [axis])
+
+
+def _where_extreme(x: Any, extreme: Any, place: Any, nowhere: Any) -> Any:
+    return np.where(np.equal(x, extreme) | np.not_equal(x, x), place, nowhere)
