@@ -90,6 +90,9 @@ class Executable(ABC):
         """What it has had to prepare for the shapes that it has met."""
         return Recordings()
 
+    def prepare(self, inputs: Sequence[Any], context: RunContext) -> None:  # noqa: B027
+        """Make the recording that a run on these NumPy arrays would, and run nothing."""
+
     @abstractmethod
     def launches(self, inputs: Sequence[Any], context: RunContext) -> Launches:
         """Run a piece at a time: yield after starting each, and return the outputs."""

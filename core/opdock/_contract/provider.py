@@ -29,6 +29,9 @@ class Partition(Graph):
     host values and constants, except that Shape and Size take anything with a `shape`."""
     unrounded: frozenset[Value] = frozenset()
     """The float16 outputs that later nodes compute with. A provider that `widens_float16` must not round them."""
+    bodies: Mapping[Node, Mapping[str, Partition]] = field(default_factory=dict)
+    """The subgraphs of its If, Loop or Scan, by the attribute's name. They have the subgraphs' inputs. Each output is
+    the result of a node on the device, except that in a loop it may be the very input that it replaces."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +55,9 @@ class Provider(ABC):
     """Whether a partition may hold `host_nodes`. Otherwise reading a shape ends the partition."""
     launches_shape_tensors: bool = False
     """Whether it prefers to compute tensors that follow from shapes, such as masks and positions, like any others."""
+    takes_control_flow: bool = False
+    """Whether `check` is offered each If, Loop and Scan whose bodies would each be one partition of this provider.
+    An If joins its neighbours, and a loop is a partition of its own."""
     widens_float16: bool = False
     """Whether it computes float16 in float32, and rounds only at a conversion. Any float16 input, constant or output
     of its partitions may then be float32. Otherwise all of them are real float16."""

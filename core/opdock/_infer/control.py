@@ -1,6 +1,6 @@
 """Types through If, Loop, Scan and SequenceMap.
 
-Inside a loop only captures keep their shapes: state may change its shape on every trip.
+Inside a loop only the counters and the captures keep their shapes: state may change its shape on every trip.
 """
 
 from collections.abc import Callable, Sequence
@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from opdock._ir.graph import Graph, Node, Value
+from opdock._ir.traits import counter_shapes
 from opdock._ir.types import SequenceType, TensorType, ValueType, without_shape
 from opdock.errors import InvalidGraph
 
@@ -21,7 +22,7 @@ def infer_control_flow(node: Node, visit: Callable[[Graph], None]) -> Sequence[V
     body: Graph = node.attributes["body"]
     given = [value and value.type for value in node.inputs]
     if node.op_type == "Loop":
-        counters = [TensorType(np.dtype(np.int64)), TensorType(np.dtype(bool))]
+        counters = list(map(TensorType, (np.dtype(np.int64), np.dtype(bool)), counter_shapes(body)))
         _enter(node, body, [*counters, *given[2:]], 1 + max(len(node.outputs), len(given) - 2), visit)
         return [value.type and without_shape(value.type) for value in body.outputs[1:]]
     if node.op_type == "Scan":
@@ -44,8 +45,10 @@ def _enter(
             f"The {node} needs a subgraph with {len(given)} inputs and {results} outputs, "
             f"but it has {formal} and {len(body.outputs)}."
         )
-    for value, kind in zip(body.inputs, given):
-        if isinstance(kind, TensorType) or (kind and value.type is None):
+    for position, (value, kind) in enumerate(zip(body.inputs, given)):
+        if node.op_type == "Loop" and position < 2:
+            value.type = kind
+        elif isinstance(kind, TensorType) or (kind and value.type is None):
             value.type = without_shape(kind)
     visit(body)
 

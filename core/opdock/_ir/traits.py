@@ -1,8 +1,10 @@
 """Facts about standard operators that their schemas do not state."""
 
-from opdock._ir.graph import Node
+from opdock._ir.graph import Graph, Node
+from opdock._ir.types import TensorType
 
-CONTROL_FLOW = frozenset({"If", "Loop", "Scan", "SequenceMap"})
+LOOPS = frozenset({"Loop", "Scan"})
+CONTROL_FLOW = LOOPS | {"If", "SequenceMap"}
 SHAPE_READERS = frozenset({"Shape", "Size"})
 """Operators that look at their input's shape and never at its contents."""
 
@@ -28,6 +30,12 @@ _SHAPE_ARGUMENTS: dict[str, tuple[int, ...]] = {
 def shape_arguments(node: Node) -> tuple[int, ...]:
     """The positions of the inputs whose contents give a shape, an axis or a size."""
     return _SHAPE_ARGUMENTS.get(node.operator, ())
+
+
+def counter_shapes(body: Graph) -> list[tuple[int, ...]]:
+    """Of a Loop's trip number and condition. Some exporters declare them as [1], and their bodies rely on it."""
+    declared = [*body.declared_inputs, None, None][:2]
+    return [(1,) if isinstance(kind, TensorType) and kind.shape == (1,) else () for kind in declared]
 
 
 def is_deterministic(node: Node) -> bool:

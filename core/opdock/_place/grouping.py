@@ -12,23 +12,15 @@ from dataclasses import dataclass, field
 from opdock._contract.provider import Provider
 from opdock._ir.editing import dependencies
 from opdock._ir.graph import Value
-from opdock._ir.traits import SHAPE_READERS
-from opdock._place.placer import Placed
+from opdock._ir.traits import LOOPS, SHAPE_READERS
+from opdock._place.placed import Placed
 
 
 @dataclass(eq=False)
 class Group:
     provider: Provider | None
-    """None for one control-flow node."""
+    """None for one node of control flow that the core runs."""
     members: list[Placed] = field(default_factory=list)
-
-
-def host_reads(placed: Placed) -> set[int]:
-    """The positions of the inputs whose contents a node needs on the host."""
-    node = placed.node
-    if placed.follows_from_shapes:
-        return set() if node.operator in SHAPE_READERS else set(range(len(node.inputs)))
-    return set(placed.provider.host_inputs(node)) if placed.provider else set()
 
 
 def group(placed: Sequence[Placed], host: Provider, cut_before: Collection[tuple[str, str]]) -> list[Group]:
@@ -36,8 +28,10 @@ def group(placed: Sequence[Placed], host: Provider, cut_before: Collection[tuple
     _delay_shape_arithmetic(groups, placed)
     groups = [piece for item in groups for piece in _pieces(item, cut_before)]
     for item in groups:
-        if all(member.follows_from_shapes for member in item.members):
+        if all(member.is_inlined for member in item.members):
             item.provider = host
+        elif item.provider is None:
+            item.provider = item.members[0].provider
     return [item for item in groups if item.members]
 
 
@@ -57,7 +51,9 @@ def _sweep(placed: Sequence[Placed], host: Provider) -> list[Group]:
     inliner = next((item.provider for item in placed if item.provider and item.provider.inlines_shape_arithmetic), host)
 
     def release(index: int) -> None:
-        heapq.heappush(arithmetic if placed[index].follows_from_shapes else ready[placed[index].provider], index)
+        item = placed[index]
+        stands_alone = item.node.operator in LOOPS  # its results' shapes may follow from data
+        heapq.heappush(arithmetic if item.is_inlined else ready[None if stands_alone else item.provider], index)
 
     for index, sources in enumerate(waits_for):
         if not sources:
@@ -74,11 +70,11 @@ def _sweep(placed: Sequence[Placed], host: Provider) -> list[Group]:
             index = heapq.heappop(arithmetic if inlines and arithmetic else ready[provider])
             item = placed[index]
             # The host can read a value only between partitions.
-            if provider is not host and any(item.node.input(position) in computed for position in host_reads(item)):
+            if provider is not host and not computed.isdisjoint(item.host_values):
                 postponed.append(index)
                 continue
             current.members.append(item)
-            if not item.follows_from_shapes:
+            if not item.is_inlined:
                 computed.update(item.node.results)
             for reader in readers[index]:
                 waits_for[reader].remove(index)
@@ -95,7 +91,7 @@ def _delay_shape_arithmetic(groups: Sequence[Group], placed: Sequence[Placed]) -
     homes = {member: position for position, item in enumerate(groups) for member in item.members}
     first_read: dict[Value, int] = {}
     for item in reversed(placed):
-        if item.follows_from_shapes and item.node.operator not in SHAPE_READERS:
+        if item.is_inlined and item.node.operator not in SHAPE_READERS:
             needed = min((first_read[value] for value in item.node.results if value in first_read), default=homes[item])
             if (provider := groups[needed].provider) is not None and provider.inlines_shape_arithmetic:
                 homes[item] = needed

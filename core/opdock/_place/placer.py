@@ -1,29 +1,29 @@
 """Resolving each node down the priority list."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from opdock._contract.provider import Provider
+from opdock._ir.catalog import Catalog
+from opdock._ir.editing import identity
 from opdock._ir.float16 import is_float16, with_rounded_constants
-from opdock._ir.graph import Node, Value
+from opdock._ir.graph import Graph, Node, Value
 from opdock._ir.schema import typed_parameters
-from opdock._ir.traits import CONTROL_FLOW
+from opdock._ir.traits import CONTROL_FLOW, LOOPS
 from opdock._ir.types import is_narrow_float
-from opdock._place.shape_arithmetic import argument_nodes, follows_from_shapes, tensor_nodes
+from opdock._place.bodies import bodies_of, captured, gives_one_shape, own_outputs
+from opdock._place.grouping import group
+from opdock._place.placed import Placed, PlacedBody
+from opdock._place.shape_arithmetic import (
+    argument_nodes,
+    follows_from_shapes,
+    late_values,
+    needed_arithmetic,
+    tensor_nodes,
+)
 from opdock.errors import NotImplemented, OpdockError
 
 _MAX_EXPANSION_DEPTH = 16
-
-
-@dataclass(eq=False)
-class Placed:
-    node: Node
-    provider: Provider | None
-    """None for control flow, which the core runs."""
-    refusals: Mapping[str, str] = field(default_factory=dict)
-    """Why each provider before this one declined."""
-    is_shape_arithmetic: bool = False
-    follows_from_shapes: bool = False
 
 
 @dataclass(eq=False)
@@ -41,11 +41,13 @@ class Placer:
     `barred` names providers that take nothing, with the reason.
     """
 
-    def __init__(self, host: Provider, expand: Callable[[Node], list[Node] | None], barred: Mapping[str, str]) -> None:
-        self._host, self._barred = host, barred
-        self._expand = expand
+    def __init__(
+        self, host: Provider, catalog: Catalog, expand: Callable[[Node], list[Node] | None], barred: Mapping[str, str]
+    ) -> None:
+        self._host, self._catalog, self._expand, self._barred = host, catalog, expand, barred
         self._expansions: dict[Node, list[Node] | None] = {}
         self._derived: set[Value] = set()
+        self._late: set[Value] = set()
 
     def place(self, nodes: Sequence[Node], outputs: Iterable[Value], providers: Sequence[Provider]) -> list[Placed]:
         outcome = self._place_all(nodes, outputs, providers, 0)
@@ -59,22 +61,79 @@ class Placer:
         self, nodes: Sequence[Node], outputs: Iterable[Value], providers: Sequence[Provider], depth: int
     ) -> _Outcome:
         arguments = argument_nodes(nodes, outputs, self._runs_on_host)
-        launched: set[Node] = set()
+        launched, inlined = set[Node](), set[Node]()
         if providers and providers[0].launches_shape_tensors:
             falls_back = self._host in providers
             launched = tensor_nodes(nodes, self._derived, lambda node: falls_back or not _refusal(providers[0], node))
+        self._late = late_values(nodes, self._late)
+        if providers and providers[0].inlines_shape_arithmetic:
+            inlined = needed_arithmetic(nodes, self._is_guarded)
         outcome: _Outcome = []
         for node in nodes:
             if node.operator in CONTROL_FLOW and node.schema is not None:
-                outcome.append(Placed(node, None))
+                outcome.append(self._place_control_flow(node, providers))
             elif node not in launched and follows_from_shapes(node, self._derived) and self._runs_on_host(node):
                 self._derived.update(node.results)
-                outcome.append(Placed(node, self._host, is_shape_arithmetic=True, follows_from_shapes=True))
-            elif node in arguments:
-                outcome.append(Placed(node, self._host, is_shape_arithmetic=True))
+                outcome.append(Placed(node, self._host, is_shape_arithmetic=True, is_inlined=True))
+            elif node in arguments or (node in inlined and self._runs_on_host(node)):
+                outcome.append(Placed(node, self._host, is_shape_arithmetic=True, is_inlined=node in inlined))
             else:
                 outcome += self._place(node, providers, depth)
         return outcome
+
+    def _is_guarded(self, node: Node) -> bool:
+        return node.operator == "If" and (node.inputs[0] not in self._late or not gives_one_shape(node))
+
+    def _place_control_flow(self, node: Node, providers: Sequence[Provider]) -> Placed:
+        """A provider gets it only if that takes no node of its bodies from another."""
+        takers = [each for each in providers if each.takes_control_flow and each.name not in self._barred]
+        if not takers or (node.operator != "If" and node.operator not in LOOPS):
+            return Placed(node, None)
+        graphs = bodies_of(node)
+        outcomes = {
+            name: self._within(node, body)._place_all(body.nodes, body.outputs, providers, 0)
+            for name, body in graphs.items()
+        }
+        if not all(map(_all_placed, outcomes.values())):
+            return Placed(node, None)  # placing the bodies again reports it
+        members = {name: [item for item in each if isinstance(item, Placed)] for name, each in outcomes.items()}
+        used = {item.provider for each in members.values() for item in each if not item.is_inlined} or {providers[0]}
+        refusals = {}
+        for provider in (each for each in takers if each in used):
+            bodies = {name: self._completed(node, body, members[name], provider) for name, body in graphs.items()}
+            reason = self._split(bodies.values(), provider) or _refusal(provider, node)
+            if reason is None:
+                return Placed(node, provider, bodies=bodies, is_guarded=self._is_guarded(node))
+            refusals[provider.name] = reason
+        return Placed(node, None, refusals)
+
+    def _within(self, node: Node, body: Graph) -> "Placer":
+        """One that starts from what is known here. It is apart, as the body may yet be placed on its own."""
+        placer, outer = Placer(self._host, self._catalog, self._expand, self._barred), dict(captured(node, body))
+        placer._derived = {inner for inner, value in outer.items() if value in self._derived}
+        late = self._late if node.operator == "If" else ()  # a loop starts a partition
+        placer._late = {inner for inner in body.inputs if inner not in outer or outer[inner] in late}
+        return placer
+
+    def _completed(self, node: Node, body: Graph, members: Sequence[Placed], provider: Provider) -> PlacedBody:
+        computed = {value for item in members if not item.is_inlined for value in item.node.results}
+        outputs = own_outputs(node, body, computed)
+        copies = [identity(old, new, node, self._catalog) for old, new in zip(body.outputs, outputs) if old is not new]
+        for copy in copies:
+            copy.name, copy.is_internal = node.name, True
+        placed = [Placed(copy, None if _refusal(provider, copy) else provider) for copy in copies]
+        return PlacedBody(body.inputs, [*members, *placed], outputs)
+
+    def _split(self, bodies: Iterable[PlacedBody], provider: Provider) -> str | None:
+        for body in bodies:
+            for item in body.members:
+                if item.node.operator in LOOPS:
+                    return f"its body holds another loop, {item.node.name!r}"
+                if item.provider is not provider and not item.is_inlined:
+                    return f"it does not take node {item.node.name!r} ({item.node.operator}) of its body"
+            if len(group(body.members, self._host, ())) > 1:
+                return "the host needs a value that its body computes"
+        return None
 
     def _place(self, node: Node, providers: Sequence[Provider], depth: int) -> _Outcome:
         refusals: dict[str, str] = {}

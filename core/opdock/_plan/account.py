@@ -17,6 +17,7 @@ class Compiled(NamedTuple):
     nodes: Sequence[Node]
     executable: Executable
     seconds: float = 0
+    inputs: Sequence[Value] = ()
 
 
 class Move(NamedTuple):

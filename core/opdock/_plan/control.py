@@ -1,9 +1,8 @@
 """If, Loop, Scan and SequenceMap. Each body is compiled once, and state stays on its device."""
 
 import contextlib
-import itertools
 from abc import abstractmethod
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,41 +12,53 @@ from opdock._contract.device import HOST, move
 from opdock._contract.executable import Executable, Launches, RunContext, node_error
 from opdock._ir.geometry import normalize_axis
 from opdock._ir.graph import Graph, Node
-from opdock._ir.types import Array, TensorType
+from opdock._ir.traits import counter_shapes
+from opdock._ir.types import Array
+from opdock._plan.trips import Trips, scalar
 from opdock.errors import OpdockError
 
-_Calls = Generator[tuple[Executable, Sequence[Any]], Sequence[Any], Sequence[Any]]
+_Call = tuple[Executable, Sequence[Any]]
+_Calls = Generator[_Call, Sequence[Any], Sequence[Any]]
 
 
 class ControlFlow(Executable):
-    """An operator written as the calls of its bodies, so that one text serves both ways of running."""
+    """An operator written as the calls of its bodies, so that one text serves both ways of running.
 
-    def __init__(self, node: Node, bodies: Mapping[str, Executable]) -> None:
-        self.node, self.bodies = node, bodies
+    In a whole run, `repeat` gets to make a loop's next trips, and returns whether it has made any.
+    """
+
+    def __init__(
+        self, node: Node, bodies: Mapping[str, Executable], repeat: Callable[[Trips, RunContext], bool] | None = None
+    ) -> None:
+        self.node, self.bodies, self._repeat = node, bodies, repeat
+        self._empty = _empty_stacks(node.attributes["body"]) if "body" in bodies else []
 
     @abstractmethod
-    def calls(self, inputs: Sequence[Any]) -> _Calls:
+    def calls(self, inputs: Sequence[Any], captures: list[Any], whole: RunContext | None) -> _Calls:
         """Yield a body with its arguments to receive its results, and return the node's outputs."""
 
     def run(self, inputs: Sequence[Any], context: RunContext) -> Sequence[Any]:
-        calls, captures, results = self._start(inputs)
+        calls, results = self._start(inputs, context), None
         while isinstance(call := self._advance(calls, results, inputs, context), tuple):
-            results = call[0].run([*call[1], *captures], context)
+            results = call[0].run(call[1], context)
         return call
 
     def launches(self, inputs: Sequence[Any], context: RunContext) -> Launches:
-        calls, captures, results = self._start(inputs)
+        calls, results = self._start(inputs, None), None
         while isinstance(call := self._advance(calls, results, inputs, context), tuple):
-            results = yield from _marking_first(call[0].launches([*call[1], *captures], context))
+            results = yield from _marking_first(call[0].launches(call[1], context))
         return call
 
-    def _start(self, inputs: Sequence[Any]) -> tuple[_Calls, Sequence[Any], Any]:
+    def _start(self, inputs: Sequence[Any], whole: RunContext | None) -> _Calls:
         count = len(self.node.inputs)
-        return self.calls(inputs[:count]), inputs[count:], None
+        return self.calls(inputs[:count], list(inputs[count:]), whole)
 
-    def _advance(
-        self, calls: _Calls, results: Any, inputs: Sequence[Any], context: RunContext
-    ) -> tuple[Executable, Sequence[Any]] | list[Any]:
+    def _make(self, trips: Trips, whole: RunContext | None) -> Generator[_Call, Sequence[Any], None]:
+        while trips.are_left:
+            if whole is None or self._repeat is None or not self._repeat(trips, whole):
+                trips.take((yield self.bodies["body"], trips.arguments()))
+
+    def _advance(self, calls: _Calls, results: Any, inputs: Sequence[Any], context: RunContext) -> _Call | list[Any]:
         context.check()
         try:
             return calls.send(results)
@@ -60,48 +71,29 @@ class ControlFlow(Executable):
 
 
 class If(ControlFlow):
-    def calls(self, inputs: Sequence[Any]) -> _Calls:
-        return (yield self.bodies["then_branch" if _scalar(inputs[0]) else "else_branch"], ())
+    def calls(self, inputs: Sequence[Any], captures: list[Any], whole: RunContext | None) -> _Calls:
+        return (yield self.bodies["then_branch" if scalar(inputs[0]) else "else_branch"], captures)
 
 
 class Loop(ControlFlow):
-    def __init__(self, node: Node, bodies: Mapping[str, Executable]) -> None:
-        super().__init__(node, bodies)
-        body: Graph = node.attributes["body"]
-        self._empty = _empty_stacks(body)
-        # Some exporters declare the trip count and the condition as [1], and their bodies rely on it.
-        self._counter_shapes = [
-            (1,) if isinstance(kind, TensorType) and kind.shape == (1,) else () for kind in body.declared_inputs[:2]
-        ]
-
-    def calls(self, inputs: Sequence[Any]) -> _Calls:
+    def calls(self, inputs: Sequence[Any], captures: list[Any], whole: RunContext | None) -> _Calls:
         limit, condition, *state = [*inputs, None, None][: max(2, len(inputs))]
-        trip_shape, condition_shape = self._counter_shapes
-        going = condition is None or _scalar(condition)
-        scanned = []
-        for trip in itertools.count() if limit is None else range(_scalar(limit)):
-            if not going:
-                break
-            counters = np.full(trip_shape, trip, np.int64), np.full(condition_shape, True)
-            again, *results = yield self.bodies["body"], (*counters, *state)
-            state, going = results[: len(state)], _scalar(again)
-            if len(results) > len(state):  # or an endless loop would fill the memory with empty rows
-                scanned.append(move(results[len(state) :], HOST))
-        return [*state, *_stacks(scanned, self._empty[1 + len(state) :])]
+        counters, going = counter_shapes(self.node.attributes["body"]), condition is None or bool(scalar(condition))
+        trips = Trips(None if limit is None else scalar(limit), counters, state, [], captures, going=going)
+        yield from self._make(trips, whole)
+        return [*trips.state, *trips.stacked(self._empty[1 + len(state) :])]
 
 
 class Scan(ControlFlow):
-    def __init__(self, node: Node, bodies: Mapping[str, Executable]) -> None:
-        super().__init__(node, bodies)
-        self._empty = _empty_stacks(node.attributes["body"])
+    def calls(self, inputs: Sequence[Any], captures: list[Any], whole: RunContext | None) -> _Calls:
+        if self.node.version < 9:
+            return self._batched(move(list(inputs), HOST), captures, whole)
+        return self._scan(inputs, captures, whole)
 
-    def calls(self, inputs: Sequence[Any]) -> _Calls:
-        return self._batched(move(list(inputs), HOST)) if self.node.version < 9 else self._scan(inputs)
-
-    def _scan(self, inputs: Sequence[Any]) -> _Calls:
+    def _scan(self, inputs: Sequence[Any], captures: list[Any], whole: RunContext | None) -> _Calls:
         attributes = self.node.attributes
         count = attributes["num_scan_inputs"]
-        state, sequences = inputs[:-count], move(list(inputs[-count:]), HOST)
+        state, sequences = list(inputs[:-count]), move(list(inputs[-count:]), HOST)
         axes = attributes.get("scan_input_axes") or (0,) * count
         directions = attributes.get("scan_input_directions") or attributes.get("directions") or (0,) * count
         sequences = [
@@ -110,23 +102,20 @@ class Scan(ControlFlow):
         ]
         if len({len(sequence) for sequence in sequences}) > 1:
             raise ValueError("its scan inputs differ in length")
-        scanned = []
-        for trip in range(len(sequences[0])):
-            results = yield self.bodies["body"], (*state, *(sequence[trip, ...] for sequence in sequences))
-            state = results[: len(state)]
-            scanned.append(move(list(results[len(state) :]), HOST))
-        stacks = _stacks(scanned, self._empty[len(state) :])
+        trips = Trips(len(sequences[0]), (), state, sequences, captures)
+        yield from self._make(trips, whole)
+        stacks = trips.stacked(self._empty[len(state) :])
         axes = attributes.get("scan_output_axes") or (0,) * len(stacks)
         directions = attributes.get("scan_output_directions") or (0,) * len(stacks)
         return [
-            *state,
+            *trips.state,
             *(
                 np.moveaxis(stack[:: -1 if backward else 1], 0, normalize_axis(axis, stack.ndim))
                 for stack, axis, backward in zip(stacks, axes, directions, strict=True)
             ),
         ]
 
-    def _batched(self, inputs: Sequence[Any]) -> _Calls:
+    def _batched(self, inputs: Sequence[Any], captures: list[Any], whole: RunContext | None) -> _Calls:
         """At version 8 everything has a batch axis, and each row may have its own length."""
         lengths, *tensors = inputs
         states = len(tensors) - self.node.attributes["num_scan_inputs"]
@@ -137,25 +126,24 @@ class Scan(ControlFlow):
             if not 0 <= length <= longest:
                 raise ValueError(f"sequence length {length} is outside 0 to {longest}")
             sequences = [tensor[row, :length] for tensor in tensors[states:]]
-            results = yield from self._scan([*(tensor[row, ...] for tensor in tensors[:states]), *sequences])
+            state = [tensor[row, ...] for tensor in tensors[:states]]
+            results = yield from self._scan([*state, *sequences], captures, whole)
             results = move(list(results), HOST)
             padding = [np.zeros((longest - length, *stack.shape[1:]), stack.dtype) for stack in results[states:]]
             rows.append([*results[:states], *map(np.concatenate, zip(results[states:], padding))])
-        return _stacks(
-            rows, [*tensors[:states], *(np.empty((0, longest, *e.shape[1:]), e.dtype) for e in self._empty[states:])]
-        )
+        empty = [*tensors[:states], *(np.empty((0, longest, *e.shape[1:]), e.dtype) for e in self._empty[states:])]
+        return [np.stack(column) for column in zip(*rows)] or [array.copy() for array in empty]
 
 
 class SequenceMap(ControlFlow):
-    def calls(self, inputs: Sequence[Any]) -> _Calls:
+    def calls(self, inputs: Sequence[Any], captures: list[Any], whole: RunContext | None) -> _Calls:
         length = len(inputs[0])
         if any(isinstance(item, list) and len(item) != length for item in inputs):
             raise ValueError("its sequences differ in length")
         rows = []
         for index in range(length):
-            rows.append(
-                (yield self.bodies["body"], [item[index] if isinstance(item, list) else item for item in inputs])
-            )
+            items = [item[index] if isinstance(item, list) else item for item in inputs]
+            rows.append((yield self.bodies["body"], [*items, *captures]))
         return [[row[column] for row in rows] for column in range(len(self.node.outputs))]
 
 
@@ -170,17 +158,6 @@ def _marking_first(launches: Launches) -> Launches:
             return finished.value
         yield replace(first, starts_body=True)
         return (yield from launches)
-
-
-def _scalar(value: Any) -> Any:
-    array = move(value, HOST)
-    if array.size != 1:
-        raise ValueError(f"a condition or a trip count has {array.size} elements instead of one")
-    return array.item()
-
-
-def _stacks(trips: Sequence[Sequence[Array]], empty: Sequence[Array]) -> list[Array]:
-    return [np.stack(column) for column in zip(*trips)] if trips else [array.copy() for array in empty]
 
 
 def _empty_stacks(body: Graph) -> list[Array]:

@@ -2,14 +2,15 @@
 
 from collections.abc import Container
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from opdock._contract.device import HOST, Device
 from opdock._contract.kernel_provider import KernelProvider
 from opdock._contract.provider import HostFunction, Partition, Provider
 from opdock._ir.float16 import is_float16, rounded
 from opdock._ir.graph import Node, Value
-from opdock._place.grouping import Group, host_reads
+from opdock._place.grouping import Group
+from opdock._place.placed import Placed, PlacedBody
 
 
 class Need(NamedTuple):
@@ -26,7 +27,7 @@ def make_partition(
     written = [value for member in group.members for value in member.node.results]
     inside = set(written)
     inputs: dict[tuple[Value, bool], Value] = {}
-    host_values, host_nodes, nodes = set(), {}, []
+    host_values, host_nodes, nodes, bodies = set(), {}, [], {}
 
     def operand(value: Value | None, on_host: bool) -> Value | None:
         if value is None or value.const is not None or value in inside:
@@ -37,12 +38,12 @@ def make_partition(
         return inputs[value, on_host]
 
     for member in group.members:
-        reads = set() if provider is host else host_reads(member)
-        node = replace(member.node, inputs=[operand(item, at in reads) for at, item in enumerate(member.node.inputs)])
-        for value in node.captures:
-            operand(value, False)
-        nodes.append(node)
-        if member.follows_from_shapes and provider is not host:
+        on_host, count = () if provider is host else member.host_reads, len(member.node.inputs)
+        reads: list[Any] = [operand(item, at in on_host) for at, item in enumerate(member.reads)]
+        nodes.append(node := replace(member.node, inputs=reads[:count], captures=reads[count:]))
+        if member.bodies:
+            bodies[node] = _bodies(member, provider, host)
+        if member.is_inlined and provider is not host:
             host_nodes[node] = _host_function(node, host, provider)
             host_values.update(node.results)
     host_values.update(twin for (_, on_host), twin in inputs.items() if on_host)
@@ -55,8 +56,26 @@ def make_partition(
         host_values=frozenset(host_values),
         host_nodes=host_nodes,
         unrounded=frozenset(value for value in outputs if value in unrounded),
+        bodies=bodies,
     )
     return partition, [Need(value, HOST if on_host else provider.device) for value, on_host in inputs]
+
+
+def _bodies(placed: Placed, provider: Provider, host: KernelProvider) -> dict[str, Partition]:
+    return {name: _body(body, provider, host) for name, body in placed.bodies.items()}
+
+
+def _body(body: PlacedBody, provider: Provider, host: KernelProvider) -> Partition:
+    host_nodes = {item.node: _host_function(item.node, host, provider) for item in body.members if item.is_inlined}
+    return Partition(
+        body.inputs,
+        [item.node for item in body.members],
+        body.outputs,
+        provider.name,
+        host_values=frozenset(body.host_inputs.union(*(node.results for node in host_nodes))),
+        host_nodes=host_nodes,
+        bodies={item.node: _bodies(item, provider, host) for item in body.members if item.bodies},
+    )
 
 
 def _host_function(node: Node, host: KernelProvider, reader: Provider) -> HostFunction:

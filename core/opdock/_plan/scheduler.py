@@ -10,14 +10,16 @@ from functools import partial
 from opdock._contract.device import HOST
 from opdock._contract.kernel_provider import KernelProvider
 from opdock._contract.program import Program
-from opdock._contract.provider import Provider
+from opdock._contract.provider import Partition, Provider
 from opdock._ir.editing import identity, live_nodes
 from opdock._ir.float16 import is_float16, rounds
 from opdock._ir.graph import Graph, Node, Value
 from opdock._ir.traits import SHAPE_READERS
 from opdock._load.expansion import expand
+from opdock._place.bodies import bodies_of
 from opdock._place.grouping import Group, group
-from opdock._place.placer import Placed, Placer
+from opdock._place.placed import Placed, with_bodies
+from opdock._place.placer import Placer
 from opdock._plan.account import Account, Compiled
 from opdock._plan.builder import ProgramBuilder
 from opdock._plan.control import CONTROL_FLOW_CLASSES
@@ -39,7 +41,7 @@ class Placement:
     node: str
     op_type: str
     provider: str
-    """A provider's name, or "core" for control flow."""
+    """A provider's name, or "core" for control flow that none takes."""
     kernel: str
     reason: str
     """Empty if the first provider took the node."""
@@ -76,7 +78,7 @@ class Scheduler:
         self.providers = providers
         self._context = context
         barred = {name: f"failed to compile: {reason}" for name, reason in providers.failed.items()}
-        self._placer = Placer(providers.host, self._expand, barred)
+        self._placer = Placer(providers.host, context.catalog, self._expand, barred)
         self._read_unrounded: set[Value] = set()
         self._compiled: list[Node] = []
         self._failed: set[Provider] = set()
@@ -127,7 +129,7 @@ class Scheduler:
             written = {value for member in each.members for value in member.node.results}
             wanted.update(value for member in each.members for value in member.node.operands if value not in written)
             self._read_unrounded.update(value for value in _computed_with(each) if value not in written)
-            self._compiled += (member.node for member in each.members)
+            self._compiled += (member.node for member in with_bodies(each.members))
         for each in groups:
             if each.provider is None:
                 self._control_flow(each.members[0], builder)
@@ -137,15 +139,11 @@ class Scheduler:
     def _control_flow(self, placed: Placed, builder: ProgramBuilder) -> None:
         node = placed.node
         self._record(placed, None)
-        for body in node.subgraphs:  # a rewrite may have made a capture a constant since the body was inferred
-            for inner, outer in zip(reversed(body.inputs), reversed(node.captures)):
-                inner.const = outer.const
         passed_on = self._read_unrounded if node.op_type == "If" else ()
         unrounded = {at: value for at, value in enumerate(node.outputs) if value is not None and value in passed_on}
         bodies = {
             name: self.compile(body, body.inputs[len(body.inputs) - len(node.captures) :], unrounded)
-            for name, body in node.attributes.items()
-            if isinstance(body, Graph)
+            for name, body in bodies_of(node).items()
         }
         executable = CONTROL_FLOW_CLASSES[node.op_type](node, bodies)
         self.account.partitions.append(Compiled(None, [node], executable))
@@ -173,8 +171,8 @@ class Scheduler:
             return
         self._compiled += partition.nodes
         seconds = time.perf_counter() - start
-        self.account.partitions.append(Compiled(provider, partition.nodes, executable, seconds))
-        for member in each.members:
+        self.account.partitions.append(Compiled(provider, _all_nodes(partition), executable, seconds, partition.inputs))
+        for member in with_bodies(each.members):
             self._record(member, member.provider)
         contents = {value for node in partition.nodes if node.operator not in SHAPE_READERS for value in node.operands}
         inputs = []
@@ -222,6 +220,14 @@ class Scheduler:
             reason = SHAPE_ARITHMETIC
         name, kernel = (provider.name, provider.kernel_name(node)) if provider else ("core", node.op_type)
         self.placements.append(Placement(node.name, node.op_type, name, kernel, reason))
+
+
+def _all_nodes(partition: Partition) -> list[Node]:
+    inner = {
+        node: [each for body in bodies.values() for each in _all_nodes(body)]
+        for node, bodies in partition.bodies.items()
+    }
+    return [each for node in partition.nodes for each in (node, *inner.get(node, ()))]
 
 
 def _computed_with(each: Group) -> list[Value]:

@@ -47,6 +47,10 @@ class Planner:
         self.loader.simplify(model, Level.BASIC)
         return self.description.with_inferred(model.graph).output_types
 
+    @property
+    def plans(self) -> list[Plan]:
+        return [self.main, *self._plans.values()]
+
     def request(self, output_names: Sequence[str] | None, feeds: Feeds) -> Request:
         names = () if output_names is None else items(output_names, "The output names")
         self.description.check_outputs(names)
@@ -104,7 +108,7 @@ class Planner:
                 raise
             return self.main  # it computes more than is needed, but rightly
         _store(self._plans, key, plan, _MAX_EXTRA_PLANS)
-        kept = {id(each) for each in (self.main, *self._plans.values())}
+        kept = {id(each) for each in self.plans}
         self.recent = {names: each for names, each in self.recent.items() if id(each.plan) in kept}
         return plan
 

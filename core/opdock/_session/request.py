@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opdock._contract.device import HOST, move
-from opdock._ir.types import OptionalType, TensorType, ValueType
+from opdock._ir.types import Array, OptionalType, TensorType, ValueType
 from opdock._plan.plan import Plan
 from opdock._session.feeds import convert
 from opdock.errors import InvalidArgument
@@ -25,6 +25,16 @@ class Input:
         self.name, self.type = name, kind
         self.dtype = kind.dtype if isinstance(kind, TensorType) else None
         self.shape: tuple[int, ...] | None = None
+
+    def takes(self, array: Array) -> bool:
+        """Whether one of its dtype is as good as the last, though its shape differs."""
+        declared: Any = getattr(self.type, "shape", None)
+        if self.shape is None or not array.flags.aligned or (declared is not None and len(declared) != array.ndim):
+            return False
+        for size, wanted in zip(array.shape, declared or ()):  # noqa: SIM110  # a generator takes twice the time
+            if size != wanted and type(wanted) is int:
+                return False
+        return True
 
     def accept(self, feed: Any) -> Any:
         value = convert(feed, self.type, f"Input {self.name!r}")
@@ -49,7 +59,9 @@ class Request:
         values = []
         for spec in self._inputs:
             value = feeds.get(spec.name)
-            if type(value) is not np.ndarray or value.dtype != spec.dtype or value.shape != spec.shape:
+            if type(value) is not np.ndarray or value.dtype != spec.dtype:
+                return None
+            if value.shape != spec.shape and not spec.takes(value):
                 return None
             values.append(value)
         return values

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
-from opdock._contract.executable import CompileFailure, Launches, RunContext
+from opdock._contract.executable import CompileFailure, Launches, Recordings, RunContext
 from opdock._load.source import ModelLike
 from opdock._plan.scheduler import Placement
 from opdock._session import background
@@ -167,6 +167,11 @@ class InferenceSession:
     def placement(self) -> list[Placement]:
         """Where each node runs, and why not on a provider before that one."""
         return list(self._planner.main.placements)
+
+    def recordings(self) -> Recordings:
+        """How often a run has met shapes that nothing was ready for, and the sizes that nodes have needed fixed."""
+        each = [part.executable.recordings for plan in self._planner.plans for part in plan.account.partitions]
+        return Recordings(sum(one.count for one in each), [size for one in each for size in one.specializations])
 
     def get_inputs(self) -> list[NodeArg]:
         return [node_arg(*each) for each in self._planner.description.inputs.items()]

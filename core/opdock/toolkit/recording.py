@@ -1,11 +1,13 @@
 """For providers that fuse kernels, record a run from its shapes, and replay it. docs/recording.md explains it."""
 
+from opdock._plan.trips import Trips
 from opdock.toolkit._operators.arithmetic import converted
 from opdock.toolkit._operators.declare import Primitive
 from opdock.toolkit._recording import winograd
 from opdock.toolkit._recording.epilogues import Epilogue, Formula, Output, apply_formulas
 from opdock.toolkit._recording.expressions import Expression, erf, multiply_add, normal_cdf, sigmoid
 from opdock.toolkit._recording.images import per_channel
+from opdock.toolkit._recording.loops import WholeLoop
 from opdock.toolkit._recording.operator_set import OperatorSet
 from opdock.toolkit._recording.primitives import AttentionInputs, CallSite, Reduction, Update
 from opdock.toolkit._recording.provider import RecordingProvider
@@ -57,8 +59,10 @@ __all__ = [
     "Sizes",
     "Tensor",
     "Trace",
+    "Trips",
     "Update",
     "WeightStore",
+    "WholeLoop",
     "apply_formulas",
     "are_known",
     "as_matrices",

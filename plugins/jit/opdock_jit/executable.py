@@ -17,12 +17,15 @@ from opdock_jit.runtime.workers import WORKERS, callable_routine
 
 class JitExecutable(Executable):
     def __init__(self, recorder: Recorder[Fitted], threads: int, arenas: Arenas) -> None:
-        self._recorder, self._threads, self._arenas = recorder, threads, arenas
+        self.recorder, self.threads, self.arenas = recorder, threads, arenas
         self._replay = callable_routine(native.Replay())
 
     @property
     def recordings(self) -> Recordings:
-        return self._recorder.recordings
+        return self.recorder.recordings
+
+    def prepare(self, inputs: Sequence[Any], context: RunContext) -> None:
+        self.recorder.prepared(inputs, context)
 
     def run(self, inputs: Sequence[Any], context: RunContext) -> Sequence[Any]:
         fitted, arrays, outputs, arena = self._begin(inputs, context)
@@ -31,7 +34,7 @@ class JitExecutable(Executable):
             while self._play(fitted, arena, arrays, context, how):
                 how = native.RESUME
         finally:
-            self._arenas.put_back(arena)
+            self.arenas.put_back(arena)
         return outputs
 
     def launches(self, inputs: Sequence[Any], context: RunContext) -> Launches:
@@ -46,19 +49,19 @@ class JitExecutable(Executable):
                 call = fitted.playback.calls[index]
                 yield fitted.sizes(call.site).launch(call.name)
         finally:
-            self._arenas.put_back(arena)
+            self.arenas.put_back(arena)
         return outputs
 
     def _begin(
         self, inputs: Sequence[Any], context: RunContext
     ) -> tuple[Fitted, tuple[Array, ...], list[Array], Arena]:
-        fitted = self._recorder.prepared(inputs, context)
+        fitted = self.recorder.prepared(inputs, context)
         arrays = [array if array.flags.c_contiguous else np.ascontiguousarray(array) for array in inputs]
         try:
             outputs = [np.empty(shape, dtype) for shape, dtype in fitted.sizes.results]
-            arena = self._arenas.take(fitted.arena_bytes)
+            arena = self.arenas.take(fitted.arena_bytes)
         except MemoryError as error:
-            raise memory_error(fitted, error) from None
+            raise _memory_error(fitted, error) from None
         arrays += outputs
         for position, array in fitted.sizes.known:
             outputs.insert(position, array)
@@ -66,14 +69,14 @@ class JitExecutable(Executable):
 
     def _play(self, fitted: Fitted, arena: Arena, arrays: tuple[Array, ...], context: RunContext, how: int) -> bool:
         """Returns whether it has paused."""
-        board = WORKERS.wake(self._threads) if fitted.is_shared else 0
+        board = WORKERS.wake(self.threads) if fitted.is_shared else 0
         status = self._replay(fitted.address, arena.address, id(arrays), context.cancel_address, board, how)
         if status and status != native.PAUSED:
-            raise failure(fitted, arena, context, status)
+            raise _failure(fitted, arena, context, status)
         return status == native.PAUSED
 
 
-def failure(fitted: Fitted, arena: Arena, context: RunContext, status: int) -> OpdockError:
+def _failure(fitted: Fitted, arena: Arena, context: RunContext, status: int) -> OpdockError:
     if status == native.CANCELLED:
         context.check()
         return Fail("The run was cancelled.")  # by a flag that has been cleared again
@@ -82,6 +85,6 @@ def failure(fitted: Fitted, arena: Arena, context: RunContext, status: int) -> O
     return fitted.sizes(call.site).error(IndexError(text.format(*sizes)))
 
 
-def memory_error(fitted: Fitted, cause: MemoryError) -> OpdockError:
+def _memory_error(fitted: Fitted, cause: MemoryError) -> OpdockError:
     sites = (fitted.sizes(call.site) for call in fitted.playback.calls if call.site.nodes)
     return max(sites, key=lambda each: sum(y.size for y in each.outputs)).error(cause)

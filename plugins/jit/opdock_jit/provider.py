@@ -12,6 +12,7 @@ from opdock.toolkit.recording import Recorder, RecordingProvider
 from opdock_jit.codegen.compiler import compiler_for
 from opdock_jit.codegen.target import host_target
 from opdock_jit.executable import JitExecutable
+from opdock_jit.loops import JitLoop
 from opdock_jit.operators.registry import OPERATORS
 from opdock_jit.packing import JitWeights
 from opdock_jit.runtime.arena import Arenas
@@ -27,6 +28,8 @@ class Options:
 
 
 class JitProvider(RecordingProvider):
+    takes_control_flow = True
+
     def __init__(self, context: ProviderContext) -> None:
         super().__init__(context)
         self._options = parse_options(Options, context)
@@ -40,6 +43,10 @@ class JitProvider(RecordingProvider):
         return super().check(node) or ("this processor cannot convert float16" if lacking else None)
 
     def compile(self, graph: Partition) -> Executable:
+        is_loop = any(node.op_type != "If" for node in graph.bodies)
+        return JitLoop(graph, self._compile_recorded) if is_loop else self._compile_recorded(graph)
+
+    def _compile_recorded(self, graph: Partition) -> Executable:
         store = JitWeights(self._compiler.target, self._options.winograd)
         stages = self.lower(graph, OPERATORS, store)
         new_trace = partial(JitTrace, self._compiler, self._threads)

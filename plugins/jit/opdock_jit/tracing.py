@@ -6,6 +6,7 @@ from opdock.toolkit import Window
 from opdock.toolkit.recording import Output, Tensor
 from opdock_jit.routines import (
     attention,
+    branches,
     channelwise,
     elementwise,
     gather,
@@ -38,6 +39,8 @@ class JitTrace(Trace):
     moments = reduce_to_moments
     normalize = rows.normalize
     attend = attention.attend
+    skip_unless = branches.skip_unless
+    fail = branches.fail
 
     def slide(self, kind: channelwise.Kind, x: Tensor, window: Window, output: Output) -> None:
         channelwise.slide(self, kind, channels_last(x), planar(window), output.viewed(channels_last))

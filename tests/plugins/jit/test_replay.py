@@ -1,16 +1,20 @@
-"""Recording once for each set of shapes, and replaying."""
+"""Recording once for all shapes, and replaying."""
+
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import opdock
+import opdock.diagnostics
 from opdock.errors import InvalidArgument
 from opdock.toolkit._recording import recorder
-from opdock.toolkit.recording import Recorder
 from opdock_jit import executable
 from opdock_jit.codegen.compiler import Compiler
-from opdock_jit.runtime import playback
+from opdock_jit.runtime import arena
+from opdock_jit.runtime.trace import Trace
 from support import assert_same, count_calls, model, run
+from support.guard_zones import run_each_guarded
 
 RNG = np.random.default_rng(0)
 ENCODER = model(
@@ -57,21 +61,131 @@ def test_a_new_shape_compiles_nothing(session, monkeypatch):
     assert not linked
 
 
-def test_a_known_shape_is_one_native_call_despite_shape_arithmetic(session, monkeypatch):
+def test_a_new_shape_is_one_replay_and_no_recording(session, monkeypatch):
     session.run(None, ids(2, 9))
-    recorded = count_calls(monkeypatch, Recorder, "_record")
     played = count_calls(monkeypatch, executable.JitExecutable, "_play")
-    feeds = ids(2, 9)
+    feeds = ids(3, 14)
     assert_same(session.run(None, feeds), run(ENCODER, feeds), atol=1e-4)
-    assert (len(recorded), len(played)) == (0, 1)
+    assert (session.recordings().count, len(played)) == (1, 1)
 
 
-def test_only_recent_recordings_are_kept(session, monkeypatch):
+def assert_few_recordings(proto, stream, most):
+    ours, reference = (opdock.InferenceSession(proto, providers=[name]) for name in ("cpu-jit", "cpu-numpy"))
+    for feeds in stream:
+        assert_same(ours.run(None, feeds), reference.run(None, feeds), atol=2e-4, rtol=2e-4)
+    assert 0 < ours.recordings().count <= most
+    assert not ours.recordings().specializations
+    assert len(opdock.diagnostics.explain(proto).partitions) == 1
+
+
+def test_300_sentence_lengths_make_a_handful_of_recordings():
+    assert_few_recordings(ENCODER, (ids(1 + length % 3, length) for length in range(1, 301)), 6)
+
+
+CACHED = model(
+    """g (float[B, 2, T, 8] x, float[B, 2, P, 8] past) => (float[] y, float[] present)
+    <int64 zero = {0}, int64 one = {1}, int64 two = {2}, int64[1] last = {-1},
+     float lowest = {-1e30}, float none = {0}> {
+        q = MatMul(x, w)
+        present = Concat <axis = 2> (past, q)
+        old = Shape(past)  before = Gather(old, two)
+        new = Shape(present)  total = Gather(new, two)
+        positions = Range(before, total, one)
+        column = Unsqueeze(positions, last)
+        keys = Range(zero, total, one)
+        later = Greater(keys, column)
+        mask = Where(later, lowest, none)
+        angles = Cast <to = 1> (column)
+        turn = Cos(angles)
+        turned = Mul(q, turn)
+        y = Attention(turned, present, present, mask)
+    }""",
+    opset=23,
+    constants={"w": RNG.standard_normal((8, 8), np.float32) / 3},
+)
+
+
+def test_300_cache_lengths_make_a_handful_of_recordings():
+    def step(tokens, past):
+        return {"x": RNG.random((1, 2, tokens, 8), np.float32), "past": RNG.random((1, 2, past, 8), np.float32)}
+
+    assert_few_recordings(CACHED, [step(5, 0), *(step(1, past) for past in range(5, 305))], 3)
+
+
+DETECTOR = model(
+    """g (float[1, 3, H, W] x) => (float[] y)
+    <float[4] twice = {1, 1, 2, 2}, int64[8] pads = {0, 0, 1, 2, 0, 0, 2, 1}> {
+        stem = Conv <strides = [2, 2], pads = [1, 1, 1, 1]> (x, first)
+        a = Relu(stem)
+        wide = Conv <pads = [1, 1, 1, 1]> (a, second)
+        pooled = MaxPool <kernel_shape = [3, 3], strides = [2, 2], ceil_mode = 1> (wide)
+        each = Conv <group = 16, pads = [1, 1, 1, 1]> (pooled, depthwise)
+        smooth = AveragePool <kernel_shape = [3, 3], pads = [1, 1, 1, 1]> (each)
+        sizes = Shape(a)
+        back = Resize <mode = "linear"> (smooth, "", "", sizes)
+        squeezed = GlobalAveragePool(back)
+        gated = Mul(back, squeezed)
+        merged = Add(gated, a)
+        framed = Pad <mode = "reflect"> (merged, pads)
+        larger = Resize(framed, "", twice)
+        y = ConvTranspose <strides = [2, 2]> (larger, last)
+    }""",
+    constants={
+        name: RNG.standard_normal(shape, np.float32) / 8
+        for name, shape in {
+            "first": (16, 3, 3, 3),
+            "second": (16, 16, 3, 3),
+            "depthwise": (16, 1, 3, 3),
+            "last": (16, 1, 2, 2),
+        }.items()
+    },
+)
+
+
+def images(count):
+    return [{"x": RNG.random((1, 3, 21 + 3 * (at % 10), 19 + 5 * (at // 10)), np.float32)} for at in range(count)]
+
+
+def test_100_image_sizes_make_a_handful_of_recordings():
+    assert_few_recordings(DETECTOR, images(100), 6)
+
+
+@pytest.mark.parametrize(
+    ("proto", "stream"),
+    [(ENCODER, [ids(2, 5), ids(3, 70), ids(5, 2), ids(2, 201)]), (DETECTOR, images(100)[::9])],
+    ids=["text", "images"],
+)
+def test_a_recording_that_is_fitted_to_other_shapes_stays_within_its_buffers(proto, stream, monkeypatch):
+    for feeds, outputs in zip(stream, run_each_guarded(monkeypatch, proto, stream)):
+        assert_same(outputs, run(proto, feeds), atol=2e-4, rtol=2e-4)
+
+
+def test_threads_share_a_session_with_different_shapes(session):
+    cases = [(feeds := ids(1 + at % 3, 1 + 7 * at % 90), run(ENCODER, feeds)) for at in range(60)]
+    with ThreadPoolExecutor(6) as pool:
+        for outputs, (_, expected) in zip(pool.map(lambda case: session.run(None, case[0]), cases * 5), cases * 5):
+            assert_same(outputs, expected, atol=1e-4)
+
+
+STRETCHED = model('g (float[N] x, float[1] scale) => (float[] y) { [grow] y = Resize(x, "", scale) }')
+
+
+def test_only_recent_recordings_are_kept(monkeypatch):
     monkeypatch.setattr(recorder, "_MOST_RECORDINGS", 3)
-    recorded = count_calls(monkeypatch, Recorder, "_record")
-    for length in 1, 2, 3, 4, 4, 2, 1:
-        session.run(None, ids(1, length))
-    assert [inputs[0].shape[1] for _, inputs, _ in recorded] == [1, 2, 3, 4, 1]
+    session, counts = opdock.InferenceSession(STRETCHED), []
+    for scale in 2, 3, 4, 5, 5, 3, 2:
+        session.run(None, {"x": np.ones(4, np.float32), "scale": np.float32([scale])})
+        counts.append(session.recordings().count)
+    assert counts == [1, 2, 3, 4, 4, 4, 5]
+
+
+def test_working_memory_goes_back_when_shapes_stay_small(monkeypatch):
+    session = opdock.InferenceSession(model("g (float[N] x) => (float[1] y) { s = Softmax(x) y = ReduceMax(s) }"))
+    session.run(None, {"x": np.ones(4_000_000, np.float32)})
+    made = count_calls(monkeypatch, arena.Arena, "__init__")
+    for _ in range(100):
+        assert session.run(None, {"x": np.ones(4, np.float32)})[0] == 0.25
+    assert [size < 1 << 20 for _, size in made] == [True]
 
 
 DECODER = model(
@@ -109,10 +223,13 @@ def test_any_succession_of_shapes_gives_right_results(monkeypatch):
 
 
 def test_a_long_run_is_cut_into_parts_with_the_same_result(session, monkeypatch):
-    monkeypatch.setattr(playback, "_CYCLES_PER_PART", 2000)
+    launch = Trace.launch
+    monkeypatch.setattr(
+        Trace, "launch", lambda *given, **named: launch(*given[:4], given[4] * 100_000, *given[5:], **named)
+    )
     played, feeds = count_calls(monkeypatch, executable.JitExecutable, "_play"), ids(3, 70)
     assert_same(session.run(None, feeds), run(ENCODER, feeds), atol=1e-4)
-    assert len(played) > 20
+    assert len(played) > 10
 
 
 def test_a_fed_shape_argument_is_part_of_the_key():

@@ -35,7 +35,8 @@ def main(arguments: Namespace) -> int:
 
 
 def _paragraphs(result: Explanation, most: int | None) -> Iterator[str]:
-    return (section(result, most) for section in (_passes, _partitions, _transfers, _memory, _fallbacks))
+    sections = _passes, _partitions, _specializations, _transfers, _memory, _fallbacks
+    return (section(result, most) for section in sections)
 
 
 def _passes(result: Explanation, most: int | None) -> str:
@@ -60,6 +61,21 @@ def _partitions(result: Explanation, most: int | None) -> str:
         label = counted(len(members), "partition") if most else f"#{positions[0]}"
         rows.append((members[0].provider, label, counted(operators.total(), "node"), _operators(operators, most and 4)))
     return _section(title, rows, None, right=(1, 2))
+
+
+def _specializations(result: Explanation, most: int | None) -> str:
+    rows = [
+        (
+            f"#{position}",
+            shortened(each.value, 48 if most else 1000),
+            f"holds {each.size:,}" if each.axis is None else f"axis {each.axis} is {each.size:,}",
+            f"for node {each.node}",
+        )
+        for position, partition in enumerate(result.partitions)
+        for each in partition.specializations
+    ]
+    title = f"Specialised sizes: {len(rows):,}, of which each new value is recorded anew"
+    return _section(title if rows else "Specialised sizes: none found", rows, most, ())
 
 
 def _transfers(result: Explanation, most: int | None) -> str:

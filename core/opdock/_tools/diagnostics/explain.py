@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from opdock._contract.device import HOST
+from opdock._contract.executable import Specialization
 from opdock._ir.graph import Value
 from opdock._ir.types import TensorType, byte_count
 from opdock._load.source import ModelLike, Source
@@ -16,6 +17,7 @@ from opdock._session.planner import Planner
 from opdock._session.providers import ProviderList
 from opdock._tools.diagnostics.inputs import ModelInputs, Sizes
 from opdock._tools.diagnostics.sizes import concrete_types, is_concrete
+from opdock._tools.diagnostics.specializations import specializations
 from opdock._tools.diagnostics.subject import (
     FORMAT_VERSION,
     Progress,
@@ -28,12 +30,14 @@ from opdock._tools.diagnostics.subject import (
 
 @dataclass(frozen=True, kw_only=True)
 class PlannedPartition:
-    """Neighbouring nodes that one provider compiled together. Control flow's provider is "core"."""
+    """Neighbouring nodes that one provider compiled together. It is "core" for control flow that none took."""
 
     provider: str
     nodes: tuple[str, ...]
     operators: Mapping[str, int]
     weight_bytes: int
+    specializations: tuple[Specialization, ...] = ()
+    """The sizes of which each new value costs a recording."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,14 +93,16 @@ class Explanation:
 def explain(
     model: ModelLike, providers: ProviderList | None = None, *, sizes: Sizes | None = None, progress: Progress = silent
 ) -> Explanation:
-    """Plan a model as a session would, and say what came of it. `sizes` affects only the counts of bytes."""
+    """Plan a model as a session would, and say what came of it. The plan does not depend on `sizes`."""
     begin(progress)
     source, opened = Source(model), chosen_providers(providers)
-    shapes = ModelInputs(source.outline()).shapes({}, sizes)
+    inputs = ModelInputs(source.outline())
+    shapes = inputs.shapes({}, sizes)
     planner = Planner(Loader(source, opened))
     progress("Working out sizes")
     plan, types = planner.main, concrete_types(planner, shapes)
     account = plan.account
+    progress("Recording")
 
     def size(value: Value) -> int | None:
         kind = value.type if is_concrete(value.type) else types.get(value.name)
@@ -115,6 +121,7 @@ def explain(
                 nodes=tuple(node.name for node in each.nodes),
                 operators=_tally(node.op_type for node in each.nodes),
                 weight_bytes=each.executable.weight_bytes,
+                specializations=specializations(each, types, inputs),
             )
             for each in account.partitions
         ),

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from opdock._ir.types import OptionalType, TensorType, is_float, type_from_proto
+from opdock._ir.types import Array, OptionalType, TensorType, is_float, type_from_proto
 from opdock._load.tensors import stored_tensors
 from opdock._session.feeds import convert
 from opdock._session.request import check_names
@@ -93,9 +93,14 @@ class ModelInputs:
                 raise InvalidArgument(
                     f"The input {name!r} is too large to generate: {TensorType(kind.dtype, shapes[name])}."
                 )
-            elements = self._elements(name, kind, shapes, random)
-            feeds[name] = np.array(np.broadcast_to(elements, shapes[name]), kind.dtype, order="C")
+            feeds[name] = self.generated(name, kind, shapes, random)
         return feeds
+
+    def generated(
+        self, name: str, kind: TensorType, shapes: Mapping[str, tuple[int, ...]], random: np.random.Generator
+    ) -> Array:
+        elements = self._elements(name, kind, shapes, random)
+        return np.array(np.broadcast_to(elements, shapes[name]), kind.dtype, order="C")
 
     def for_tool(self, given: Mapping[str, Any] | None, sizes: Sizes | None, seed: int) -> dict[str, Any]:
         """As `complete`. A caller who gave only some inputs may have forgotten the others, and is told."""

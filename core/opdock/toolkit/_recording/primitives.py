@@ -120,6 +120,14 @@ class Primitives(ABC):
         """The first or last position of the extreme, which any NaN is. The axis is not empty, and stays with size 1."""
         raise NotImplementedError
 
+    def skip_unless(self, condition: Tensor, count: int) -> None:
+        """One launch, which leaves out the next `count` if a bool is false. It serves `takes_control_flow`."""
+        raise NotImplementedError
+
+    def fail(self, reason: str) -> None:
+        """One launch, which fails the run. It serves `takes_control_flow`."""
+        raise NotImplementedError
+
     def empty(self, shape: Sequence[int], dtype: str = "float32", order: Sequence[int] | None = None) -> Tensor:
         """A new temporary, whose axes lie in `order` from the outermost."""
         size = math.prod(shape) * item_size(dtype)

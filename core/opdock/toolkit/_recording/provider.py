@@ -4,7 +4,8 @@ from opdock._contract.provider import Partition, Provider, ProviderContext
 from opdock._contract.weights import WeightCache
 from opdock._ir.graph import Node
 from opdock.toolkit._recording.operator_set import OperatorSet
-from opdock.toolkit._recording.stages import Lowering, Stage
+from opdock.toolkit._recording.stages import Lowering, Stages
+from opdock.toolkit._recording.type_groups import ELEMENTS
 from opdock.toolkit._recording.weights import WeightStore
 
 
@@ -22,11 +23,18 @@ class RecordingProvider(Provider):
     def check(self, node: Node) -> str | None:
         untyped = any(value.dtype is None for value in (*node.operands, *node.results))
         unknown = "the type of an input or an output is unknown" if untyped else None
+        if node.subgraphs and self.takes_control_flow:
+            return unknown or _unusual_state(node)
         return super().check(node) or unknown or _broadcasting_bounds(node)
 
-    def lower(self, graph: Partition, operators: OperatorSet, store: WeightStore) -> list[Stage]:
+    def lower(self, graph: Partition, operators: OperatorSet, store: WeightStore) -> Stages:
         """Fuse the nodes, and put into `store` those constants that no earlier partition has packed."""
         return Lowering(self, graph, store, self._packed).stages(operators)
+
+
+def _unusual_state(node: Node) -> str | None:
+    types = {value.type.name for value in (*node.inputs, *node.outputs) if value and value.type} - {*ELEMENTS}
+    return f"it passes on no {min(types)}" if types else None
 
 
 def _broadcasting_bounds(node: Node) -> str | None:

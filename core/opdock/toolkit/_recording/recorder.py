@@ -9,7 +9,7 @@ from opdock._contract.provider import Partition
 from opdock.errors import Fail, OpdockError
 from opdock.toolkit._recording.recording import Recording
 from opdock.toolkit._recording.signature import Signature
-from opdock.toolkit._recording.stages import Stage
+from opdock.toolkit._recording.stages import Stages
 from opdock.toolkit._recording.trace import Trace
 from opdock.toolkit._recording.walk import record
 
@@ -37,12 +37,12 @@ class Recorder(Generic[_Prepared]):
     def __init__(
         self,
         graph: Partition,
-        stages: Sequence[Stage],
+        stages: Stages,
         new_trace: Callable[[], Trace],
         prepare: Callable[[Recording], Callable[[Sequence[int]], _Prepared | None]],
     ) -> None:
         self._graph, self._stages, self._new_trace, self._prepare = graph, stages, new_trace, prepare
-        self._signature = Signature(graph)
+        self.signature = Signature(graph)
         self._kept: Sequence[_Kept] = ()
         """From the last one used."""
         self._recent: dict[Hashable, _Prepared] = {}
@@ -56,7 +56,7 @@ class Recorder(Generic[_Prepared]):
         parts: list[Any] = []
         for tensor in inputs:
             parts += tensor.shape, tensor.dtype
-        for index in self._signature.on_host:
+        for index in self.signature.on_host:
             parts.append(inputs[index].tobytes())
         key, recent = tuple(parts), self._recent
         if (found := recent.get(key)) is None:
@@ -68,7 +68,7 @@ class Recorder(Generic[_Prepared]):
         return found
 
     def _fitted(self, inputs: Sequence[Any], context: RunContext | None) -> _Prepared:
-        kind, arguments = self._signature.of(inputs)
+        kind, arguments = self.signature.of(inputs)
         for index, each in enumerate(kept := self._kept):
             if each.kind == kind and (found := each.fit(arguments)) is not None:
                 if index:
@@ -84,7 +84,7 @@ class Recorder(Generic[_Prepared]):
             raise compile_error(self._graph.name, error) from error
 
     def _record(self, inputs: Sequence[Any], kind: list[Any], arguments: Sequence[int], context: RunContext) -> Any:
-        tape, fed = self._signature.symbolic(inputs)
+        tape, fed = self.signature.symbolic(inputs)
         recording = record(self._graph, self._stages, self._new_trace, tape, fed, context)
         held = sum(trace.table_bytes + _BYTES_PER_LAUNCH * len(trace.calls) for trace in recording.traces)
         new = _Kept(kind, self._prepare(recording), held + sum(8 * array.size for _, array in recording.known))
@@ -96,5 +96,5 @@ class Recorder(Generic[_Prepared]):
         if len(kept) <= len(self._kept):
             self._recent = {}  # or it would keep those that are dropped
         self._kept = kept
-        self.recordings = Recordings(self.recordings.count + 1, self._signature.specializations(tape, inputs))
+        self.recordings = Recordings(self.recordings.count + 1, self.signature.specializations(tape, inputs))
         return found

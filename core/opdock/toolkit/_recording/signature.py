@@ -34,6 +34,14 @@ class Signature:
             kind += array.shape, _holds_sizes(array) or array.tobytes()
         return kind, arguments
 
+    def elements(self, inputs: Sequence[Any]) -> dict[int, int | None]:
+        """For each input that the host reads, where its elements start among the arguments, if they are there."""
+        found, start = dict[int, int | None](), sum(len(tensor.shape) for tensor in inputs)
+        for index in self.on_host:
+            found[index] = start if _holds_sizes(inputs[index]) else None
+            start += inputs[index].size if _holds_sizes(inputs[index]) else 0
+        return found
+
     def symbolic(self, inputs: Sequence[Any]) -> tuple[Tape, list[Any]]:
         """A new tape, and for each input its type, or its contents if the host reads them."""
         tape, symbols = Tape(), dict[int, Size]()

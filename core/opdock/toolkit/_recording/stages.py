@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from onnx import TensorProto
@@ -43,6 +43,17 @@ class Stage(NamedTuple):
     """The same in more launches, for a new trace, if `record` raises `CannotFuse`."""
 
 
+class Choice(NamedTuple):
+    """An If. The stages of either branch write its outputs."""
+
+    node: Node
+    condition: _Fetch
+    branches: tuple["Stages", "Stages"]
+
+
+Stages: TypeAlias = Sequence[Stage | Choice]
+
+
 class _Chain(NamedTuple):
     formula: Formula
     leaves: Sequence[Value]
@@ -76,24 +87,40 @@ class Lowering:
         resolved = {node: provider.kernels.resolve(node) for node in graph.nodes if node not in graph.host_nodes}
         self._kernels = {node: in_pieces_if_wide(k, node) for node, k in resolved.items() if isinstance(k, Kernel)}
 
-    def stages(self, operators: OperatorSet) -> list[Stage]:
+    def stages(self, operators: OperatorSet) -> list[Stage | Choice]:
         pointwise, producers = (
             {node for node, kernel in self._kernels.items() if operators.kind(kernel.function) == kind}
             for kind in ("pointwise", "producer")
         )
-        stages: list[Stage] = []
+        stages: list[Stage | Choice] = []
         for cluster in clusters(self._graph, pointwise, producers):
             nodes = cluster.nodes
             if cluster.head is not None and cluster.head in self._graph.host_nodes:
                 fetches = [self._fetch(value, on_host=True) for value in cluster.head.inputs]
                 on_host = partial(_on_host, cluster.head, self._graph.host_nodes[cluster.head], fetches)
                 stages.append(Stage(nodes[0], nodes[-1].outputs, on_host))
+            elif cluster.head is not None and cluster.head in self._graph.bodies:
+                stages.append(self._choice(cluster.head, operators))
             else:
                 head = None if cluster.head is None else self._head(cluster.head, operators)
                 chain = self._chain(cluster) if cluster.chain else None
                 fused = _Fused(tuple(nodes), head, cluster.head in producers, chain)
                 stages.append(Stage(nodes[0], nodes[-1].outputs, fused.record, chain and fused.record_apart))
         return stages
+
+    def _choice(self, node: Node, operators: OperatorSet) -> Choice:
+        def branch(body: Partition) -> Stages:
+            captures = {inner: outer for inner, outer in zip(body.inputs, node.captures) if inner.const is None}
+            fetches = [self._fetch_as_stored(outer, inner in body.host_values) for inner, outer in captures.items()]
+            results = [partial(_variable, value) for value in body.outputs]
+            return [
+                Stage(node, list(captures), partial(_fetched, node, fetches)),
+                *Lowering(self._provider, body, self._store, self._shared).stages(operators),
+                Stage(node, node.outputs, partial(_fetched, node, results)),
+            ]
+
+        condition, bodies = self._fetch(node.inputs[0], on_host=True), self._graph.bodies[node]
+        return Choice(node, condition, (branch(bodies["then_branch"]), branch(bodies["else_branch"])))
 
     def _head(self, node: Node, operators: OperatorSet) -> tuple[Callable[..., Any], list[_Fetch]]:
         function, on_host = self._kernels[node].bind(node), self._provider.host_inputs(node)
@@ -107,8 +134,8 @@ class Lowering:
         fetches = [self._fetch(None if at in packed else item, at in on_host) for at, item in enumerate(node.inputs)]
         if not operators.takes_sizes(self._kernels[node].function):
             fetches = [partial(_plain, fetch) if at in on_host else fetch for at, fetch in enumerate(fetches)]
-        if node.operator in _SELECTING and (x := node.operands[0]).const is None and x not in self._graph.host_values:
-            fetches[0] = partial(_variable, x)
+        if node.operator in _SELECTING and 0 not in packed:
+            fetches[0] = self._fetch_as_stored(node.operands[0], False)
         return function, fetches
 
     def _pack(self, function: Packing, node: Node) -> "_Packed":
@@ -152,6 +179,11 @@ class Lowering:
             return partial(_fixed, value.const)
         return partial(_fixed, self._shared.get([value.const], None, partial(self._store_constant, value.const)))
 
+    def _fetch_as_stored(self, value: Value, on_host: bool) -> _Fetch:
+        """float16 is not widened."""
+        is_tensor = value.const is None and value not in self._graph.host_values
+        return partial(_variable, value) if is_tensor else self._fetch(value, on_host)
+
     def _store_constant(self, array: Array) -> Tensor:
         return self._store.constant(widened(array))
 
@@ -184,6 +216,11 @@ def _widened(value: Value, trace: Trace, values: Values) -> Tensor:
 
 def _uploaded(value: Value, trace: Trace, values: Values) -> Tensor:
     return trace.uploaded(values[value])
+
+
+def _fetched(node: Node, fetches: Sequence[_Fetch], trace: Trace, values: Values) -> list[Any]:
+    trace.site = CallSite((node,), (), [])
+    return [fetch(trace, values) for fetch in fetches]
 
 
 def _on_host(node: Node, function: HostFunction, fetches: Sequence[_Fetch], trace: Trace, values: Values) -> Any:

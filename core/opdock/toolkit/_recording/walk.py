@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,15 +16,16 @@ from opdock.errors import InvalidArgument
 from opdock.toolkit._recording.epilogues import CannotFuse
 from opdock.toolkit._recording.primitives import CallSite
 from opdock.toolkit._recording.recording import Recording
+from opdock.toolkit._recording.size_arrays import SizeArray
 from opdock.toolkit._recording.sizes import Tape, coincide
-from opdock.toolkit._recording.stages import Stage, Values
+from opdock.toolkit._recording.stages import Choice, Stage, Stages, Values
 from opdock.toolkit._recording.tensors import Buffer, Tensor, dense_strides
 from opdock.toolkit._recording.trace import Trace
 
 
 def record(
     graph: Partition,
-    stages: Sequence[Stage],
+    stages: Stages,
     new_trace: Callable[[], Trace],
     tape: Tape,
     fed: Sequence[Any],
@@ -32,25 +34,14 @@ def record(
     values: Values = {
         value: _received(value, each, index) for index, (value, each) in enumerate(zip(graph.inputs, fed))
     }
-    traces, sites = [], dict[Value | None, CallSite]()
-    for stage in stages:
-        context.check()
-        tape.cause = stage.node
-        try:
-            results = stage.record(trace := new_trace(), values)
-        except CannotFuse:
-            if stage.record_apart is None:
-                raise
-            results = stage.record_apart(trace := new_trace(), values)  # what the attempt recorded is dropped
-        values.update((value, result) for value, result in zip(stage.writes, results) if value is not None)
-        sites.update(dict.fromkeys(stage.writes, trace.site))
-        traces.append(trace)
+    walk = _Walk(values, new_trace, tape, context)
+    traces, sites = walk.through(stages), walk.sites
     tape.cause = None
 
     pinned = {buffer for trace in traces for buffer in trace.pinned}
     homes: dict[Buffer, int] = {}
     filled = [value for value in graph.outputs if value not in graph.host_values]
-    results = [
+    results: list[tuple[Any, Any]] = [
         (values[value].shape, np.dtype(np.float32) if value in graph.unrounded else value.dtype) for value in filled
     ]
     for place, (value, (_, dtype)) in enumerate(zip(filled, results), Buffer.FIRST_INPUT + len(fed)):
@@ -58,7 +49,76 @@ def record(
         trace.site, buffer = sites.get(value, trace.site), values[value].buffer
         homes[_deliver(trace, values[value], dtype, buffer not in pinned and buffer not in homes)] = place
     known = [(position, values[value]) for position, value in enumerate(graph.outputs) if value in graph.host_values]
-    return Recording([trace for trace in traces if trace.calls], homes, list(results), known, tape)
+    return Recording([trace for trace in traces if trace.calls], homes, results, known, tape)
+
+
+@dataclass
+class _Walk:
+    values: Values
+    new_trace: Callable[[], Trace]
+    tape: Tape
+    context: RunContext
+    sites: dict[Value | None, CallSite] = field(default_factory=dict)
+
+    def through(self, stages: Stages) -> list[Trace]:
+        traces: list[Trace] = []
+        for stage in stages:
+            self.context.check()
+            self.tape.cause = stage.node
+            traces += self._choose(stage) if isinstance(stage, Choice) else [self._record(stage)]
+        return traces
+
+    def _record(self, stage: Stage) -> Trace:
+        try:
+            results = stage.record(trace := self.new_trace(), self.values)
+        except CannotFuse:
+            if stage.record_apart is None:
+                raise
+            results = stage.record_apart(trace := self.new_trace(), self.values)  # what the attempt recorded is dropped
+        self.values.update((value, result) for value, result in zip(stage.writes, results) if value is not None)
+        self.sites.update(dict.fromkeys(stage.writes, trace.site))
+        return trace
+
+    def _choose(self, choice: Choice) -> list[Trace]:
+        """A condition on the host is under a guard already, so only its branch is recorded."""
+        condition = choice.condition(fork := self.new_trace(), self.values)
+        fork.site = site = CallSite((choice.node,), [condition], [])
+        if condition.size != 1:
+            raise site.error(ValueError(f"a condition has {condition.size} elements instead of one"))
+        if not isinstance(condition, Tensor):
+            return self.through(choice.branches[not condition.item()])
+        joined: dict[Value, Tensor] = {}
+        first, second = (self._branch(stages, site, joined, at == 1) for at, stages in enumerate(choice.branches))
+        first[-1].skip_unless(Tensor.scalar(False, "bool"), sum(len(trace.calls) for trace in second))
+        fork.skip_unless(condition, sum(len(trace.calls) for trace in first))
+        self.values.update(joined)
+        return [fork, *first, *second]
+
+    def _branch(self, stages: Stages, site: CallSite, joined: dict[Value, Tensor], is_last: bool) -> list[Trace]:
+        """It ends by copying its results to where the other branch does."""
+        end, node = self.new_trace(), site.nodes[0]
+        end.site = site
+        try:
+            traces = self.through(stages)
+        except InvalidArgument as error:  # that counts only if the branch is taken
+            if is_last and not joined:
+                raise
+            self.tape.cause = node
+            for value in node.captures:  # no guard says for which other sizes it would fail too
+                _fix_sizes(self.values.get(value))
+            end.fail(str(error))
+            return [end]
+        for value in node.results:
+            result = self.values[value]
+            if value not in joined:
+                joined[value] = end.empty(result.shape, "float32" if is_float16(value) else result.dtype, result.order)
+            end.copy(result, joined[value])
+        return [*traces, end]
+
+
+def _fix_sizes(x: Any) -> None:
+    for size in x if isinstance(x, SizeArray) else getattr(x, "shape", ()):
+        int(size)
 
 
 def _received(value: Value, fed: Any, index: int) -> Any:

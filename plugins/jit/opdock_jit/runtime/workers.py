@@ -21,7 +21,12 @@ from opdock_jit.runtime import native
 def callable_routine(routine: Routine) -> Callable[..., int]:
     """The routine as a Python function, which releases the GIL."""
     signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * routine.parameter_count)
-    return signature(compiler_for(host_target()).address(routine))
+    return signature(routine_address(routine))
+
+
+@cache
+def routine_address(routine: Routine) -> int:
+    return compiler_for(host_target()).address(routine)
 
 
 class Workers:
