@@ -12,7 +12,7 @@ from support.fake_providers import CountingDevice, claiming, install, plugin
 X = np.float16([0.1, 0.2, 0.9, 300])
 FACTOR = np.float16(1.3)
 PRODUCT = X.astype(np.float32) * np.float32(FACTOR)
-CONSTANTS = {"factor": FACTOR, "same": X, "four": np.array([4]), "yes": np.array(True)}
+CONSTANTS = {"factor": FACTOR, "same": X, "one": np.float16(1), "yes": np.array(True)}
 PROVIDERS = ["cpu-numpy", *["cpu-jit"] * bool(importlib.util.find_spec("llvmlite"))]
 LEVELS = opdock.GraphOptimizationLevel.ORT_DISABLE_ALL, opdock.GraphOptimizationLevel.ORT_ENABLE_ALL
 
@@ -35,8 +35,8 @@ BRANCHES = "<then_branch = t () => (float16[] r) { r = %s }, else_branch = e () 
 WAYS = {
     "computed": "b = Mul(factor, x)",
     "folded": "b = Mul(same, factor)",
-    "sorted on the host": "top, at = TopK <largest = 0> (x, four) b = Mul(top, factor)",
-    "across a partition": "p = Mul(factor, x) b, at = TopK <largest = 0> (p, four)",
+    "sorted on the host": "distinct = Unique(x) b = Mul(distinct, factor)",
+    "across a partition": "p = Mul(factor, x) b = Unique(p)",
     "out of a branch": f"b = If(flag) {BRANCHES % 'Mul(factor, x)'}",
     "into a branch": f"p = Mul(factor, x) b = If(flag) {BRANCHES % 'Identity(p)'}",
     "folded into a branch": f"p = Mul(factor, same) b = If(flag) {BRANCHES % 'Abs(p)'}",
@@ -53,7 +53,7 @@ def test_a_product_equals_itself(run, way):
 
 
 @pytest.mark.parametrize("source", ["x", "same"])
-@pytest.mark.parametrize("square", ["Mul({0}, {0})", 'Einsum <equation = "i,i->i"> ({0}, {0})'])
+@pytest.mark.parametrize("square", ["Mul({0}, {0})", 'Einsum <equation = "i,i,->i"> ({0}, {0}, one)'])
 def test_an_intermediate_value_does_not_overflow(run, square, source):
     squares, roots = run("float16[] s, float16[] y", f"s = {square.format(source)} y = Sqrt(s)")
     assert squares[-1] == np.inf and roots.tolist() == X.tolist()

@@ -6,7 +6,7 @@ import pytest
 import opdock
 from opdock._tools.testing.models import hide_sizes
 from opdock_jit.executable import JitExecutable
-from support import assert_same, count_calls, node_model, run
+from support import assert_same, count_calls, model, node_model, run
 
 RNG = np.random.default_rng(0)
 
@@ -66,3 +66,16 @@ def test_one_recording_serves_an_operator_at_all_sizes(monkeypatch, op_type, inp
     proto = models[0][0]
     hide_sizes([each for each in proto.graph.input if models[0][1][each.name].shape != models[1][1][each.name].shape])
     assert recordings_of(monkeypatch, proto, [feeds for _, feeds in models]) == 1
+
+
+@pytest.mark.parametrize(
+    "bounds", ["half, n, one", "half, n, three", "m, n, one", "n, m, back", "n, half, back", "n, m, three"]
+)
+def test_one_recording_serves_a_range_of_floats_between_sizes(monkeypatch, bounds):
+    text = f"""g (float[rows, columns] x) => (float[] y) {{
+        shape = Shape(x) sizes = Cast <to = 1> (shape) m = Gather(sizes, first) n = Gather(sizes, second)
+        places = Range({bounds}) total = ReduceMax <keepdims = 0> (x) y = Mul(places, total)
+    }}"""
+    numbers = {name: np.float32(value) for name, value in {"half": -0.5, "one": 1, "three": 3, "back": -2}.items()}
+    proto = model(text, constants={"first": 0, "second": 1, **numbers})
+    assert recordings_of(monkeypatch, proto, [{"x": floats(m, 2 * m + 31)} for m in range(9, 16)]) == 1

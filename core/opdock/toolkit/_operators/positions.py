@@ -12,11 +12,13 @@ from opdock.toolkit._operators.arithmetic import converted
 from opdock.toolkit._operators.declare import operator
 from opdock.toolkit._recording.expressions import Element
 from opdock.toolkit._recording.size_arrays import SizeArray, elements_of, plain
-from opdock.toolkit._recording.sizes import combine, maximum, minimum
-from opdock.toolkit._recording.tape import Opcode, bits_of
+from opdock.toolkit._recording.sizes import ceil_div, combine, maximum, minimum
+from opdock.toolkit._recording.tape import Opcode
 from opdock.toolkit._recording.tensors import Tensor
 from opdock.toolkit._recording.trace import Trace
 from opdock.toolkit._recording.type_groups import ELEMENTS, NUMBERS
+
+_EXACT_FLOATS = 1 << 24
 
 
 def _check_bounds(start: Any, limit: Any, delta: Any) -> None:
@@ -40,16 +42,23 @@ def integer_range(trace: Trace, start: Any, limit: Any, delta: Any) -> Tensor:
 
 @operator("Range", ["float32"])
 def float_range(trace: Trace, start: Any, limit: Any, delta: Any) -> Tensor:
-    """Whole steps up to a size stay symbolic. Any other range is a table."""
+    """Whole steps between sizes stay symbolic. Any other range is a table."""
     _check_bounds(start, limit, delta)
-    first, step = plain(start).reshape(()), plain(delta).reshape(())
-    if type(limit) is SizeArray and step == 1 and first.item().is_integer() and abs(first) < 2**24:
-        span = combine(Opcode.REAL_SUBTRACT, limit.elements[0], bits_of(first))
-        y = trace.ramp(max(combine(Opcode.FROM_REAL, combine(Opcode.REAL_CEIL, span)), 0), int(first))
-        return trace.mapped(_as_type_of, y, Tensor.scalar(0))
-    count = max(math.ceil(float(plain(limit).reshape(()) - first) / float(step)), 0)
+    step = plain(delta).item()
+    if SizeArray in (type(start), type(limit)) and step.is_integer():
+        low, high = (elements_of(bound)[0] for bound in ((start, limit) if step > 0 else (limit, start)))
+        span = combine(Opcode.FROM_REAL, combine(Opcode.REAL_CEIL, combine(Opcode.REAL_SUBTRACT, high, low)))
+        if span < _EXACT_FLOATS > abs(step):
+            offsets = trace.ramp(max(ceil_div(span, int(abs(step))), 0), 0, int(step))
+            return trace.mapped(_from_start, offsets, trace.reshaped(trace.uploaded(start), ()))
+    first = plain(start).reshape(())
+    count = max(math.ceil(float(plain(limit).reshape(()) - first) / step), 0)
     trace.empty((count,))  # a count that is too large fails here, before its table is made
     return trace.table((np.arange(count, dtype=np.float64) * step + first).astype(np.float32))
+
+
+def _from_start(offset: Element, start: Element) -> Element:
+    return offset.astype("float32") + start
 
 
 def _as_type_of(x: Element, model: Element) -> Element:
