@@ -69,9 +69,9 @@ def sum_first(trace: Trace, x: Tensor, output: Output, product: str) -> None:
     _across(trace, "SUM", x.permuted((*range(1, x.rank), 0)), output, 1, product=product)
 
 
-def scan(trace: Trace, reduction: Reduction, x: Tensor, axis: int, exclusive: bool, reverse: bool) -> Tensor:
-    y, kind = trace.empty(x.shape, x.dtype, x.order), KINDS[reduction]
-    rounds = kind == "SUM" and x.dtype.startswith("float")
+def scan(trace: Trace, kind: Reduction, x: Tensor, axis: int, exclusive: bool, reverse: bool) -> Tensor:
+    y = trace.empty(x.shape, x.dtype, x.order)
+    rounds = kind == "sum" and x.dtype.startswith("float")
     if y.size:
         length = x.shape[axis]
         source, target = (each.sliced(axis, length - 1, length, -1) if reverse else each for each in (x, y))
@@ -83,7 +83,7 @@ def scan(trace: Trace, reduction: Reduction, x: Tensor, axis: int, exclusive: bo
             {"x": source.at(axis, 0)},
             {"length": length, "step": source.strides[axis], "result_step": target.strides[axis]}
             | {"exclusive": int(exclusive)},
-            defines={**combining(kind, x.dtype), "SCANS": 1} | ({"COMPENSATES": 1} if rounds else {}),
+            defines={**combining(KINDS[kind], x.dtype), "SCANS": 1} | ({"COMPENSATES": 1} if rounds else {}),
             incoming=x.dtype,
             reads=length,
         )
