@@ -93,10 +93,11 @@ def test_an_ended_copy_into_a_bound_output_is_an_error_until_it_is_filled_again(
     np.testing.assert_array_equal(target.numpy(), session.run(None, {"x": X})[0])
 
 
-def test_a_constant_that_did_not_arrive_is_sent_again(terminate):
+@pytest.mark.parametrize(("function", "position"), [("enqueue_copy", 1), ("enqueue_nd_range_kernel", 0)])
+def test_a_constant_or_a_table_that_did_not_arrive_is_made_again(function, position, terminate):
     proto = model("g (float[1, 1, N] x) => (float[] y) { y = AveragePool <kernel_shape = [2]> (x) }")
     session, feeds = open_session(proto), {"x": noise(1, 1, 9)}
-    terminate("enqueue_copy", 1)
+    terminate(function, position)
     with pytest.raises(Fail, match="driver ended it"):
         session.run(None, feeds)
     assert_like_numpy(proto, feeds, session)

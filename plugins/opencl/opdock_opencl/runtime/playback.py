@@ -36,11 +36,10 @@ class _Blanks:
 
     def __init__(self, numbers: Sequence[Any]) -> None:
         self._known = np.array([0 if type(each) is Size else each for each in numbers], np.int64)
+        sizes = [each for each in numbers if type(each) is Size]
         self._places = np.flatnonzero([type(each) is Size for each in numbers])
-        _, firsts, self._sources = np.unique(
-            [numbers[place].register for place in self._places], return_index=True, return_inverse=True
-        )
-        self._distinct = [numbers[place] for place in self._places[firsts]]
+        _, firsts, self._sources = np.unique([size.register for size in sizes], return_index=True, return_inverse=True)
+        self._distinct = [sizes[first] for first in firsts.tolist()]
 
     def filled(self, sizes: Sizes) -> Any:
         numbers = self._known.copy()
