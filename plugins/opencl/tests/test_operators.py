@@ -113,3 +113,10 @@ def test_a_large_odd_exponent_keeps_the_sign():
 
 def test_padding_nothing_by_its_edge_gives_nothing():
     assert_like_numpy(*node_model("Pad", [noise(0, 0), np.array([0, 1, 0, 1])], constant=(1,), mode="edge"))
+
+
+@pytest.mark.parametrize("shape", [(0, 3), (3, 0), (0, 0)])
+def test_padding_nothing_with_a_constant_gives_that_constant(shape):
+    proto, feeds = node_model("Pad", [noise(*shape), np.array([2, 1, 1, 3]), np.float32(7)], constant=(1, 2))
+    (y,) = open_session(proto).run(None, feeds)
+    np.testing.assert_array_equal(y, np.full((shape[0] + 3, shape[1] + 4), 7))

@@ -97,18 +97,15 @@ def _pad(trace: Trace, x: Tensor, pads: Sequence[int], axes: Sequence[int], mode
             margins[axis] = min(max(before, 0), shape[axis] - kept)
     if not margins:
         return x
-    y = inner = trace.empty(shape, x.dtype, x.order)
+    y = trace.empty(shape, x.dtype, x.order)
     if not y.size:
         return y
-    for axis, before in margins.items():
-        inner = inner.sliced(axis, before, x.shape[axis])
-    trace.copy(x, inner)
+    nested = [y]  # from the outside in, since an empty slice forgets where it starts
+    for axis, before in reversed(margins.items()):
+        nested.append(nested[-1].sliced(axis, before, x.shape[axis]))
+    trace.copy(x, nested[-1])
     for axis, before in margins.items():  # each axis is padded from all that is there so far
-        whole = inner.restrided(
-            [*inner.shape[:axis], shape[axis], *inner.shape[axis + 1 :]], y.strides, -before * y.strides[axis]
-        )
-        _fill_margins(trace, inner, whole, axis, before, mode, fill)
-        inner = whole
+        _fill_margins(trace, nested.pop(), nested[-1], axis, before, mode, fill)
     return y
 
 
