@@ -20,6 +20,8 @@ class ProgramBuilder:
         self._instructions: list[Instruction] = []
         self.homes: dict[Value, Device] = {}
         self.moves: list[Move] = []
+        self.read_on: dict[Value, set[Device]] = {}
+        """The devices that need each value's contents."""
         self.unrounded: set[Value] = set()
         """The float16 values that may be held as float32."""
         self._rounded: dict[Value, Value] = {}
@@ -46,6 +48,8 @@ class ProgramBuilder:
         return self._rounded[value]
 
     def fetch(self, need: Need, shape_only: bool) -> Value:
+        if not shape_only:
+            self.read_on.setdefault(need.value, set()).add(need.device)
         if self.homes.get(need.value, self._roaming_home) is need.device:
             return need.value
         if need in self._copies:

@@ -7,23 +7,23 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from opdock._contract.device import HOST
+from opdock._contract.device import HOST, Device
 from opdock._contract.kernel_provider import KernelProvider
 from opdock._contract.program import Program
 from opdock._contract.provider import Partition, Provider
 from opdock._ir.editing import identity, live_nodes
 from opdock._ir.float16 import is_float16, rounds
 from opdock._ir.graph import Graph, Node, Value
-from opdock._ir.traits import SHAPE_READERS
+from opdock._ir.traits import LOOPS, SHAPE_READERS
 from opdock._load.expansion import expand
-from opdock._place.bodies import bodies_of
+from opdock._place.bodies import bodies_of, captured
 from opdock._place.grouping import Group, group
 from opdock._place.placed import Placed, with_bodies
 from opdock._place.placer import Placer
 from opdock._plan.account import Account, Compiled
 from opdock._plan.builder import ProgramBuilder
 from opdock._plan.control import CONTROL_FLOW_CLASSES
-from opdock._plan.partitions import make_partition
+from opdock._plan.partitions import Need, make_partition
 from opdock._simplify.context import Context, Level
 from opdock._simplify.folding import infer_and_fold
 from opdock._simplify.pipeline import simplify
@@ -76,12 +76,12 @@ class Scheduler:
         self.placements: list[Placement] = []
         self.account = account
         self.providers = providers
-        self._context = context
         barred = {name: f"failed to compile: {reason}" for name, reason in providers.failed.items()}
-        self._placer = Placer(providers.host, context.catalog, self._expand, barred)
+        self._placer = Placer(providers.host, context.catalog, partial(_expanded, context), barred)
         self._read_unrounded: set[Value] = set()
         self._compiled: list[Node] = []
         self._failed: set[Provider] = set()
+        self._read_on: dict[Value, set[Device]] = {}
         self.roaming_home = HOST if all(provider.device is HOST for provider in providers.listed) else None
         """Where a graph's inputs and control flow's outputs are, or None if that is known only in a run."""
 
@@ -92,6 +92,7 @@ class Scheduler:
         self._read_unrounded.update(graph.outputs[at] for at in unrounded)
         self._schedule(graph.nodes, graph.outputs, self.providers.in_order, builder)
         outputs = [value if at in unrounded else builder.rounded(value) for at, value in enumerate(graph.outputs)]
+        self._read_on.update(builder.read_on)
         self.account.moves += builder.moves
         self.account.homes.update(builder.homes)
         return builder.program(graph.inputs, outputs)
@@ -102,23 +103,6 @@ class Scheduler:
             node.expansion = None
             for value in [*node.operands, *(value for body in node.subgraphs for value in body.inputs)]:
                 value.const = None
-
-    def _expand(self, node: Node) -> list[Node] | None:
-        nodes = expand(node, self._context.catalog)
-        if nodes is None:
-            return None
-        if node.expansion is None and not rounds(node):
-            for inner in Graph([], nodes, []).walk():
-                inner.is_internal = True
-        # The outputs are already in use elsewhere, so an expansion that is only tried must not change them.
-        before = [(value, value.type) for value in node.results]
-        context = replace(self._context, level=max(self._context.level, Level.BASIC), removed=Counter())
-        nodes = infer_and_fold(nodes, context, partial(simplify, context=context))
-        for value, kind in before:
-            if value.const is not None:
-                nodes.insert(0, identity(replace(value), value, node, context.catalog))
-            value.type, value.const = kind or value.type, None
-        return live_nodes(nodes, node.results)
 
     def _schedule(
         self, nodes: Sequence[Node], outputs: Iterable[Value], providers: Sequence[Provider], builder: ProgramBuilder
@@ -148,6 +132,10 @@ class Scheduler:
         executable = CONTROL_FLOW_CLASSES[node.op_type](node, bodies)
         self.account.partitions.append(Compiled(None, [node], executable))
         captures = [value if value.const is None else None for value in node.captures]  # bodies hold their constants
+        if node.operator in LOOPS:  # or each trip would move them
+            for at, (inner, outer) in enumerate(captured(node, node.subgraphs[0]), 1):
+                if len(devices := self._read_on.get(inner, set())) == 1:
+                    captures[-at] = builder.fetch(Need(outer, next(iter(devices))), shape_only=False)
         inputs = [value and builder.rounded(value) for value in node.inputs]
         builder.add(executable, [*inputs, *captures], node.outputs, "core")
         builder.unrounded.update(unrounded.values())
@@ -220,6 +208,24 @@ class Scheduler:
             reason = SHAPE_ARITHMETIC
         name, kernel = (provider.name, provider.kernel_name(node)) if provider else ("core", node.op_type)
         self.placements.append(Placement(node.name, node.op_type, name, kernel, reason))
+
+
+def _expanded(context: Context, node: Node) -> list[Node] | None:
+    nodes = expand(node, context.catalog)
+    if nodes is None:
+        return None
+    if node.expansion is None and not rounds(node):
+        for inner in Graph([], nodes, []).walk():
+            inner.is_internal = True
+    # The outputs are already in use elsewhere, so an expansion that is only tried must not change them.
+    before = [(value, value.type) for value in node.results]
+    context = replace(context, level=max(context.level, Level.BASIC), removed=Counter())
+    nodes = infer_and_fold(nodes, context, partial(simplify, context=context))
+    for value, kind in before:
+        if value.const is not None:
+            nodes.insert(0, identity(replace(value), value, node, context.catalog))
+        value.type, value.const = kind or value.type, None
+    return live_nodes(nodes, node.results)
 
 
 def _all_nodes(partition: Partition) -> list[Node]:

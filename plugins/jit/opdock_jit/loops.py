@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opdock.plugin import Array, RunContext
-from opdock.toolkit.recording import Size, Trips, WholeLoop
+from opdock.toolkit.recording import Size, Trips
 from opdock_jit.executable import JitExecutable
 from opdock_jit.runtime import native
 from opdock_jit.runtime.arena import Arena
@@ -27,53 +27,50 @@ _FIRST_STACK_BYTES = 1 << 20
 """A loop may end long before its limit, so its stacks grow with the trips made."""
 
 
-class JitLoop(WholeLoop):
-    body: JitExecutable
-
-    def repeat(self, trips: Trips, context: RunContext) -> bool:
-        context.check()
-        left = 1 << 62 if trips.limit is None else trips.limit - trips.made
-        if left < _FEWEST_TRIPS:
-            return False
-        inputs = trips.arguments()
-        fitted = self.body.recorder.prepared(inputs, context)
-        cycles = fitted.cycles + _CYCLES_PER_WORD * len(fitted.words)
-        count = min(left, native.CYCLES_PER_CALL // (_GREATEST_GROWTH * cycles))
-        stretch = _Stretch(trips, inputs, dict(zip(self.given, fitted.sizes.results)))
-        elements = self.body.recorder.signature.elements(inputs)
-        changing = {at: start for at, start in elements.items() if stretch.changes(at)}
-        if count < _FEWEST_TRIPS or not stretch.keeps_shapes or None in changing.values():
-            return False
-        reads = [
-            Read(at, element, inputs[at].itemsize, fitted.playback.fitting.arguments + (start or 0) + element)
-            for at, start in changing.items()
-            for element in range(inputs[at].size)
-        ]
-        try:
-            count = stretch.allocate(count)
-            arena = self.body.arenas.take(fitted.arena_bytes)
-        except MemoryError:
-            return False  # a single trip says which node needs it
-        try:
-            words, bounds = fitted.words[:], list(_bounds(fitted, arena, _GREATEST_GROWTH * cycles))
-            head = Orders(
-                replay=routine_address(native.Replay()),
-                fit=routine_address(Fit()),
-                fitting=fitted.playback.fitting_address,
-                trips=count,
-                counter=_address(stretch.counter),
-                condition=_address(stretch.condition),
-                reads=len(reads),
-                bounds=len(bounds),
-            )
-            orders = array("q", itertools.chain(head, *stretch.cursors, *reads, *bounds))
-            board = WORKERS.wake(self.body.threads) if fitted.is_shared else 0
-            addresses = orders.buffer_info()[0], words.buffer_info()[0], arena.address, context.cancel_address, board
-            made = callable_routine(Repeat())(*addresses)
-        finally:
-            self.body.arenas.put_back(arena)
-        stretch.finish(made)
-        return made > 0
+def repeat(body: JitExecutable, given: Sequence[int], trips: Trips, context: RunContext) -> bool:
+    context.check()
+    left = 1 << 62 if trips.limit is None else trips.limit - trips.made
+    if left < _FEWEST_TRIPS:
+        return False
+    inputs = trips.arguments()
+    fitted = body.recorder.prepared(inputs, context)
+    cycles = fitted.cycles + _CYCLES_PER_WORD * len(fitted.words)
+    count = min(left, native.CYCLES_PER_CALL // (_GREATEST_GROWTH * cycles))
+    stretch = _Stretch(trips, inputs, dict(zip(given, fitted.sizes.results)))
+    elements = body.recorder.signature.elements(inputs)
+    changing = {at: start for at, start in elements.items() if stretch.changes(at)}
+    if count < _FEWEST_TRIPS or not stretch.keeps_shapes or None in changing.values():
+        return False
+    reads = [
+        Read(at, element, inputs[at].itemsize, fitted.playback.fitting.arguments + (start or 0) + element)
+        for at, start in changing.items()
+        for element in range(inputs[at].size)
+    ]
+    try:
+        count = stretch.allocate(count)
+        arena = body.arenas.take(fitted.arena_bytes)
+    except MemoryError:
+        return False  # a single trip says which node needs it
+    try:
+        words, bounds = fitted.words[:], list(_bounds(fitted, arena, _GREATEST_GROWTH * cycles))
+        head = Orders(
+            replay=routine_address(native.Replay()),
+            fit=routine_address(Fit()),
+            fitting=fitted.playback.fitting_address,
+            trips=count,
+            counter=_address(stretch.counter),
+            condition=_address(stretch.condition),
+            reads=len(reads),
+            bounds=len(bounds),
+        )
+        orders = array("q", itertools.chain(head, *stretch.cursors, *reads, *bounds))
+        board = WORKERS.wake(body.threads) if fitted.is_shared else 0
+        addresses = orders.buffer_info()[0], words.buffer_info()[0], arena.address, context.cancel_address, board
+        made = callable_routine(Repeat())(*addresses)
+    finally:
+        body.arenas.put_back(arena)
+    stretch.finish(made)
+    return made > 0
 
 
 class _Stretch:

@@ -8,11 +8,11 @@ import numpy as np
 
 from opdock.plugin import Executable, Node, Partition, ProviderContext
 from opdock.toolkit import parse_options
-from opdock.toolkit.recording import Recorder, RecordingProvider
+from opdock.toolkit.recording import Recorder, RecordingProvider, WholeLoop
 from opdock_jit.codegen.compiler import compiler_for
 from opdock_jit.codegen.target import host_target
 from opdock_jit.executable import JitExecutable
-from opdock_jit.loops import JitLoop
+from opdock_jit.loops import repeat
 from opdock_jit.operators.registry import OPERATORS
 from opdock_jit.packing import JitWeights
 from opdock_jit.runtime.arena import Arenas
@@ -44,7 +44,7 @@ class JitProvider(RecordingProvider):
 
     def compile(self, graph: Partition) -> Executable:
         is_loop = any(node.op_type != "If" for node in graph.bodies)
-        return JitLoop(graph, self._compile_recorded) if is_loop else self._compile_recorded(graph)
+        return WholeLoop(graph, self._compile_recorded, repeat) if is_loop else self._compile_recorded(graph)
 
     def _compile_recorded(self, graph: Partition) -> Executable:
         store = JitWeights(self._compiler.target, self._options.winograd)

@@ -83,3 +83,21 @@ def test_a_provider_that_is_named_must_be_usable(offer):
 def test_a_wrong_size_is_refused(sizes, message):
     with pytest.raises(InvalidArgument, match=message):
         explain(MIXED, ["cpu-numpy"], sizes=sizes)
+
+
+def test_it_names_a_size_that_is_fixed_and_the_node_that_needs_that(tmp_path, capsys):
+    pytest.importorskip("llvmlite")
+    proto = model(
+        """g (float[2, N] x, float[M] other) => (float[] y) {
+            n = Shape <start = 1> (x)  real = Cast <to = 1> (n)  [root] side = Sqrt(real)  whole = Cast <to = 7> (side)
+            square = Concat <axis = 0> (whole, whole, rest)  r = Reshape(x, square)  m = ReduceMax(other)  y = Add(r, m)
+        }""",
+        constants={"rest": [-1]},
+    )
+    (partition,) = explain(proto, sizes={"N": 9, "M": 5}).partitions
+    assert [(each.value, each.axis, each.size, each.node) for each in partition.specializations] == [
+        ("x", 1, 9, "root")
+    ]
+    (tmp_path / "m.onnx").write_bytes(proto.SerializeToString())
+    assert main(["explain", str(tmp_path / "m.onnx")]) == 0
+    assert "#0  x  axis 1 is 16  for node root" in capsys.readouterr().out

@@ -1,8 +1,8 @@
 """A Loop or a Scan that a provider has taken whole."""
 
-from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from opdock._contract.device import HOST
@@ -15,33 +15,38 @@ from opdock._plan.trips import Trips
 
 
 class WholeLoop(Executable):
-    """It runs the body that `compile_body` gives, a trip at a time wherever `repeat` does not."""
+    """It runs the executable that `compile_body` gives, a trip at a time wherever `repeat` does not.
 
-    def __init__(self, graph: Partition, compile_body: Callable[[Partition], Executable]) -> None:
+    `repeat(body, given, trips, context)` may make some of the next trips at once, and returns whether it has. `given`
+    are the positions among a trip's results of those that the body gives. The others are its inputs, unchanged.
+    """
+
+    def __init__(
+        self,
+        graph: Partition,
+        compile_body: Callable[[Partition], Executable],
+        repeat: Callable[[Any, Sequence[int], Trips, RunContext], bool],
+    ) -> None:
         (node,) = graph.nodes
         body = graph.bodies[node]["body"]
         inputs = [value for value in body.inputs if value.const is None]
-        self.given = [position for position, value in enumerate(body.outputs) if value not in inputs]
-        """The positions among a trip's results of those that `body` gives. The others are its inputs, unchanged."""
-        outputs = [body.outputs[position] for position in self.given]
-        self.body = compile_body(replace(body, inputs=inputs, outputs=outputs))
-        self.weight_bytes = self.body.weight_bytes
+        given = [position for position, value in enumerate(body.outputs) if value not in inputs]
+        outputs = [body.outputs[position] for position in given]
+        self._body = compile_body(replace(body, inputs=inputs, outputs=outputs))
+        self.weight_bytes = self._body.weight_bytes
 
         trip, whole = ProgramBuilder(HOST), ProgramBuilder(HOST)
-        trip.add(self.body, inputs, outputs, graph.name)
-        loop = CONTROL_FLOW_CLASSES[node.op_type](node, {"body": trip.program(inputs, body.outputs)}, self.repeat)
+        trip.add(self._body, inputs, outputs, graph.name)
+        bodies = {"body": trip.program(inputs, body.outputs)}
+        loop = CONTROL_FLOW_CLASSES[node.op_type](node, bodies, partial(repeat, self._body, given))
         whole.unrounded.update(filter(is_float16, graph.inputs))
         state = [value and whole.rounded(value) for value in node.inputs]
         whole.add(loop, [*state, *(value for value in node.captures if value.const is None)], node.outputs, graph.name)
         self._program = whole.program(graph.inputs, graph.outputs)
 
-    @abstractmethod
-    def repeat(self, trips: Trips, context: RunContext) -> bool:
-        """Make some of the next trips at once, and return whether there were any. Come back within a second or so."""
-
     @property
     def recordings(self) -> Recordings:
-        return self.body.recordings
+        return self._body.recordings
 
     def run(self, inputs: Sequence[Any], context: RunContext) -> Sequence[Any]:
         return self._program.run(inputs, context)
