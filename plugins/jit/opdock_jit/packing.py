@@ -16,7 +16,7 @@ class JitWeights(WeightStore):
         self._allows_winograd = allows_winograd
 
     def matrices(self, b: Array) -> Tensor:
-        return self.panels(b, self.can_halve(b))
+        return self.panels(b, self.narrowest(b))
 
     def filters(self, weights: Array, layer: Convolution) -> Any:
         if weights.dtype.kind == "f":

@@ -74,7 +74,7 @@ class Multiply(Routine):
     dtype: str = "float32"
     """That of the sums: float32 or int32."""
     weights: str = "float32"
-    """The same, or float16."""
+    """The same, float16 or bfloat16."""
     folded_width: int = 0
     """If not 0, there is one panel of [pair of steps][column][step], and every segment's depth is even."""
     plain: bool = False
@@ -176,9 +176,16 @@ class Multiply(Routine):
                     total = total.shuffle(range(0, lanes, 2)) + total.shuffle(range(1, lanes, 2))
                 (p.result + (row + index) * p.result_stride + column + vector * total.lanes).store(total)
 
+    def _load(self, weights: Pointer, vector: int) -> Expr:
+        lanes = weights.b.target.lanes
+        if self.weights != "bfloat16":
+            return (weights + vector * lanes).load(lanes).astype(self.dtype)
+        pairs = (weights + vector // 2 * 2 * lanes).viewed_as("uint32").load(lanes)
+        return (pairs & 0xFFFF0000 if vector % 2 else pairs << 16).reinterpret("float32")
+
     def _step(self, sums: Sequence[Sequence[Variable]], elements: Sequence[Pointer], weights: Pointer) -> None:
         lanes = weights.b.target.lanes
-        loaded = [(weights + vector * lanes).load(lanes).astype(self.dtype) for vector in range(len(sums[0]))]
+        loaded = [self._load(weights, vector) for vector in range(len(sums[0]))]
         for row, element in zip(sums, elements):
             if self.folded_width:
                 factor = element.viewed_as("float64").load().splat(lanes // 2).reinterpret(self.dtype)

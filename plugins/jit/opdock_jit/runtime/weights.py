@@ -1,7 +1,7 @@
 """Constants in the forms that kernels read."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -32,19 +32,35 @@ class WeightStore(recording.WeightStore):
         self.nbytes += size
         return array
 
-    def panels(self, matrices: Array, halved: bool = False) -> Tensor:
-        """[..., depth, columns] as [..., panel, depth, column], with zeros in the last panel's spare columns."""
+    def panels(self, matrices: Array, storage: str = "float32") -> Tensor:
+        """[..., depth, columns] as [..., panel, depth, column], with zeros in the last panel's spare columns.
+
+        In bfloat16 each two vectors of columns are interleaved, so that a shift and a mask widen both from one load.
+        """
         *batch, depth, columns = matrices.shape
-        width = self.target.panel
-        dtype = matrices.dtype if matrices.dtype.kind != "f" else np.dtype(np.float16 if halved else np.float32)
+        width, lanes = self.target.panel, self.target.lanes
+        dtype = np.dtype(storage) if matrices.dtype.kind == "f" else matrices.dtype
         packed = self.zeros((*batch, ceil_div(columns, width), depth, width), dtype)
         for panel, start in enumerate(range(0, columns, width)):
-            packed[..., panel, :, : columns - start] = matrices[..., start : start + width]
+            part = matrices[..., start : start + width]
+            if storage != "bfloat16":
+                packed[..., panel, :, : columns - start] = part
+                continue
+            target = packed[..., panel, :, :].view(np.uint16).reshape(*batch, depth, -1, lanes, 2)
+            for vector, first in enumerate(range(0, part.shape[-1], lanes)):
+                bits = part[..., first : first + lanes].view(np.uint32)
+                target[..., vector // 2, : bits.shape[-1], vector % 2] = bits >> 16
         return Tensor.constant(packed)
 
-    def can_halve(self, weights: Array) -> bool:
-        """Whether float16 holds them exactly, as it does when a model stores them so and casts them."""
-        if not self.target.converts_float16 or weights.dtype == np.float16:
-            return self.target.converts_float16
+    def narrowest(self, weights: Array) -> str:
+        """The smallest type that holds them exactly. Many models were trained in one, and then exported as float32."""
+        if weights.dtype == np.float32 and all(not (part.view(np.uint32) & 0xFFFF).any() for part in _pieces(weights)):
+            return "bfloat16"
         with np.errstate(all="ignore"):
-            return all(np.array_equal(part, part.astype(np.float16)) for part in (weights.flat[:64], weights))
+            fits = weights.dtype == np.float16 or all(np.array_equal(part, part.astype(np.float16)) for part in _pieces(weights))
+        return "float16" if fits and self.target.converts_float16 else "float32"
+
+
+def _pieces(array: Array) -> Iterable[Array]:
+    """All elements, in the order of their memory, a cache's worth at a time."""
+    return np.nditer(array, ["external_loop", "buffered", "zerosize_ok"], buffersize=1 << 15)  # type: ignore[return-value]
