@@ -4,7 +4,6 @@ The board is where a run posts a launch for the workers: each thread claims item
 from the others', so nobody waits for a thread that is late.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -27,6 +26,8 @@ class Work(NamedTuple):
     end: Any
     grain: Any
     """The items that a thread claims at a time."""
+    coming: Any
+    coming_bytes: Any
 
 
 DONE, FAULTY, PAUSED, CANCELLED = 0, 1, 2, -1
@@ -48,6 +49,9 @@ BOARD_WORDS = CURSORS + MOST_THREADS * _LINE
 
 _SPINS_BEFORE_SLEEP = 40_000
 _SPINS_BEFORE_YIELD = 256
+_MOST_PREFETCHED = 256 << 10
+"""Bytes for each thread, which any second-level cache holds."""
+_PREFETCHED_PER_SPIN = 256
 
 _TUPLE_ITEMS, _ARRAY_DATA = tuple.__basicsize__, object.__basicsize__
 """Where CPython keeps a tuple's items, and NumPy an array's address. Both are fixed by their C interfaces."""
@@ -118,7 +122,7 @@ def _next_work(b: Builder, schedule: Pointer, entry: Entry, begin: Expr, threads
         grain.value = (b.integer(_CYCLES_PER_CLAIM) // each + 1).at_most(ceil_div(entry.items, threads))
         most = (b.integer(CYCLES_PER_CALL) // each).at_least(1).at_least(entry.items >> 16) * threads
         end.value = (begin + most).at_most(entry.items)
-    return Work(entry.function, (schedule + entry.arguments).address, begin, end.value, grain.value)
+    return Work(entry.function, (schedule + entry.arguments).address, begin, end.value, grain.value, entry.coming, entry.coming_bytes)
 
 
 def _perform(b: Builder, work: Work, arena: Expr, begin: Expr, end: Expr, scratch: Expr) -> Expr:
@@ -133,7 +137,7 @@ class Serve(Routine):
 
     def build(self, b: Builder) -> None:
         board, thread = Pointer.at(b.parameters[0], "int64"), b.parameters[1]
-        served, idle, spins = b.variable(0), b.variable(0), b.variable(0)
+        served, idle, waiting = b.variable(0), b.variable(0), _Waiting(b, board)
         with b.repeat_while(lambda: idle.value < _SPINS_BEFORE_SLEEP):
             posted, wanted = (board + POSTED).atomic_load(), thread < (board + RUNNING).atomic_load()
             idle.value = wanted.select(0, idle.value + 1)
@@ -142,11 +146,11 @@ class Serve(Routine):
                     (board + BUSY).atomic("add", 1)
                     with b.when((board + POSTED).atomic_load().equals(posted)):  # else it closed meanwhile
                         _work(b, board, thread)
+                        waiting.begin(thread)
                     (board + BUSY).atomic("add", -1)
-                    served.value, spins.value = posted, 0
+                    served.value = posted
                 with case():
-                    _relax(b, board, spins.value)
-                    spins.value += 1
+                    waiting.spin()
 
 
 def _share(b: Builder, board: Pointer, work: Work, threads: Expr) -> Expr:
@@ -159,7 +163,10 @@ def _share(b: Builder, board: Pointer, work: Work, threads: Expr) -> Expr:
     (board + POSTED).atomic("xchg", board[SERIAL])
     _work(b, board, b.integer(0))
     (board + POSTED).atomic("xchg", 0)
-    _wait_while(b, board, lambda: (board + BUSY).atomic_load().differs(0))
+    waiting = _Waiting(b, board)
+    waiting.begin(b.integer(0))
+    with b.repeat_while(lambda: (board + BUSY).atomic_load().differs(0)):
+        waiting.spin()
     return (board + FAULT).atomic_load()
 
 
@@ -188,11 +195,28 @@ def _is_cancelled(flag: Expr) -> Expr:
     return Pointer.at(flag, "int32").volatile_load().differs(0)
 
 
-def _wait_while(b: Builder, board: Pointer, condition: Callable[[], Expr]) -> None:
-    spins = b.variable(0)
-    with b.repeat_while(condition):
-        _relax(b, board, spins.value)
-        spins.value += 1
+class _Waiting:
+    """A thread with nothing to do fetches its share of the next weights, so that memory is not idle between launches."""
+
+    def __init__(self, b: Builder, board: Pointer) -> None:
+        self._b, self._board = b, board
+        self._spins, self._next, self._end = b.variable(0), b.variable(0), b.variable(0)
+
+    def begin(self, thread: Expr) -> None:
+        work, threads = fields_at(Work, self._board + WORK), self._board[RUNNING].at_least(1)
+        share = work.coming_bytes // threads
+        self._spins.value, self._next.value = 0, work.coming + share * thread
+        self._end.value = self._next.value + share.at_most(_MOST_PREFETCHED)
+
+    def spin(self) -> None:
+        with self._b.cases() as case:
+            with case(self._next.value < self._end.value):
+                for offset in range(0, _PREFETCHED_PER_SPIN, 64):
+                    Pointer.at(self._next.value + offset, "uint8").prefetch(2)
+                self._next.value += _PREFETCHED_PER_SPIN
+            with case():
+                _relax(self._b, self._board, self._spins.value)
+                self._spins.value += 1
 
 
 def _relax(b: Builder, board: Pointer, spins: Expr) -> None:

@@ -14,6 +14,7 @@ from opdock_jit.runtime.workers import callable_routine
 
 _CYCLES_WORTH_WAKING = 100_000
 _MOST_CYCLES = 1 << 60
+_BYTES_WORTH_PREFETCHING = 32 << 10
 
 
 class Playback:
@@ -28,9 +29,9 @@ class Playback:
         arguments, starts, arena_bytes = _placed(recording, scratch_offset + threads * scratch_bytes)
         words = [*Schedule(arrays, threads, scratch_offset, scratch_bytes, arena_bytes, len(self.calls))]
         first = len(words) + len(self.calls) * len(Entry._fields)
-        for call, start in zip(self.calls, starts):
+        for call, start, coming in zip(self.calls, starts, _coming_weights(recording)):
             cycles = min(call.cycles, _MOST_CYCLES) if are_known([call.cycles]) else call.cycles
-            words += Entry(call.function, first + start, call.items, cycles, call.skip)
+            words += Entry(call.function, first + start, call.items, cycles, call.skip, *coming)
         words += arguments
         patches = [(position, word.register) for position, word in enumerate(words) if type(word) is Size]
         self.fitting = Fitting(len(tape.words) // 3, len(patches), len(words), len(words) + tape.argument_count)
@@ -79,3 +80,17 @@ def _placed(recording: Recording, start: int) -> tuple[list[int], list[int], int
     for position, buffer in planned:
         words[position] += offsets[buffer]
     return words, starts, arena_bytes
+
+
+def _coming_weights(recording: Recording) -> list[tuple[int, int]]:
+    """For each launch, the address and size of the next large constant that a later one reads."""
+    found, coming = [], (0, 0)
+    for trace in reversed(recording.traces):
+        largest = [(0, 0)] * len(trace.calls)
+        for _, launch, buffer in trace.references:
+            if buffer.place == Buffer.CONSTANT and buffer.size > max(largest[launch][1], _BYTES_WORTH_PREFETCHING):
+                largest[launch] = buffer.handle, buffer.size
+        for own in reversed(largest):
+            found.append(coming)
+            coming = own if own[1] else coming
+    return found[::-1]

@@ -29,6 +29,9 @@ class Entry(NamedTuple):
     cycles: Any
     skip: Any
     """If not 0, the launch is a branch: where it reports a fault, so many entries after it are left out."""
+    coming: Any
+    """The address of the next large constant that a later launch reads."""
+    coming_bytes: Any
 
 
 NEXT_ENTRY, NEXT_ITEM, BASES = range(3)
