@@ -40,6 +40,7 @@ from opdock_jit.codegen.values import Expr
 from opdock_jit.routines.formula import Finished, epilogue_cycles
 from opdock_jit.routines.images import channels_last
 from opdock_jit.routines.microkernel import Multiply, Product, cycles_of, is_plain, prefetch_step
+from opdock_jit.runtime.joining import Tiling
 from opdock_jit.runtime.trace import Trace, even_blocks
 
 _MOST_PIXELS = 192
@@ -286,7 +287,8 @@ def _launch(
     scratch = (
         2 * _MOST_PIXELS + _ROWS * _WIDEST_SPAN + 2 * round_up(math.prod(segments), 8) + math.prod(patch) * channels
     )
-    trace.launch(Gemm(), arguments, images * groups * math.prod(blocks), cycles, scratch)
+    tiling = Tiling(x, output, (groups, *block))
+    trace.launch(Gemm(), arguments, images * groups * math.prod(blocks), cycles, scratch, tiling=tiling)
 
 
 def _block(

@@ -18,16 +18,17 @@ from opdock_jit.runtime.schedule import BASES, NEXT_ENTRY, NEXT_ITEM, Entry, Sch
 
 
 class Work(NamedTuple):
-    """Some items of one launch."""
+    """Some items of a launch and its followers, counted as if each had as many as the one with most."""
 
-    function: Any
-    arguments: Any
+    schedule: Any
+    entry: Any
+    followers: Any
+    items: Any
     begin: Any
     end: Any
     grain: Any
     """The items that a thread claims at a time."""
-    coming: Any
-    coming_bytes: Any
+    cycles: Any
 
 
 DONE, FAULTY, PAUSED, CANCELLED = 0, 1, 2, -1
@@ -42,7 +43,7 @@ _CYCLES_WORTH_SHARING = 12_000
 
 # The board's words. Those that different threads write are on cache lines of their own.
 _LINE = 16
-POSTED, SCHEDULE, ARENA, CANCEL, RUNNING, SERIAL, YIELD, TAKEN, WORK = range(9)
+POSTED, ARENA, CANCEL, RUNNING, SERIAL, YIELD, TAKEN, WORK = range(8)
 BUSY, FAULT, CURSORS = _LINE, 2 * _LINE, 3 * _LINE
 MOST_THREADS = 512
 BOARD_WORDS = CURSORS + MOST_THREADS * _LINE
@@ -84,29 +85,29 @@ class Replay(Routine):
             taken.value = (board + TAKEN).atomic("xchg", 1)
         shared = taken.value.equals(0)
         with b.when(shared):
-            board[SCHEDULE], board[ARENA], board[CANCEL] = schedule_address, arena, cancel
+            board[ARENA], board[CANCEL] = arena, cancel
             (board + RUNNING).atomic("xchg", schedule.threads)
         position, item = (b.variable(how.equals(START).select(0, state[at])) for at in (NEXT_ENTRY, NEXT_ITEM))
         status, budget = b.variable(DONE), b.variable(how.equals(STEP).select(0, schedule.threads * CYCLES_PER_CALL))
         with b.repeat_while(lambda: (position.value < schedule.entries) & status.value.equals(DONE)):
             entry, fault = fields_at(Entry, entry_at(words, position.value)), b.variable(0)
-            work = _next_work(b, words, entry, item.value, schedule.threads)
+            work = _next_work(b, words, position.value, how.equals(STEP).select(0, entry.followers), item.value)
             with b.cases() as case:
                 with case(shared & (work.end - work.begin > work.grain)):
                     fault.value = _share(b, board, work, schedule.threads)
                 with case(work.begin < work.end):
                     fault.value = _perform(b, work, arena, work.begin, work.end, arena + schedule.scratch_offset)
-            budget.value -= entry.cycles + 1
+            budget.value -= work.cycles + 1
             with b.cases() as case:
                 with case(_is_cancelled(cancel) | fault.value.equals(CANCELLED)):
                     status.value = CANCELLED
                 with case(fault.value.differs(0) & entry.skip.equals(0)):
                     status.value = FAULTY
-                with case(work.end < entry.items):
+                with case(work.end < work.items):
                     item.value, status.value = work.end, PAUSED
                 with case():
                     item.value = 0
-                    position.value += fault.value.differs(0).select(entry.skip, 0) + 1
+                    position.value += fault.value.differs(0).select(entry.skip, work.followers) + 1
                     status.value = ((budget.value < 0) & (position.value < schedule.entries)).select(PAUSED, DONE)
         state[NEXT_ENTRY], state[NEXT_ITEM] = position.value, item.value
         with b.when(shared):
@@ -115,18 +116,30 @@ class Replay(Routine):
         b.leave(status.value)
 
 
-def _next_work(b: Builder, schedule: Pointer, entry: Entry, begin: Expr, threads: Expr) -> Work:
-    end, grain = b.variable(entry.items), b.variable(entry.items)
-    with b.when((entry.cycles > _CYCLES_WORTH_SHARING) & (entry.items > 1)):
-        each = entry.cycles // entry.items + 1
-        grain.value = (b.integer(_CYCLES_PER_CLAIM) // each + 1).at_most(ceil_div(entry.items, threads))
-        most = (b.integer(CYCLES_PER_CALL) // each).at_least(1).at_least(entry.items >> 16) * threads
-        end.value = (begin + most).at_most(entry.items)
-    return Work(entry.function, (schedule + entry.arguments).address, begin, end.value, grain.value, entry.coming, entry.coming_bytes)
+def _next_work(b: Builder, schedule: Pointer, position: Expr, followers: Expr, begin: Expr) -> Work:
+    most_items, all_cycles, threads = b.variable(0), b.variable(0), fields_at(Schedule, schedule).threads
+    for index in b.range(position, position + followers + 1):
+        entry = fields_at(Entry, entry_at(schedule, index))
+        most_items.value, all_cycles.value = most_items.value.at_least(entry.items), all_cycles.value + entry.cycles
+    items, cycles = most_items.value, all_cycles.value
+    end, grain = b.variable(items), b.variable(items)
+    with b.when((cycles > _CYCLES_WORTH_SHARING) & (items > 1)):
+        each = cycles // items + 1
+        grain.value = (b.integer(_CYCLES_PER_CLAIM) // each + 1).at_most(ceil_div(items, threads))
+        most = (b.integer(CYCLES_PER_CALL) // each).at_least(1).at_least(items >> 16) * threads
+        end.value = (begin + most).at_most(items)
+    return Work(schedule.address, position, followers, items, begin, end.value, grain.value, cycles)
 
 
 def _perform(b: Builder, work: Work, arena: Expr, begin: Expr, end: Expr, scratch: Expr) -> Expr:
-    return b.call(work.function, work.arguments, Pointer.at(arena, "int64") + BASES, begin, end, scratch)
+    schedule, bases, fault = Pointer.at(work.schedule, "int64"), Pointer.at(arena, "int64") + BASES, b.variable(0)
+    for index in b.range(work.entry, work.entry + work.followers + 1):
+        entry, first, last = fields_at(Entry, entry_at(schedule, index)), b.variable(begin), b.variable(end)
+        with b.when(entry.items.differs(work.items)):
+            first.value, last.value = (each * entry.items // work.items for each in (begin, end))
+        with b.when(first.value < last.value):
+            fault.value |= b.call(entry.function, schedule + entry.arguments, bases, first.value, last.value, scratch)
+    return fault.value
 
 
 @dataclass(frozen=True)
@@ -175,8 +188,8 @@ def _share_start(work: Work, thread: Expr, threads: Expr) -> Expr:
 
 
 def _work(b: Builder, board: Pointer, thread: Expr) -> None:
-    schedule, work = fields_at(Schedule, Pointer.at(board[SCHEDULE], "int64")), fields_at(Work, board + WORK)
-    arena, cancel = board[ARENA], board[CANCEL]
+    work, arena, cancel = fields_at(Work, board + WORK), board[ARENA], board[CANCEL]
+    schedule = fields_at(Schedule, Pointer.at(work.schedule, "int64"))
     scratch = arena + schedule.scratch_offset + thread * schedule.scratch_bytes
     for turn in b.range((thread < schedule.threads).select(schedule.threads, 0)):
         owner = (thread + turn) % schedule.threads
@@ -204,8 +217,9 @@ class _Waiting:
 
     def begin(self, thread: Expr) -> None:
         work, threads = fields_at(Work, self._board + WORK), self._board[RUNNING].at_least(1)
-        share = work.coming_bytes // threads
-        self._spins.value, self._next.value = 0, work.coming + share * thread
+        last = fields_at(Entry, entry_at(Pointer.at(work.schedule, "int64"), work.entry + work.followers))
+        share = last.coming_bytes // threads
+        self._spins.value, self._next.value = 0, last.coming + share * thread
         self._end.value = self._next.value + share.at_most(_MOST_PREFETCHED)
 
     def spin(self) -> None:

@@ -8,12 +8,13 @@ from functools import reduce
 from opdock.toolkit.recording import Buffer, Recording, Size, Sizes, are_known, maximum, round_up
 from opdock_jit.runtime.arena import ALIGNMENT, SLACK, plan_buffers
 from opdock_jit.runtime.fitting import Fit, Fitting
+from opdock_jit.runtime.joining import Tiled, followers
 from opdock_jit.runtime.schedule import BASES, Entry, Schedule
-from opdock_jit.runtime.trace import Call
+from opdock_jit.runtime.trace import Call, Trace
 from opdock_jit.runtime.workers import callable_routine
 
 _CYCLES_WORTH_WAKING = 100_000
-_MOST_CYCLES = 1 << 60
+_MOST_CYCLES = 1 << 58
 _BYTES_WORTH_PREFETCHING = 32 << 10
 
 
@@ -26,12 +27,14 @@ class Playback:
         scratch_offset = round_up(8 * (BASES + Buffer.FIRST_INPUT + arrays), ALIGNMENT)
         scratch = reduce(maximum, (trace.scratch_bytes for trace in recording.traces), 0)
         scratch_bytes = round_up(scratch + SLACK, 2 * ALIGNMENT)
-        arguments, starts, arena_bytes = _placed(recording, scratch_offset + threads * scratch_bytes)
+        launches = [each for trace in recording.traces for each in _tiled(trace)]
+        joined = followers(launches)
+        arguments, starts, arena_bytes = _placed(recording, joined, scratch_offset + threads * scratch_bytes)
         words = [*Schedule(arrays, threads, scratch_offset, scratch_bytes, arena_bytes, len(self.calls))]
         first = len(words) + len(self.calls) * len(Entry._fields)
-        for call, start, coming in zip(self.calls, starts, _coming_weights(recording)):
+        for call, start, count, coming in zip(self.calls, starts, joined, _coming_weights(launches)):
             cycles = min(call.cycles, _MOST_CYCLES) if are_known([call.cycles]) else call.cycles
-            words += Entry(call.function, first + start, call.items, cycles, call.skip, *coming)
+            words += Entry(call.function, first + start, call.items, cycles, call.skip, count, *coming)
         words += arguments
         patches = [(position, word.register) for position, word in enumerate(words) if type(word) is Size]
         self.fitting = Fitting(len(tape.words) // 3, len(patches), len(words), len(words) + tape.argument_count)
@@ -59,7 +62,7 @@ class Fitted:
         self.is_shared = schedule.threads > 1 and schedule.cycles > _CYCLES_WORTH_WAKING
 
 
-def _placed(recording: Recording, start: int) -> tuple[list[int], list[int], int]:
+def _placed(recording: Recording, joined: Sequence[int], start: int) -> tuple[list[int], list[int], int]:
     """All arguments with the buffers' places, where those of each launch begin, and the arena's size."""
     words, starts, planned = list[int](), list[int](), list[tuple[int, Buffer]]()
     lifetimes: dict[Buffer, list[int]] = {}
@@ -70,7 +73,7 @@ def _placed(recording: Recording, start: int) -> tuple[list[int], list[int], int
         for position, launch, buffer in trace.references:
             base = words[first + position] = recording.homes.get(buffer, buffer.place)
             if base == Buffer.TEMPORARY:
-                lifetimes.setdefault(buffer, [earlier + launch, 0])[1] = earlier + launch
+                lifetimes.setdefault(buffer, [earlier + launch, 0])[1] = earlier + launch + joined[earlier + launch]
                 planned.append((first + position + 1, buffer))
             elif base == Buffer.CONSTANT:
                 if buffer.handle is None and buffer.array is not None:
@@ -82,15 +85,20 @@ def _placed(recording: Recording, start: int) -> tuple[list[int], list[int], int
     return words, starts, arena_bytes
 
 
-def _coming_weights(recording: Recording) -> list[tuple[int, int]]:
+def _tiled(trace: Trace) -> list[Tiled]:
+    launches = [Tiled(call.tiling, []) for call in trace.calls]
+    for _, launch, buffer in trace.references:
+        launches[launch].buffers.append(buffer)
+    return launches
+
+
+def _coming_weights(launches: Sequence[Tiled]) -> list[tuple[int, int]]:
     """For each launch, the address and size of the next large constant that a later one reads."""
     found, coming = [], (0, 0)
-    for trace in reversed(recording.traces):
-        largest = [(0, 0)] * len(trace.calls)
-        for _, launch, buffer in trace.references:
-            if buffer.place == Buffer.CONSTANT and buffer.size > max(largest[launch][1], _BYTES_WORTH_PREFETCHING):
-                largest[launch] = buffer.handle, buffer.size
-        for own in reversed(largest):
-            found.append(coming)
-            coming = own if own[1] else coming
+    for launch in reversed(launches):
+        found.append(coming)
+        size, address = max(
+            [(each.size, each.handle) for each in launch.buffers if each.place == Buffer.CONSTANT] or [(0, 0)]
+        )
+        coming = (address, size) if size > _BYTES_WORTH_PREFETCHING else coming
     return found[::-1]

@@ -29,6 +29,8 @@ class Entry(NamedTuple):
     cycles: Any
     skip: Any
     """If not 0, the launch is a branch: where it reports a fault, so many entries after it are left out."""
+    followers: Any
+    """How many of the next entries are joined with it."""
     coming: Any
     """The address of the next large constant that a later launch reads."""
     coming_bytes: Any

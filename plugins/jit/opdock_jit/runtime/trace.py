@@ -8,6 +8,7 @@ from opdock.toolkit.recording import Buffer, CallSite, Tensor, ceil_div, coincid
 from opdock_jit.codegen.arguments import write
 from opdock_jit.codegen.compiler import Compiler
 from opdock_jit.codegen.routine import A, Launchable, Routine
+from opdock_jit.runtime.joining import Tiling
 
 
 class Call(NamedTuple):
@@ -22,6 +23,7 @@ class Call(NamedTuple):
     """What is wrong with the data if the kernel reports a fault: a text, and the sizes to format it with."""
     skip: int = 0
     """If not 0, a fault is no error, and means that so many of the next launches are left out."""
+    tiling: Tiling | None = None
 
 
 class Trace(recording.Trace):
@@ -46,6 +48,7 @@ class Trace(recording.Trace):
         scratch: int = 0,
         complaint: tuple[Any, ...] = (),
         name: str = "",
+        tiling: Tiling | None = None,
     ) -> None:
         """Record a kernel's run over `items`. Each thread gets `scratch` float32 values of its own."""
         if not coincide(items, 0):
@@ -57,6 +60,7 @@ class Trace(recording.Trace):
                 name or kernel.name,
                 self.site,
                 complaint,
+                tiling=tiling,
             )
             self._append(write(arguments))
             self.calls.append(call)

@@ -57,7 +57,9 @@ class WeightStore(recording.WeightStore):
         if weights.dtype == np.float32 and all(not (part.view(np.uint32) & 0xFFFF).any() for part in _pieces(weights)):
             return "bfloat16"
         with np.errstate(all="ignore"):
-            fits = weights.dtype == np.float16 or all(np.array_equal(part, part.astype(np.float16)) for part in _pieces(weights))
+            fits = weights.dtype == np.float16 or all(
+                np.array_equal(part, part.astype(np.float16)) for part in _pieces(weights)
+            )
         return "float16" if fits and self.target.converts_float16 else "float32"
 
 
