@@ -12,8 +12,9 @@ from opdock._place.bodies import captured
 _MOST_SIZES = 64
 _MOST_PICKED_FROM = 8
 _NEVER_SHRINKING = frozenset(
-    {"Abs", "Add", "Cast", "Concat", "Div", "Identity", "Max", "Min", "Mod", "Mul", "Neg", "Reshape", "Squeeze", "Sub"}
-    | {"And", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Not", "Or", "Unsqueeze", "Where"}
+    {"Abs", "Add", "Cast", "Clip", "Div", "Max", "Min", "Mod", "Mul", "Neg", "Sub"}
+    | {"And", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Not", "Or", "Where"}
+    | {"Concat", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
 )
 
 

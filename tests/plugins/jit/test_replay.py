@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -165,6 +166,54 @@ def test_threads_share_a_session_with_different_shapes(session):
     with ThreadPoolExecutor(6) as pool:
         for outputs, (_, expected) in zip(pool.map(lambda case: session.run(None, case[0]), cases * 5), cases * 5):
             assert_same(outputs, expected, atol=1e-4)
+
+
+def test_arithmetic_on_fed_sizes_and_shapes_fixes_neither():
+    proto = model(
+        """g (float[N] x, int64[1] cut) => (float[] y) <int64[1] zero = {0}, int64 least = {2}, int64 most = {30}> {
+            n = Shape(x)  left = Sub(n, cut)  end = Clip(left, least, most)  part = Slice(x, zero, end)  y = Neg(part) }"""
+    )
+    stream = ({"x": RNG.random(length, np.float32), "cut": np.array([length % 9])} for length in range(2, 60))
+    assert_few_recordings(proto, stream, 6)
+
+
+@pytest.mark.parametrize("rows", [1, 7, 300])
+@pytest.mark.parametrize("threads", [1, 3])
+def test_products_of_one_input_that_run_together_keep_their_results(rows, threads, monkeypatch):
+    proto = model(
+        """g (float[N, 64] x) => (float[] q, float[] k, float[] y, float[] crossed) {
+            q = MatMul(x, wide)  k = MatMul(x, narrow)
+            up = MatMul(x, first)  gate = MatMul(x, second)  open = Sigmoid(gate)  y = Mul(open, up)
+            other = MatMul(x, third)  back = Slice(other, last, before, last, last)
+            again = MatMul(x, fourth)  crossed = Add(again, back)
+        }""",
+        constants={
+            **{name: RNG.standard_normal((64, 200), np.float32) for name in ("first", "second", "third", "fourth")},
+            "wide": RNG.standard_normal((64, 700), np.float32),
+            "narrow": RNG.standard_normal((64, 5), np.float32),
+            "last": [-1],
+            "before": [-999],
+        },
+    )
+    feeds = {"x": RNG.standard_normal((rows, 64), np.float32)}
+    (outputs,) = run_each_guarded(monkeypatch, proto, [feeds], threads=threads)
+    assert_same(outputs, run(proto, feeds), atol=2e-4, rtol=2e-4)
+
+
+@pytest.mark.parametrize("width", [4, 8, 16])
+@pytest.mark.parametrize("narrow", [np.float16, ml_dtypes.bfloat16])
+def test_weights_that_a_narrow_type_holds_take_half_the_memory(narrow, width, monkeypatch):
+    exact = RNG.standard_normal((2, 70, 131)).astype(narrow).astype(np.float32)
+    inexact = exact.copy()
+    inexact[-1, -1, -1] = 1 + 2**-20
+    protos = [
+        model("g (float[N, 70] x) => (float[] y) { y = MatMul(x, w) }", constants={"w": w}) for w in (exact, inexact)
+    ]
+    stream = [{"x": RNG.standard_normal((rows, 70), np.float32)} for rows in (1, 5, 100)]
+    for feeds, outputs in zip(stream, run_each_guarded(monkeypatch, protos[0], stream, vector_width=width)):
+        assert_same(outputs, run(protos[0], feeds), atol=2e-5)
+    half, whole = (opdock.diagnostics.explain(each).partitions[0].weight_bytes for each in protos)
+    assert 2 * half == whole
 
 
 STRETCHED = model('g (float[N] x, float[1] scale) => (float[] y) { [grow] y = Resize(x, "", scale) }')

@@ -162,6 +162,12 @@ def _calculated(node: Node, inputs: Sequence[Any]) -> list[Any] | None:
             return None
         elements = [first + index * step for index in range(count)]
         shape = (len(elements),)
+    elif node.operator == "Clip" and not is_real and node.version >= 11:
+        shape, elements = x.shape, list(elements_of(x))
+        for bound, limit in zip(inputs[1:], (maximum, minimum)):
+            if bound is not None:
+                (number,) = elements_of(bound)
+                elements = [limit(each, number) for each in elements]
     elif (function := _elementwise(node.operator, is_real, dtype)) is not None:
         shape = np.broadcast_shapes(*(each.shape for each in inputs))
         elements = list(map(function, *(_broadcast(each, shape) for each in inputs)))
