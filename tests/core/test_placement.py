@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import opdock
+from opdock._contract.program import Program
 from opdock.errors import EPFail, InvalidArgument, NotImplemented
-from opdock.plugin import KernelProvider, KernelSet
+from opdock.plugin import KernelProvider, KernelSet, Provider
 from support import assert_same, model, run
 from support.fake_providers import Box, CountingDevice, claiming, install, plugin
 
@@ -110,6 +111,49 @@ def test_shape_arithmetic_stays_on_the_host_and_downloads_nothing(inlines, parti
     rows = place(SHAPED, fallback=False, p=claiming({"Relu", "Reshape", "Neg"}, device, inlines, compiled=compiled))
     assert {row.op_type for row in rows if row.provider == "cpu-numpy"} == {"Shape", "Gather"}
     assert (len(compiled), len(device.uploads), len(device.downloads)) == (partitions, 1, 1)
+
+
+@pytest.mark.parametrize("trips", [2, 20])
+def test_what_a_loop_captures_goes_to_the_device_once(trips, monkeypatch):
+    device = CountingDevice()
+    install(monkeypatch, plugin({"p": claiming({"Add"}, device)}))
+    proto = model(
+        """g (int64 n, float[2, 3] x, float[1] h) => (y) { y = Loop(n, , h)
+            <body = b (int64 i, bool go, float[] s) => (bool go, float[] next) { next = Add(s, x) }> }"""
+    )
+    feeds = {**X, "n": np.array(trips), "h": np.zeros(1, np.float32)}
+    assert_same(opdock.InferenceSession(proto, providers=["p"]).run(None, feeds), [X["x"] * trips])
+    assert [array.shape for array in device.uploads].count((2, 3)) == 1
+
+
+def test_a_provider_that_takes_control_flow_gets_the_bodies_as_partitions(monkeypatch):
+    compiled = []
+
+    class Taking(Provider):
+        takes_control_flow = True
+
+        def check(self, node):
+            return None
+
+        def compile(self, graph):
+            compiled.append(graph)
+            return Program([], [], [], {})
+
+    install(monkeypatch, plugin({"p": Taking, "first": claiming({"Abs"})}))
+    proto = model(
+        """g (bool c, float[2] x) => (y) { a = Neg(x)
+            y = If(c) <then_branch = t () => (r) { r = Abs(a) }, else_branch = e () => (r) { r = Neg(a) }> }"""
+    )
+    opdock.InferenceSession(proto, providers=["p"])
+    (partition,) = compiled
+    bodies = partition.bodies[partition.nodes[1]]
+    assert {name: body.nodes[0].op_type for name, body in bodies.items()} == {
+        "then_branch": "Abs",
+        "else_branch": "Neg",
+    }
+    assert partition.nodes[1].inputs[0] in partition.host_values
+    rows = opdock.InferenceSession(proto, providers=["first", "p"]).placement()
+    assert {("If", "core"), ("Abs", "first")} < set(where(rows))
 
 
 def test_providers_that_share_a_device_exchange_values_with_no_transfer(place):

@@ -171,7 +171,8 @@ def test_threads_share_a_session_with_different_shapes(session):
 def test_arithmetic_on_fed_sizes_and_shapes_fixes_neither():
     proto = model(
         """g (float[N] x, int64[1] cut) => (float[] y) <int64[1] zero = {0}, int64 least = {2}, int64 most = {30}> {
-            n = Shape(x)  left = Sub(n, cut)  end = Clip(left, least, most)  part = Slice(x, zero, end)  y = Neg(part) }"""
+            n = Shape(x)  left = Sub(n, cut)  end = Clip(left, least, most)
+            part = Slice(x, zero, end)  y = Neg(part) }"""
     )
     stream = ({"x": RNG.random(length, np.float32), "cut": np.array([length % 9])} for length in range(2, 60))
     assert_few_recordings(proto, stream, 6)

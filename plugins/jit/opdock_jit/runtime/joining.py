@@ -13,7 +13,7 @@ _MOST_JOINED = 8
 
 
 class Tiling(NamedTuple):
-    """Says of a launch that it writes only its output, and that each item reads the epilogue's operands where it writes."""
+    """A launch that writes only its output, and whose items read the epilogue's operands only where they write."""
 
     x: Tensor
     output: Output

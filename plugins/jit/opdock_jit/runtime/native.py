@@ -209,7 +209,7 @@ def _is_cancelled(flag: Expr) -> Expr:
 
 
 class _Waiting:
-    """A thread with nothing to do fetches its share of the next weights, so that memory is not idle between launches."""
+    """A waiting thread fetches its share of the next weights, so that memory is not idle between launches."""
 
     def __init__(self, b: Builder, board: Pointer) -> None:
         self._b, self._board = b, board
