@@ -2,6 +2,7 @@
 
 from opdock._plan.trips import Trips
 from opdock.toolkit._operators.arithmetic import converted
+from opdock.toolkit._operators.attention import by_head, joined_heads
 from opdock.toolkit._operators.declare import Primitive
 from opdock.toolkit._recording import winograd
 from opdock.toolkit._recording.epilogues import Epilogue, Formula, Output, apply_formulas
@@ -67,12 +68,14 @@ __all__ = [
     "are_known",
     "as_matrices",
     "broadcast_shapes",
+    "by_head",
     "ceil_div",
     "coalesce",
     "coincide",
     "converted",
     "erf",
     "if_less",
+    "joined_heads",
     "maximum",
     "minimum",
     "multiply_add",

@@ -14,17 +14,27 @@ from opdock.toolkit._recording.trace import Trace
 from opdock.toolkit._recording.type_groups import AS_FLOAT32
 
 
-def _is_plain(node: Node) -> str | None:
-    get, mask = node.attributes.get, node.input(3)
-    windowed = get("left_window_size", -1) >= 0 or get("right_window_size", -1) >= 0
-    if windowed or get("softcap") or get("softmax_precision", 1) != 1 or node.inputs[6:] or node.outputs[3:]:
-        return "its kernel has no window, softcap, softmax_precision, nonpad_kv_seqlen or qk_matmul_output"
-    if mask is not None and mask.dtype not in (np.float32, np.float16, np.bool_):
+_TYPES = {"T1": AS_FLOAT32, "T2": AS_FLOAT32}
+_WIDEST_WINDOW = 1 << 40
+
+
+def _is_usual(node: Node) -> str | None:
+    if node.attributes.get("softmax_precision", 1) != 1 or any(node.outputs[3:]):
+        return "its kernel has no softmax_precision or qk_matmul_output"
+    if (mask := node.input(3)) is not None and mask.dtype not in (np.float32, np.float16, np.bool_):
         return "its kernel takes a mask of bool or float32"
     return None
 
 
-@operator("Attention", {"T1": AS_FLOAT32, "T2": AS_FLOAT32}, needs=["attention"], since=23, where=_is_plain)
+def _is_plain(node: Node) -> str | None:
+    get = node.attributes.get
+    if get("left_window_size", -1) >= 0 or get("right_window_size", -1) >= 0 or get("softcap") or node.input(6):
+        return "its kernel has no window, softcap or nonpad_kv_seqlen"
+    return _is_usual(node)
+
+
+@operator("Attention", _TYPES, needs=["attention"], unless="decoding", since=23, where=_is_plain)
+@operator("Attention", _TYPES, needs=["attention", "decoding"], since=23, where=_is_usual, as_stored=[1, 2])
 def attention(
     trace: Trace,
     q: Tensor,
@@ -33,15 +43,21 @@ def attention(
     mask: Tensor | None = None,
     past_k: Tensor | None = None,
     past_v: Tensor | None = None,
+    lengths: Tensor | None = None,
     *,
     node: Node,
     is_causal: int,
+    softcap: float,
     q_num_heads: int = 0,
     kv_num_heads: int = 0,
     scale: float | None = None,
+    left_window_size: int = -1,
+    right_window_size: int = -1,
 ) -> tuple[Tensor, Tensor, Tensor]:
     is_joined = q.rank == 3
-    q, k, v = _by_head(trace, q, q_num_heads), _by_head(trace, k, kv_num_heads), _by_head(trace, v, kv_num_heads)
+    if past_k is not None or k.dtype != v.dtype:
+        k, v = (x if x.dtype == "float32" else trace.copy(x, trace.empty(x.shape), "widen") for x in (k, v))
+    q, k, v = by_head(trace, q, q_num_heads), by_head(trace, k, kv_num_heads), by_head(trace, v, kv_num_heads)
     if (past_k is None) != (past_v is None):
         raise ValueError("past_key and past_value must come together")
     if past_k is not None and past_v is not None:
@@ -54,30 +70,44 @@ def attention(
     bias = Tensor.scalar(0) if mask is None else trace.mapped(_zero_if_kept, mask) if mask.dtype == "bool" else mask
     if node.version >= 24 and bias.shape and 1 != bias.shape[-1] < keys:  # the keys beyond a short mask are hidden
         keys = bias.shape[-1]
-        k, v = k.sliced(2, 0, keys), v.sliced(2, 0, keys)
-    shape = broadcast_shapes(bias.shape, (batch, heads, queries, keys))[:3]
+        if lengths is None:
+            k, v = k.sliced(2, 0, keys), v.sliced(2, 0, keys)
+    lengths = lengths and trace.reshaped(lengths, (lengths.size,))
+    shape = broadcast_shapes(bias.shape, (batch, heads, queries, keys), (lengths.size if lengths else 1, 1, 1, 1))[:3]
+    # The queries follow the past. With none, they are the last of each sequence whose length is given.
+    shifts = lengths if past_k is None else None
+    first = past_k.shape[2] if past_k else -queries if shifts else 0
+    right = 0 if is_causal else min(right_window_size, _WIDEST_WINDOW)
     inputs = AttentionInputs(
         q=q.broadcast_to((*shape, depth)),
         k=k.broadcast_to((shape[0], *k.shape[1:])),
         v=v.broadcast_to((shape[0], *v.shape[1:])),
         bias=bias.broadcast_to((*shape, keys)),
         scale=1 / math.sqrt(depth or 1) if scale is None else scale,
-        visible=1 + (0 if past_k is None else past_k.shape[2]) if is_causal else keys,
+        visible=first + 1 + right if right >= 0 else keys,
         mask="none" if mask is None else "bool" if mask.dtype == "bool" else "float",
+        hidden=first - min(left_window_size, _WIDEST_WINDOW) if left_window_size >= 0 else None,
+        lengths=lengths,
+        shifts=shifts,
+        softcap=softcap,
     )
     y = trace.attend(inputs)
-    if is_joined:
-        y = trace.reshaped(y.permuted((0, 2, 1, 3)), (y.shape[0], y.shape[2], y.shape[1] * y.shape[3]))
-    return y, *presents
+    return joined_heads(trace, y) if is_joined else y, *presents
 
 
 def _zero_if_kept(kept: Element) -> Element:
     return np.where(kept, 0.0, -math.inf)
 
 
-def _by_head(trace: Trace, x: Tensor, heads: int) -> Tensor:
+def by_head(trace: Trace, x: Tensor, heads: int) -> Tensor:
+    """[batch, position, head * depth] as [batch, head, position, depth]. A tensor of rank 4 is that already."""
     if x.rank == 4:
         return x
     if x.rank != 3 or heads < 1 or x.shape[2] % heads:
-        raise ValueError("Q, K and V must be 4-D, or 3-D with a number of heads that divides their last axis")
+        raise ValueError("an input must be 4-D, or 3-D with a number of heads that divides its last axis")
     return trace.reshaped(x, (*x.shape[:2], heads, x.shape[2] // heads)).permuted((0, 2, 1, 3))
+
+
+def joined_heads(trace: Trace, x: Tensor) -> Tensor:
+    """The opposite of `by_head`."""
+    return trace.reshaped(x.permuted((0, 2, 1, 3)), (x.shape[0], x.shape[2], x.shape[1] * x.shape[3]))

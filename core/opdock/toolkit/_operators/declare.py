@@ -8,7 +8,18 @@ from opdock._ir.graph import Node
 from opdock.toolkit._recording.type_groups import AS_FLOAT32
 
 Primitive = Literal[
-    "gather", "formula", "function", "product", "window", "reduction", "attention", "index", "scatter", "scan", "search"
+    "gather",
+    "formula",
+    "function",
+    "product",
+    "window",
+    "reduction",
+    "attention",
+    "decoding",
+    "index",
+    "scatter",
+    "scan",
+    "search",
 ]
 Types: TypeAlias = Collection[str] | None
 """None stands for all that a provider has."""
@@ -26,6 +37,8 @@ class Declaration(NamedTuple):
     needs: Collection[Primitive]
     """They must all take the first of the constraints. The first of them must take the others."""
     options: Mapping[str, Any]
+    unless: Primitive | None
+    """A provider with this primitive gets a wider kernel instead."""
 
 
 DECLARATIONS: list[Declaration] = []
@@ -38,12 +51,13 @@ def _declare(
     types: Types | Mapping[str, Types] = AS_FLOAT32,
     *,
     needs: Collection[Primitive] = (),
+    unless: Primitive | None = None,
     **options: Any,
 ) -> Callable[[_Function], _Function]:
     def declare(function: _Function) -> _Function:
         constraints = types if isinstance(types, Mapping) else {"T": types}
         settings = {"until": NEWEST_OPSET, **options}
-        DECLARATIONS.append(Declaration(kind, function, op_type, constraints, (base, *needs), settings))
+        DECLARATIONS.append(Declaration(kind, function, op_type, constraints, (base, *needs), settings, unless))
         return function
 
     return declare

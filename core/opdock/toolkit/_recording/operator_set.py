@@ -23,7 +23,8 @@ class OperatorSet(KernelSet):
         limits: a further `where` for some of the toolkit's operators.
 
     In a declaration, `types` is for the constraint T, or a mapping. With `takes_sizes=True` a shape argument may
-    come as a `SizeArray`, and otherwise its value is fixed. The other options are `KernelSet.kernel`'s.
+    come as a `SizeArray`, and otherwise its value is fixed. The inputs at the positions `as_stored` may come as float16.
+    The other options are `KernelSet.kernel`'s.
     """
 
     def __init__(
@@ -36,9 +37,11 @@ class OperatorSet(KernelSet):
         super().__init__(opsets)
         self._kinds: dict[Callable[..., Any], str] = {}
         self._taking_sizes: set[Callable[..., Any]] = set()
+        self._as_stored: dict[Callable[..., Any], Collection[int]] = {}
         self.discover("opdock.toolkit._operators")
         for shared in DECLARATIONS:
-            if all((types := _supplied_types(shared, {"gather": ELEMENTS, **primitives})).values()):
+            types = _supplied_types(shared, {"gather": ELEMENTS, **primitives})
+            if all(types.values()) and shared.unless not in primitives:
                 conditions = shared.options.get("where"), limits.get(shared.op_type)
                 options = {**shared.options, "where": partial(_refusal, spatial_axes, list(filter(None, conditions)))}
                 options["takes_sizes"] = True
@@ -63,6 +66,9 @@ class OperatorSet(KernelSet):
     def takes_sizes(self, function: Callable[..., Any]) -> bool:
         return function in self._taking_sizes
 
+    def as_stored(self, function: Callable[..., Any]) -> Collection[int]:
+        return self._as_stored.get(function, ())
+
     def only_moves(self, function: Callable[..., Any]) -> bool:
         """Whether a kernel is one of the toolkit's that compute nothing."""
         return any(function is each.function and each.needs == ("gather",) for each in DECLARATIONS)
@@ -74,6 +80,7 @@ class OperatorSet(KernelSet):
             self._kinds[function] = kind
             if options.pop("takes_sizes", False):
                 self._taking_sizes.add(function)
+            self._as_stored[function] = options.pop("as_stored", ())
             constraints = types if isinstance(types, Mapping) else {"T": types}
             return self.kernel(op_type, types=constraints, **options)(function)
 

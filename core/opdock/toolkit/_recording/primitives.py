@@ -2,14 +2,14 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from opdock._contract.executable import Launch, node_error
 from opdock._ir.geometry import Window
-from opdock._ir.graph import Node
+from opdock._ir.graph import Node, Value
 from opdock._ir.types import Array, TensorType
 from opdock.errors import OpdockError
 from opdock.toolkit._recording.epilogues import CannotFuse, Epilogue, Output, same
@@ -55,6 +55,19 @@ class AttentionInputs(NamedTuple):
     """How many keys the first query sees. Each later one sees one more."""
     mask: Literal["none", "float", "bool"]
     """What the bias comes from. A key where a bool mask's is -inf must not be read, as it may hold NaN."""
+    hidden: int | None = None
+    """How many of the first keys a window hides from the first query, perhaps fewer than 0. Each later one loses one more.
+
+    From here on, the fields are set only for a provider that names the primitive "decoding". It also takes `k` and `v`
+    of float16, and a bias that is short of keys, which hides the rest.
+    """
+    lengths: Tensor | None = None
+    """The int64 count of keys that each sequence has in use. One that `k` cannot hold must fail the run."""
+    shifts: Tensor | None = None
+    """An int64 for each sequence, from 0 to its length, to add to `visible` and `hidden`."""
+    softcap: float = 0.0
+    sinks: Tensor | None = None
+    """For each head, the score of one more key, whose value is zeros."""
 
 
 class Primitives(ABC):
@@ -69,6 +82,8 @@ class Primitives(ABC):
         self.pinned: set[Buffer] = set()
         """Temporary buffers that must stay so, and never become the memory of an output."""
         self.table_bytes = 0
+        self.writable: Mapping[Value | None, Tensor] = {}
+        """The inputs that `may_overwrite` allows, by the outputs that share their memory."""
 
     @abstractmethod
     def copy(self, source: Tensor, target: Tensor, name: str = "copy") -> Tensor:
@@ -134,6 +149,14 @@ class Primitives(ABC):
         if size > _LARGEST_TENSOR:
             raise MemoryError(f"a {dtype} tensor of shape {list(shape)} does not fit in memory")
         return Tensor(Buffer(size), dtype, tuple(shape), dense_strides(shape, order))
+
+    def may_overwrite(self, x: Tensor, output: Value | None) -> bool:
+        """Whether a kernel may change its input `x`, and return it as this output of its node.
+
+        It may if the caller has bound both to one buffer, and no other node reads `x`. A run that fails may be made
+        again, so the change must be one that does no harm if it is made twice.
+        """
+        return self.writable.get(output) is x
 
     def table(self, array: Array) -> Tensor:
         """A constant that only this recording needs. It counts towards the memory that recordings may keep."""

@@ -134,8 +134,9 @@ class Lowering:
         fetches = [self._fetch(None if at in packed else item, at in on_host) for at, item in enumerate(node.inputs)]
         if not operators.takes_sizes(self._kernels[node].function):
             fetches = [partial(_plain, fetch) if at in on_host else fetch for at, fetch in enumerate(fetches)]
-        if node.operator in _SELECTING and 0 not in packed:
-            fetches[0] = self._fetch_as_stored(node.operands[0], False)
+        for at in [0] if node.operator in _SELECTING else operators.as_stored(self._kernels[node].function):
+            if at not in packed and (value := node.input(at)) is not None:
+                fetches[at] = self._fetch_as_stored(value, False)
         return function, fetches
 
     def _pack(self, function: Packing, node: Node) -> "_Packed":

@@ -11,7 +11,7 @@ def _rounds_once(node: Node) -> str | None:
     return "its kernel would round float64 twice on the way to float16" if narrows else None
 
 
-_HEAVY: list[Primitive] = ["function", "product", "window", "attention"]
+_HEAVY: list[Primitive] = ["function", "product", "window", "attention", "decoding"]
 _FOR_ANY_TYPE: list[Primitive] = ["formula", "reduction", "index", "scatter", "scan", "search"]
 
 OPERATORS = OperatorSet(

@@ -12,7 +12,7 @@ from opdock_opencl.runtime.trace import Trace
 
 
 def attend(trace: Trace, inputs: AttentionInputs) -> Tensor:
-    q, k, v, bias, scale, visible, mask = inputs
+    q, k, v, bias, scale, visible, mask, *_ = inputs
     groups, keys = k.shape[1:3]
 
     def grouped(x: Tensor) -> Tensor:
