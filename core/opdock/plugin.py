@@ -2,6 +2,7 @@
 
 from opdock._contract.device import HOST, Device, DeviceTensor
 from opdock._contract.executable import (
+    BoundOutputs,
     Executable,
     Launch,
     Launches,
@@ -38,6 +39,7 @@ __all__ = [
     "HOST",
     "Array",
     "BodyBuilder",
+    "BoundOutputs",
     "DType",
     "Device",
     "DeviceTensor",

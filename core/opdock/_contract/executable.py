@@ -4,24 +4,44 @@ from __future__ import annotations
 
 import ctypes
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from opdock._ir.graph import Node
-from opdock._ir.types import TensorType
+from opdock._ir.types import Array, TensorType
 from opdock.errors import EPFail, Fail, InvalidArgument, OpdockError, RuntimeException
+
+
+class BoundOutputs(NamedTuple):
+    """The caller's memory for an executable's outputs. Use none unless each array has its output's shape and type."""
+
+    buffers: Sequence[Array | None]
+    """For each output, a contiguous array or None. Return that very array, or else the result is copied into it."""
+    aliases: tuple[tuple[int, int], ...] = ()
+    """An output's position and an input's, where the two are one array. No other buffer overlaps anything."""
 
 
 class RunContext:
     """What one run shares with all of its executables."""
 
-    __slots__ = ("_flag", "cancel_address")
+    __slots__ = ("_bound", "_flag", "cancel_address")
 
     def __init__(self) -> None:
         self._flag = ctypes.c_int32()
         self.cancel_address = ctypes.addressof(self._flag)
         """For native code: the address of an int32 that is not 0 once the run is cancelled."""
+        self._bound: Mapping[Executable, BoundOutputs] = {}
+
+    def bound_outputs(self, executable: Executable) -> BoundOutputs | None:
+        """Where the caller would like this executable's outputs to be computed."""
+        return self._bound.get(executable) if self._bound else None
+
+    def _binding(self, bound: Mapping[Executable, BoundOutputs]) -> RunContext:
+        """The context for one run. Many may share this one, to be cancelled together."""
+        context = RunContext.__new__(RunContext)
+        context._flag, context.cancel_address, context._bound = self._flag, self.cancel_address, bound
+        return context
 
     @property
     def cancelled(self) -> bool:
@@ -77,7 +97,7 @@ Launches: TypeAlias = Generator[Launch, None, Sequence[Any]]
 
 
 class Executable(ABC):
-    """A compiled partition. Many threads may run it at once, and it never writes to its inputs.
+    """A compiled partition. Many threads may run it at once. It writes to no input but those of its `BoundOutputs`.
 
     Inputs and outputs follow the order of the partition's, and the outputs belong to the caller.
     """

@@ -1,11 +1,14 @@
 """A flat list of instructions over numbered slots."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any, NamedTuple
 
-from opdock._contract.executable import Executable, Launches, RunContext
+from opdock._contract.executable import BoundOutputs, Executable, Launches, RunContext
 from opdock._ir.graph import Value
+from opdock._ir.types import Array
 
 
 class Instruction(NamedTuple):
@@ -21,6 +24,10 @@ class _Slotted(NamedTuple):
     writes: list[int]
     frees: list[int]
     provider: str
+
+
+class Forwarding(Executable):
+    """It has one input, and gives that very array if it is of the output's type already."""
 
 
 _NOTHING, _DISCARD = 0, 1  # the slots of omitted inputs and of omitted outputs
@@ -54,6 +61,28 @@ class Program(Executable):
         only = instructions[0] if len(instructions) == 1 else None
         if only and [*only.inputs] == [*inputs] and [*only.outputs] == [*outputs]:
             self.run = only.executable.run  # type: ignore[method-assign]  # slots would cost a small model dearly
+
+    def route(self, buffers: Mapping[int, Array], aliases: Mapping[int, int]) -> Mapping[Executable, BoundOutputs]:
+        """Who may compute outputs in these buffers. `aliases` has the input that an output shares its memory with.
+
+        One executable must give them all, since only it can see that all fit before it writes any. It must also be the
+        only reader of each input that it may overwrite.
+        """
+        forwards = [each for each in self._instructions if isinstance(each.executable, Forwarding)]
+        origins = {each.writes[0]: each.reads[0] for each in forwards}
+        slots = {output: origins.get(self._outputs[output], self._outputs[output]) for output in buffers}
+        wanted = set(slots.values())
+        giver = next((each for each in self._instructions if wanted.issubset(each.writes)), None)
+        if giver is None or len(wanted) < len(buffers):
+            return {}
+        written, read = ({slot: at for at, slot in enumerate(each)} for each in (giver.writes, giver.reads))
+        readers = Counter(chain(self._outputs, *(each.reads for each in self._instructions)))
+        shared = {written[slots[output]]: self._inputs.start + at for output, at in aliases.items()}
+        if any(slot not in read or readers[slot] > 1 for slot in shared.values()):
+            return {}
+        by_slot = {slots[output]: buffer for output, buffer in buffers.items()}
+        pairs = tuple(sorted((at, read[slot]) for at, slot in shared.items()))
+        return {giver.executable: BoundOutputs([by_slot.get(slot) for slot in giver.writes], pairs)}
 
     def run(self, inputs: Sequence[Any], context: RunContext) -> Sequence[Any]:
         slots = self._initial.copy()

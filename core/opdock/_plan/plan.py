@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from opdock._contract.executable import Executable
 from opdock._contract.kernel_provider import KernelProvider
+from opdock._contract.program import Program
 from opdock._infer.inference import Inference
 from opdock._ir.catalog import Catalog
 from opdock._ir.graph import Graph, Node
@@ -23,7 +23,7 @@ log = logging.getLogger("opdock")
 
 @dataclass(frozen=True)
 class Plan:
-    executable: Executable
+    executable: Program
     """Takes the graph's inputs in order. Its outputs may be on any device, and may alias inputs and constants."""
     input_names: Sequence[str]
     output_names: Sequence[str]

@@ -7,6 +7,7 @@ import numpy as np
 
 from opdock._contract.device import HOST, Device, DeviceTensor, move
 from opdock._contract.executable import Executable, Launch, Launches, RunContext, tensor_types
+from opdock._contract.program import Forwarding
 from opdock._ir.float16 import rounded
 
 
@@ -28,7 +29,7 @@ class Transfer(Executable):
         return outputs
 
 
-class Round(Executable):
+class Round(Forwarding):
     """Makes real float16 of a value that may be held as float32."""
 
     def run(self, inputs: Sequence[Any], context: RunContext) -> Sequence[Any]:

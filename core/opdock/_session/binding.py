@@ -6,13 +6,14 @@ import ctypes
 import math
 import sys
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from opdock._contract.device import HOST, Device, DeviceTensor, move
+from opdock._contract.device import HOST, Device, move
 from opdock._ir.types import Array
 from opdock._session.arguments import integer, sizes, wrong_type
+from opdock._session.handover import Bound, Handover, Memory
 from opdock._session.ort_value import OrtValue, check_fits, copy_of, device_of, element_dtype, is_tensor, overwrite
 from opdock._session.planner import Planner
 from opdock._session.providers import find_device
@@ -24,6 +25,21 @@ from opdock.errors import InvalidArgument
 class _Session(Protocol):
     _planner: Planner
     """Replaced when the session's providers change."""
+
+
+class Call(NamedTuple):
+    """One run of a binding."""
+
+    request: Request
+    inputs: Sequence[Any]
+    buffers: Sequence[Any]
+    """For each output, the caller's tensor or None."""
+    bound: Bound
+
+    def with_own_inputs(self) -> Call:
+        """Each input is copied, unless the run is to write an output into it."""
+        memory = Memory(self.buffers if self.bound else ())
+        return self._replace(inputs=[value if memory.meets(value) else copy_of(value) for value in self.inputs])
 
 
 class IOBinding:
@@ -38,10 +54,15 @@ class IOBinding:
         """For each output, the caller's buffer or else the device to leave it on."""
         self._outputs: dict[str, OrtValue] = {}
         self._original: IOBinding | None = None
+        self._planned: tuple[Planner, Request] | None = None
+        """Kept while the same names are bound."""
+        self._handover: Handover | None = None
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
         """Bind anything that `run` takes as a feed. An array is read when a run starts, and a list now."""
         self._session._planner.description.check_inputs([name])
+        if name not in self._feeds:
+            self._planned = None
         self._feeds[name] = _frozen(arr_on_cpu)
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
@@ -76,10 +97,10 @@ class IOBinding:
 
     def get_outputs(self) -> list[OrtValue]:
         """The last run's outputs, in the order of their binding."""
-        for name in self._targets:
-            if name not in self._outputs:
-                raise InvalidArgument(f"Output {name!r} has no value until a run with this binding has finished.")
-        return [self._outputs[name] for name in self._targets]
+        try:
+            return [self._outputs[name] for name in self._targets]
+        except KeyError as name:
+            raise InvalidArgument(f"Output {name} has no value until a run with this binding has finished.") from None
 
     def copy_outputs_to_cpu(self) -> list[Any]:
         contents = [value._contents for value in self.get_outputs()]
@@ -87,10 +108,12 @@ class IOBinding:
 
     def clear_binding_inputs(self) -> None:
         self._feeds.clear()
+        self._planned = self._handover = None
 
     def clear_binding_outputs(self) -> None:
         self._targets.clear()
         self._outputs.clear()
+        self._planned = self._handover = None
 
     def synchronize_inputs(self) -> None:
         _wait_for(self._feeds.values())
@@ -100,6 +123,8 @@ class IOBinding:
 
     def _bind_output(self, name: str, target: OrtValue | Device) -> None:
         self._session._planner.description.check_outputs([name])
+        if name not in self._targets:
+            self._planned = None
         self._targets[name] = target
         self._outputs.pop(name, None)
         if isinstance(target, OrtValue):
@@ -112,25 +137,36 @@ class IOBinding:
         twin._feeds, twin._targets, twin._outputs = dict(self._feeds), dict(self._targets), dict(self._outputs)
         return twin
 
-    def _request(self, planner: Planner) -> Request:
+    def _call(self) -> Call:
         if not self._targets:
             raise InvalidArgument("The binding has no outputs. Call bind_output for each one that you want.")
-        return planner.request(list(self._targets), self._feeds)
+        planner = self._session._planner
+        if self._planned is None or self._planned[0] is not planner:
+            self._planned = planner, planner.request(list(self._targets), self._feeds)
+        request = self._planned[1]
+        feeds = {name: feed._contents if type(feed) is OrtValue else feed for name, feed in self._feeds.items()}
+        inputs = request.exact_inputs(feeds) or request.inputs(feeds)
+        buffers = [target._contents if isinstance(target, OrtValue) else None for target in self._targets.values()]
+        if self._handover is None or not self._handover.serves(request, buffers, inputs):
+            self._handover = Handover(request, buffers, inputs)
+        return Call(request, inputs, buffers, self._handover.bound)
 
-    def _deliver(self, names: Sequence[str], results: Sequence[Any], inputs: Sequence[Any]) -> None:
-        targets = [self._targets[name] for name in names]
-        for name, result, target in zip(names, results, targets):  # all are checked before any is written
-            if isinstance(target, OrtValue):
-                check_fits(result, target._tensor, f"Output {name!r}")
-        buffers = [target._tensor for target in targets if isinstance(target, OrtValue)]
-        # A buffer may be an input as well, and so the memory of another result.
-        results = [copy_of(result) if any(_overlap(result, each) for each in buffers) else result for result in results]
-        devices = {name: target for name, target in zip(names, targets) if isinstance(target, Device)}
-        moved = [move(result, devices[name]) for name, result in zip(names, results) if name in devices]
-        values = ort_values(list(devices), moved, inputs, self._session._planner.output_types)
-        for result, target in zip(results, targets):
-            if isinstance(target, OrtValue):
-                overwrite(target._tensor, result)
+    def _deliver(self, call: Call, results: Sequence[Any]) -> None:
+        """Copy those results into their buffers that were not computed there."""
+        names, devices, moved, pending = call.request.output_names, {}, [], []
+        for at in [at for at, result in enumerate(results) if result is not call.buffers[at] or result is None]:
+            if isinstance(target := self._targets[names[at]], OrtValue):  # all are checked before any is written
+                check_fits(results[at], target._tensor, f"Output {names[at]!r}")
+                pending.append((target._tensor, results[at]))
+            else:
+                devices[names[at]] = target
+                moved.append(move(results[at], target))
+        values = ort_values(list(devices), moved, [*call.inputs, *call.buffers], self._session._planner.output_types)
+        if pending:
+            memory = Memory([buffer for buffer, _ in pending])  # it may be an input as well, and so another result
+            pending = [(buffer, copy_of(result) if memory.meets(result) else result) for buffer, result in pending]
+        for buffer, result in pending:
+            overwrite(buffer, result)
         for (name, device), value in zip(devices.items(), values):
             self._outputs[name] = value
             if self._original and self._original._targets.get(name) is device:
@@ -142,12 +178,6 @@ def _frozen(feed: Any) -> Any:
     if isinstance(feed, list | tuple):
         return list(map(_frozen, feed))
     return {key: _frozen(item) for key, item in feed.items()} if isinstance(feed, dict) else feed
-
-
-def _overlap(result: Any, buffer: Array | DeviceTensor) -> bool:
-    if isinstance(buffer, np.ndarray):
-        return isinstance(result, np.ndarray) and np.may_share_memory(result, buffer)
-    return result is buffer
 
 
 def _wait_for(values: Any) -> None:

@@ -4,6 +4,7 @@ import copy
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 from opdock._contract.executable import CompileFailure, Launches, Recordings, RunContext
@@ -13,6 +14,7 @@ from opdock._session import background
 from opdock._session.arguments import instance, items, wrong_type
 from opdock._session.binding import IOBinding
 from opdock._session.feeds import convert
+from opdock._session.handover import Bound
 from opdock._session.loader import Loader
 from opdock._session.logs import at_severity, log
 from opdock._session.metadata import ModelMetadata, NodeArg, node_arg
@@ -140,29 +142,29 @@ class InferenceSession:
         return IOBinding(self)
 
     def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
-        request = instance(iobinding, IOBinding, "iobinding")._request(self._planner)
-        inputs = request.inputs(iobinding._feeds)
-        iobinding._deliver(request.output_names, self._execute(request, inputs, run_options), inputs)
+        call = instance(iobinding, IOBinding, "iobinding")._call()
+        iobinding._deliver(call, self._execute(call.request, call.inputs, run_options, call.bound))
 
     def steps(
         self, feeds: Feeds | IOBinding, output_names: Sequence[str] | None = None, run_options: RunOptions | None = None
     ) -> SteppedRun:
-        """A run to advance a slice at a time. Its inputs are copied, so the caller may reuse them meanwhile."""
-        binding = feeds._as_now() if isinstance(feeds, IOBinding) else None
-        if binding and output_names:
+        """A run to advance a slice at a time. The caller may reuse its inputs meanwhile, but no output's buffer."""
+        if not isinstance(feeds, IOBinding):
+            request = self._planner.request(output_names, feeds)
+            inputs, context = copy_of(request.inputs(feeds)), run_context(run_options)
+            finish = partial(ort_values, request.output_names, inputs=inputs, types=self._planner.output_types)
+            return SteppedRun(self._launches(request, inputs, context), context, finish)
+        if output_names:
             raise InvalidArgument("A binding names its own outputs. Call bind_output for each, and pass no names.")
-        given: Any = binding._feeds if binding else feeds
-        request = binding._request(self._planner) if binding else self._planner.request(output_names, given)
-        inputs = copy_of(request.inputs(given))
+        binding = feeds._as_now()
+        call = binding._call().with_own_inputs()
 
-        def finish(results: Sequence[Any]) -> list[OrtValue]:
-            if binding is None:
-                return ort_values(request.output_names, results, inputs, self._planner.output_types)
-            binding._deliver(request.output_names, results, inputs)
+        def deliver(results: Sequence[Any]) -> list[OrtValue]:
+            binding._deliver(call, results)
             return binding.get_outputs()
 
-        context = run_context(run_options)
-        return SteppedRun(self._launches(request, inputs, context), context, finish)
+        context = run_context(run_options)._binding(call.bound)
+        return SteppedRun(self._launches(call.request, call.inputs, context), context, deliver)
 
     def placement(self) -> list[Placement]:
         """Where each node runs, and why not on a provider before that one."""
@@ -274,8 +276,12 @@ class InferenceSession:
         planner = Planner(Loader(recipe.source, opened, options), checkpoint)
         self._recipe, self._planner, self._provider_options = recipe, planner, given
 
-    def _execute(self, request: Request, inputs: Sequence[Any], run_options: RunOptions | None) -> Sequence[Any]:
+    def _execute(
+        self, request: Request, inputs: Sequence[Any], run_options: RunOptions | None, bound: Bound | None = None
+    ) -> Sequence[Any]:
         context = NEVER_CANCELLED if run_options is None else run_context(run_options)
+        if bound:
+            context = context._binding(bound)
         profiler = self._profiler
         try:
             if profiler is None:
@@ -294,7 +300,10 @@ class InferenceSession:
             return (yield from self._launches(*self._fall_back(failure, request, inputs), context))
 
     def _fall_back(self, failure: CompileFailure, request: Request, inputs: Sequence[Any]) -> tuple[Request, list[Any]]:
-        """The same call, on plans without the provider that failed. No run writes its inputs, so it can start again."""
+        """The same call, on plans without the provider that failed.
+
+        It can start again: an input is written only in ways that do no harm twice, as a cache's new rows are.
+        """
         if all(row.provider != failure.provider for row in request.plan.placements):
             raise failure  # leaving that provider out would change nothing
         if failure.provider not in self._planner.providers.failed:  # or another thread has got here first

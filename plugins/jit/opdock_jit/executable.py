@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opdock.errors import Fail, OpdockError
-from opdock.plugin import Array, Executable, Launches, Recordings, RunContext
+from opdock.plugin import Array, BoundOutputs, Executable, Launches, Recordings, RunContext
 from opdock.toolkit.recording import Recorder
 from opdock_jit.runtime import native
 from opdock_jit.runtime.arena import Arena, Arenas
@@ -55,10 +55,17 @@ class JitExecutable(Executable):
     def _begin(
         self, inputs: Sequence[Any], context: RunContext
     ) -> tuple[Fitted, tuple[Array, ...], list[Array], Arena]:
-        fitted = self.recorder.prepared(inputs, context)
+        bound = context.bound_outputs(self)
+        fitted = self.recorder.prepared(inputs, context, bound.aliases if bound else ())
+        buffers = bound and _usable(bound, fitted)
+        if bound and buffers is None:  # the session will report it, and must find the inputs as they were
+            fitted = self.recorder.prepared(inputs, context)
         arrays = [array if array.flags.c_contiguous else np.ascontiguousarray(array) for array in inputs]
         try:
-            outputs = [np.empty(shape, dtype) for shape, dtype in fitted.sizes.results]
+            if buffers is None:
+                outputs = [np.empty(shape, dtype) for shape, dtype in fitted.sizes.results]
+            else:
+                outputs = [np.empty(*kind) if y is None else y for y, kind in zip(buffers, fitted.sizes.results)]
             arena = self.arenas.take(fitted.arena_bytes)
         except MemoryError as error:
             raise _memory_error(fitted, error) from None
@@ -74,6 +81,22 @@ class JitExecutable(Executable):
         if status and status != native.PAUSED:
             raise _failure(fitted, arena, context, status)
         return status == native.PAUSED
+
+
+def _usable(bound: BoundOutputs, fitted: Fitted) -> list[Array | None] | None:
+    """A buffer or None for each output that the launches fill. If any buffer does not fit, none may be written."""
+    buffers, kinds = list(bound.buffers), list(fitted.sizes.results)
+    for position, array in fitted.sizes.known:
+        kinds.insert(position, (array.shape, array.dtype))
+    for buffer, (shape, dtype) in zip(buffers, kinds):
+        if buffer is not None and (buffer.shape != shape or buffer.dtype != dtype):
+            return None
+    if len(in_place := fitted.playback.recording.in_place) < len(bound.aliases):
+        for position, _ in bound.aliases:  # the launches may still need the input when they write the output
+            buffers[position] = buffers[position] if position in in_place else None
+    for position, _ in reversed(fitted.sizes.known):
+        del buffers[position]
+    return buffers
 
 
 def _failure(fitted: Fitted, arena: Arena, context: RunContext, status: int) -> OpdockError:

@@ -13,7 +13,6 @@ from opdock.toolkit._recording.tensors import Tensor, broadcast_shapes
 from opdock.toolkit._recording.trace import Trace
 from opdock.toolkit._recording.type_groups import AS_FLOAT32
 
-
 _TYPES = {"T1": AS_FLOAT32, "T2": AS_FLOAT32}
 _WIDEST_WINDOW = 1 << 40
 

@@ -23,8 +23,8 @@ class OperatorSet(KernelSet):
         limits: a further `where` for some of the toolkit's operators.
 
     In a declaration, `types` is for the constraint T, or a mapping. With `takes_sizes=True` a shape argument may
-    come as a `SizeArray`, and otherwise its value is fixed. The inputs at the positions `as_stored` may come as float16.
-    The other options are `KernelSet.kernel`'s.
+    come as a `SizeArray`, and otherwise its value is fixed. The inputs at the positions `as_stored` may come as
+    float16. The other options are `KernelSet.kernel`'s.
     """
 
     def __init__(

@@ -56,7 +56,7 @@ class AttentionInputs(NamedTuple):
     mask: Literal["none", "float", "bool"]
     """What the bias comes from. A key where a bool mask's is -inf must not be read, as it may hold NaN."""
     hidden: int | None = None
-    """How many of the first keys a window hides from the first query, perhaps fewer than 0. Each later one loses one more.
+    """How many keys a window hides at the start from the first query, even below 0. Each later one loses one more.
 
     From here on, the fields are set only for a provider that names the primitive "decoding". It also takes `k` and `v`
     of float16, and a bias that is short of keys, which hides the rest.

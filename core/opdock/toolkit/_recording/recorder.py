@@ -11,7 +11,7 @@ from opdock.toolkit._recording.recording import Recording
 from opdock.toolkit._recording.signature import Signature
 from opdock.toolkit._recording.stages import Stages
 from opdock.toolkit._recording.trace import Trace
-from opdock.toolkit._recording.walk import record
+from opdock.toolkit._recording.walk import Aliases, record
 
 _MOST_RECORDINGS = 64
 _MOST_RECORDED_BYTES = 64 << 20
@@ -48,34 +48,37 @@ class Recorder(Generic[_Prepared]):
         self._recent: dict[Hashable, _Prepared] = {}
         self.recordings = Recordings()
 
-    def prepared(self, inputs: Sequence[Any], context: RunContext | None = None) -> _Prepared:
+    def prepared(self, inputs: Sequence[Any], context: RunContext | None = None, aliases: Aliases = ()) -> _Prepared:
         """What to replay for these shapes, and for the contents of the inputs that the host reads.
+
+        With the `aliases` of its `BoundOutputs`, a recording may update inputs: its `in_place` says which.
 
         Making a new recording may build code, so it ends early if the run's `context` is cancelled.
         """
-        parts: list[Any] = []
+        parts: list[Any] = [aliases]
         for tensor in inputs:
             parts += tensor.shape, tensor.dtype
         for index in self.signature.on_host:
             parts.append(inputs[index].tobytes())
         key, recent = tuple(parts), self._recent
         if (found := recent.get(key)) is None:
-            found = self._fitted(inputs, context)
+            found = self._fitted(inputs, aliases, context)
             if len(recent) >= _MOST_RECENT_SHAPES:
                 with contextlib.suppress(KeyError, RuntimeError, StopIteration):  # another thread is at it too
                     del recent[next(iter(recent))]
             self._recent[key] = found
         return found
 
-    def _fitted(self, inputs: Sequence[Any], context: RunContext | None) -> _Prepared:
+    def _fitted(self, inputs: Sequence[Any], aliases: Aliases, context: RunContext | None) -> _Prepared:
         kind, arguments = self.signature.of(inputs)
+        kind.append(aliases)
         for index, each in enumerate(kept := self._kept):
             if each.kind == kind and (found := each.fit(arguments)) is not None:
                 if index:
                     self._kept = each, *kept[:index], *kept[index + 1 :]
                 return found
         try:
-            return self._record(inputs, kind, arguments, context or RunContext())
+            return self._record(inputs, aliases, kind, arguments, context or RunContext())
         except OpdockError:
             raise
         except MemoryError as error:
@@ -83,9 +86,11 @@ class Recorder(Generic[_Prepared]):
         except Exception as error:  # a node's refusal of its inputs has become an OpdockError by now
             raise compile_error(self._graph.name, error) from error
 
-    def _record(self, inputs: Sequence[Any], kind: list[Any], arguments: Sequence[int], context: RunContext) -> Any:
+    def _record(
+        self, inputs: Sequence[Any], aliases: Aliases, kind: list[Any], arguments: Sequence[int], context: RunContext
+    ) -> Any:
         tape, fed = self.signature.symbolic(inputs)
-        recording = record(self._graph, self._stages, self._new_trace, tape, fed, context)
+        recording = record(self._graph, self._stages, self._new_trace, tape, fed, aliases, context)
         held = sum(trace.table_bytes + _BYTES_PER_LAUNCH * len(trace.calls) for trace in recording.traces)
         new = _Kept(kind, self._prepare(recording), held + sum(8 * array.size for _, array in recording.known))
         if (found := new.fit(arguments)) is None:

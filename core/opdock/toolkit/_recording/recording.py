@@ -23,6 +23,8 @@ class Recording(NamedTuple):
     known: list[tuple[int, Array | SizeArray]]
     """The outputs that follow from shapes alone, with their positions among all outputs."""
     tape: Tape
+    in_place: frozenset[int] = frozenset()
+    """The positions of the outputs that are an input, updated. `homes` has those inputs too."""
 
     def sizes_for(self, arguments: Sequence[int]) -> "Sizes | None":
         """None if the recording does not serve a run with these arguments."""

@@ -1,16 +1,18 @@
 """Going through a partition's stages once, to make a recording."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from opdock._contract.executable import RunContext
 from opdock._contract.provider import Partition
 from opdock._ir.float16 import is_float16
-from opdock._ir.graph import Value
+from opdock._ir.graph import Node, Value
+from opdock._ir.traits import SHAPE_READERS
 from opdock._ir.types import DType, TensorType, dtype_name
 from opdock.errors import InvalidArgument
 from opdock.toolkit._recording.epilogues import CannotFuse
@@ -22,6 +24,8 @@ from opdock.toolkit._recording.stages import Choice, Stage, Stages, Values
 from opdock.toolkit._recording.tensors import Buffer, Tensor, dense_strides
 from opdock.toolkit._recording.trace import Trace
 
+Aliases: TypeAlias = tuple[tuple[int, int], ...]
+
 
 def record(
     graph: Partition,
@@ -29,27 +33,51 @@ def record(
     new_trace: Callable[[], Trace],
     tape: Tape,
     fed: Sequence[Any],
+    aliases: Aliases,
     context: RunContext,
 ) -> Recording:
     values: Values = {
         value: _received(value, each, index) for index, (value, each) in enumerate(zip(graph.inputs, fed))
     }
-    walk = _Walk(values, new_trace, tape, context)
+    writable = _writable(graph, values, aliases)
+
+    def new_stage_trace() -> Trace:
+        trace = new_trace()
+        trace.writable = writable
+        return trace
+
+    walk = _Walk(values, new_stage_trace, tape, context)
     traces, sites = walk.through(stages), walk.sites
     tape.cause = None
 
     pinned = {buffer for trace in traces for buffer in trace.pinned}
     homes: dict[Buffer, int] = {}
+    in_place = set[Value]()
     filled = [value for value in graph.outputs if value not in graph.host_values]
     results: list[tuple[Any, Any]] = [
         (values[value].shape, np.dtype(np.float32) if value in graph.unrounded else value.dtype) for value in filled
     ]
     for place, (value, (_, dtype)) in enumerate(zip(filled, results), Buffer.FIRST_INPUT + len(fed)):
+        if writable.get(value) is values[value] and values[value].dtype == dtype_name(dtype):
+            homes[values[value].buffer] = place
+            in_place.add(value)
+            continue
         traces.append(trace := new_trace())
         trace.site, buffer = sites.get(value, trace.site), values[value].buffer
         homes[_deliver(trace, values[value], dtype, buffer not in pinned and buffer not in homes)] = place
     known = [(position, values[value]) for position, value in enumerate(graph.outputs) if value in graph.host_values]
-    return Recording([trace for trace in traces if trace.calls], homes, results, known, tape)
+    updated = frozenset(position for position, value in enumerate(graph.outputs) if value in in_place)
+    return Recording([trace for trace in traces if trace.calls], homes, results, known, tape, updated)
+
+
+def _writable(graph: Partition, values: Values, aliases: Aliases) -> dict[Value | None, Tensor]:
+    """The inputs that only the node reads which gives the output in the same memory, by those outputs."""
+    readers: dict[Value, list[Node]] = defaultdict(list)
+    for node in graph.nodes if aliases else ():
+        for value in () if node.operator in SHAPE_READERS else node.operands:
+            readers[value].append(node)
+    pairs = [(graph.outputs[output], graph.inputs[at]) for output, at in aliases]
+    return {y: values[x] for y, x in pairs if len(readers[x]) == 1 and y in readers[x][0].outputs}
 
 
 @dataclass

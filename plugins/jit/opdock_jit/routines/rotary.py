@@ -73,7 +73,7 @@ class Rotate(Launchable[_Arguments]):
 
 
 def rotate(trace: Trace, x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor, interleaved: bool) -> Tensor:
-    """`x` is [batch, head, token, depth]. The others broadcast to [batch, token, position, angle] and [batch, token]."""
+    """`x` is [batch, head, token, depth], and the tables broadcast to [batch, token, position, angle]."""
     x, tokens = trace.with_dense_rows(x), (x.shape[0], x.shape[2])
     y = trace.empty(x.shape, order=(0, 2, 1, 3) if x.order.index(2) < x.order.index(1) else None)
     cos, sin = (trace.with_dense_rows(table).broadcast_to((*tokens, *table.shape[-2:])) for table in (cos, sin))
