@@ -36,8 +36,9 @@ class _Attend:
         """The first `outputs` of the standard operator. The inputs have rank 4 if they are `split`, or else 3."""
         g, axis, buffers = self.g, 2 if split else 1, past if self.past_length else ()
         if buffers:
-            past = [g.Slice(x, [0], g.Reshape(g.Cast(self.past_length, to=INT64), [1]), [2]) for x in buffers]
-        earlier = g.size(past[0], 2) if past else [0]
+            earlier: Operand = g.Reshape(g.Cast(self.past_length, to=INT64), [1])
+        else:
+            earlier = g.size(past[0], 2) if past else [0]
         keys = g.Add(earlier, g.size(k, axis)) if past else g.size(k, axis)
         bias = self.bias
         if self.mask:
@@ -51,10 +52,18 @@ class _Attend:
         options.update(scale=self.scale or None, is_causal=int(bool(self.causal and self.key_for_each_query)))
         if outputs == 4:
             options.update(qk_matmul_output_mode=_MASKED_SCORES)
-        results = g.several("Attention", outputs, q, k, v, bias, *past, **options)
-        for index, buffer in zip(range(1, outputs), buffers):
-            results[index] = g.TensorScatter(buffer, results[index])
-        return results
+        if not buffers:
+            return g.several("Attention", outputs, q, k, v, bias, *past, **options)
+        if not split:
+            q, k, v = (split_heads(g, x, [self.heads], g.size(x, 2, self.heads)) for x in (q, k, v))
+            del options["q_num_heads"], options["kv_num_heads"]
+        # Only TensorScatter reads a buffer, so that a provider may update it in place.
+        batch = g.size(k, 0)
+        present = [g.TensorScatter(buffer, new, g.Expand(earlier, batch)) for buffer, new in zip(buffers, (k, v))]
+        k, v = (g.Slice(x, [0], keys, [2]) for x in present)
+        lengths = [None, None, g.Expand(keys, batch)] if options["is_causal"] else []
+        y, *others = g.several("Attention", 4 if outputs == 4 else 1, q, k, v, bias, *lengths, **options)
+        return [y if split else merge_heads(g, y), *present, *others[2:]]
 
     def _visible(self, mask: Value, q: Value, axis: int, keys: Operand) -> Value:
         """Booleans of rank 4 from any form of padding mask."""

@@ -14,7 +14,7 @@ from opdock_jit import provider
 from opdock_jit.codegen import cache_key
 from opdock_jit.codegen.compiler import DISK_CACHE, Compiler
 from opdock_jit.codegen.target import host_target
-from opdock_jit.routines.attention import Attention
+from opdock_jit.routines.attention.many import Block
 from opdock_jit.routines.elementwise import Copy
 from opdock_jit.routines.formula import Finish
 from opdock_jit.routines.microkernel import Multiply
@@ -127,7 +127,7 @@ def test_the_cache_is_bounded(compiles, monkeypatch):
 
 
 @x86_only
-@pytest.mark.parametrize("routine", [Multiply(), Multiply("int32", "int32"), Winograd(), Attention()])
+@pytest.mark.parametrize("routine", [Multiply(), Multiply("int32", "int32"), Winograd(), Block("float32")])
 def test_code_for_avx512_compiles(compiles, routine):
     features = "+avx2,+fma,+f16c,+avx512f,+avx512bw,+avx512vl,+avx512dq"
     assert compiles(routine, dataclasses.replace(host_target(16), cpu="skylake-avx512", features=features))

@@ -49,6 +49,8 @@ def attention(
         offset = key_counts - q.shape[2]
     masks = [] if mask is None else _widened(mask, k.shape[2]) if pads_mask else [mask]
     if key_counts is not None:
+        if ((key_counts < 0) | (key_counts > k.shape[2])).any():
+            raise ValueError(f"a sequence's length is not between 0 and the number of keys, {k.shape[2]}")
         masks.append(np.arange(k.shape[2]) < key_counts.reshape(-1, 1, 1, 1))
     right = 0 if is_causal else right_window_size
     if max(left_window_size, right) >= 0:
