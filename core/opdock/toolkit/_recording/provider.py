@@ -3,6 +3,7 @@
 from opdock._contract.provider import Partition, Provider, ProviderContext
 from opdock._contract.weights import WeightCache
 from opdock._ir.graph import Node
+from opdock._ir.traits import LOOPS
 from opdock.toolkit._recording.operator_set import OperatorSet
 from opdock.toolkit._recording.stages import Lowering, Stages
 from opdock.toolkit._recording.type_groups import ELEMENTS
@@ -23,7 +24,7 @@ class RecordingProvider(Provider):
     def check(self, node: Node) -> str | None:
         untyped = any(value.dtype is None for value in (*node.operands, *node.results))
         unknown = "the type of an input or an output is unknown" if untyped else None
-        if node.subgraphs and self.takes_control_flow:
+        if node.operator in {*LOOPS, "If"} and self.takes_control_flow:
             return unknown or _unusual_state(node)
         return super().check(node) or unknown or _broadcasting_bounds(node)
 

@@ -36,6 +36,6 @@ def attend(trace: Trace, inputs: AttentionInputs) -> Tensor:
         scale=inputs.scale,
         softcap=inputs.softcap,
     )
-    method = few if queries == 1 or queries * operands.group < trace.target.lanes else many
+    method = few if queries == 1 and keys != 1 else many  # so that an encoder compiles only one
     method.launch(trace, operands, ("a sequence's length is not between 0 and the number of keys, {}", keys))
     return y
