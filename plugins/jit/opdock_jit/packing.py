@@ -3,6 +3,7 @@
 from typing import Any
 
 from opdock.plugin import Array
+from opdock.toolkit import WeightCache
 from opdock.toolkit.recording import Convolution, Tensor, as_matrices
 from opdock_jit.codegen.target import Target
 from opdock_jit.routines import channelwise, winograd
@@ -11,8 +12,10 @@ from opdock_jit.runtime.weights import WeightStore
 
 
 class JitWeights(WeightStore):
-    def __init__(self, target: Target, allows_winograd: bool) -> None:
+    def __init__(self, target: Target, allows_winograd: bool, shared: WeightCache) -> None:
         super().__init__(target)
+        self.shared = shared
+        """For a form that different operators read. It spans the provider's partitions."""
         self._allows_winograd = allows_winograd
 
     def matrices(self, b: Array) -> Tensor:

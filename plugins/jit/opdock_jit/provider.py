@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from opdock.plugin import Executable, Node, Partition, ProviderContext
-from opdock.toolkit import parse_options
+from opdock.toolkit import WeightCache, parse_options
 from opdock.toolkit.recording import Recorder, RecordingProvider, WholeLoop
 from opdock_jit.codegen.compiler import compiler_for
 from opdock_jit.codegen.target import host_target
@@ -35,7 +35,7 @@ class JitProvider(RecordingProvider):
         self._options = parse_options(Options, context)
         self._compiler = compiler_for(host_target(self._options.vector_width))
         self._threads = min(context.threads, MOST_THREADS)
-        self._arenas = Arenas()
+        self._arenas, self._tied = Arenas(), WeightCache()
 
     def check(self, node: Node) -> str | None:
         halves = any(value.dtype == np.float16 for value in (*node.operands, *node.results))
@@ -47,7 +47,7 @@ class JitProvider(RecordingProvider):
         return WholeLoop(graph, self._compile_recorded, repeat) if is_loop else self._compile_recorded(graph)
 
     def _compile_recorded(self, graph: Partition) -> Executable:
-        store = JitWeights(self._compiler.target, self._options.winograd)
+        store = JitWeights(self._compiler.target, self._options.winograd, self._tied)
         stages = self.lower(graph, OPERATORS, store)
         new_trace = partial(JitTrace, self._compiler, self._threads)
         prepare = partial(Playback, inputs=len(graph.inputs), threads=self._threads)

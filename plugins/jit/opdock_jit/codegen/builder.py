@@ -38,8 +38,11 @@ class Builder:
     def integer(self, value: Expr | int) -> Expr:
         return value if isinstance(value, Expr) else self.constant(value, "int64")
 
+    def vector(self, numbers: Sequence[float], dtype: str) -> Expr:
+        return Expr(self, ir.Constant(llvm_type(dtype, len(numbers)), list(numbers)), dtype, len(numbers))
+
     def lane_numbers(self, lanes: int) -> Expr:
-        return Expr(self, ir.Constant(llvm_type("int32", lanes), list(range(lanes))), "int32", lanes)
+        return self.vector(range(lanes), "int32")
 
     def variable(self, initial: Expr | int) -> Variable:
         return Variable(self.integer(initial))

@@ -98,17 +98,38 @@ def _(draw: Draw) -> Case:
 @builds("com.microsoft.MatMulNBits", sums=True)
 def _(draw: Draw) -> Case:
     bits, block, blocks, columns = draw.pick(2, 4, 4, 8), draw.pick(16, 32, 128), draw.integer(1, 3), draw.width()
-    byte = np.dtype(np.uint8)
+    byte, depth = np.dtype(np.uint8), blocks * block - draw.pick(0, 0, draw.integer(1, block - 1))
     packed_zeros = _integers(draw, [columns, -(-blocks * bits // 8)], byte)
     return case(
-        draw.tensor([*draw.pick([1], [draw.count()], [2, 7]), blocks * block]),
+        draw.tensor([*draw.pick([1], [draw.count()], [2, 7]), depth]),
         _integers(draw, [columns, blocks, block * bits // 8], byte),
         draw.tensor([columns, blocks], spread=2.0**-bits),
         draw.pick(None, packed_zeros, draw.tensor([columns, blocks])),
         None,
         draw.maybe(draw.tensor([columns])),
-        K=blocks * block,
+        K=depth,
         N=columns,
+        bits=bits,
+        block_size=block,
+    )
+
+
+@builds("com.microsoft.GatherBlockQuantized")
+def _(draw: Draw) -> Case:
+    dtype, block, rows = draw.type_of(draw.schema.input_parameters[0]), draw.pick(16, 32, 128), draw.width()
+    bits, depth = draw.pick(2, 4, 8) if dtype == np.uint8 else 4, 4 * draw.integer(1, 40)
+    blocks = -(-depth // block)
+
+    def fields(count: int) -> Array:
+        shape = rows, -(-count * bits // 8) if dtype == np.uint8 else count
+        return draw.rng.integers(0, 256, shape, np.uint8).astype(dtype)
+
+    indices = draw.rng.integers(-rows, rows, draw.pick([], [draw.count()], [2, 3]))
+    return case(
+        fields(depth),
+        indices.astype(draw.type_of(draw.schema.input_parameters[1])),
+        draw.rng.uniform(-1, 1, (rows, blocks)).astype(draw.type_of(draw.schema.input_parameters[2])),
+        draw.maybe(fields(blocks)) if "int" in dtype.name else None,
         bits=bits,
         block_size=block,
     )
