@@ -20,6 +20,7 @@ from opdock._simplify.no_ops import drop_no_ops
 from opdock._simplify.normalization import raise_normalizations
 from opdock._simplify.reshapes import fix_reshape_targets, merge_reshapes
 from opdock._simplify.sliced_masks import share_sliced_masks
+from opdock._simplify.text_labels import look_up_text_labels
 from opdock._simplify.transposes import merge_transposes
 
 _PASSES: tuple[tuple[Level, str, Callable[[Editor], None]], ...] = (
@@ -29,6 +30,7 @@ _PASSES: tuple[tuple[Level, str, Callable[[Editor], None]], ...] = (
     (Level.BASIC, "merging duplicates", merge_duplicates),
     (Level.BASIC, "folding into convolutions", fold_padding),
     (Level.BASIC, "folding into convolutions", fold_channel_scaling),
+    (Level.BASIC, "looking up text labels", look_up_text_labels),
     (Level.ALL, "raising normalisations", raise_normalizations),
     (Level.ALL, "raising Gelu", raise_gelus),
     (Level.ALL, "sharing masks", share_sliced_masks),

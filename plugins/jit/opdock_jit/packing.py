@@ -3,10 +3,10 @@
 from typing import Any
 
 from opdock.plugin import Array
-from opdock.toolkit import WeightCache
+from opdock.toolkit import Forest, WeightCache
 from opdock.toolkit.recording import Convolution, Tensor, as_matrices
 from opdock_jit.codegen.target import Target
-from opdock_jit.routines import channelwise, winograd
+from opdock_jit.routines import channelwise, tree_tables, winograd
 from opdock_jit.routines.panels import pack_filters
 from opdock_jit.runtime.weights import WeightStore
 
@@ -28,3 +28,6 @@ class JitWeights(WeightStore):
             if self._allows_winograd and (packed := winograd.pack(self, weights, layer)):
                 return packed
         return pack_filters(self, as_matrices(weights, layer.groups), weights.shape[1])
+
+    def forest(self, forest: Forest, dtype: str) -> tree_tables.Tables:
+        return tree_tables.pack(self, forest, dtype)

@@ -16,6 +16,7 @@ from opdock_jit.routines import (
     panels,
     rows,
     scans,
+    trees,
     winograd,
 )
 from opdock_jit.routines.images import channels_last, planar
@@ -39,6 +40,7 @@ class JitTrace(Trace):
     moments = reduce_to_moments
     normalize = rows.normalize
     attend = attention.attend
+    score_trees = trees.score_trees
     skip_unless = branches.skip_unless
     fail = branches.fail
 

@@ -20,13 +20,14 @@ Primitive = Literal[
     "scatter",
     "scan",
     "search",
+    "forest",
 ]
 Types: TypeAlias = Collection[str] | None
 """None stands for all that a provider has."""
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-NEWEST_OPSET = 29
-"""The one that these kernels were written against."""
+NEWEST_OPSET, NEWEST_ML_OPSET = 29, 5
+"""The ones that these kernels were written against."""
 
 
 class Declaration(NamedTuple):
@@ -67,6 +68,7 @@ def _declare(
 pointwise = partial(_declare, "pointwise", "formula")
 operator = partial(_declare, "operator", "formula")
 producer = partial(_declare, "producer", "formula")
+ml_operator = partial(operator, domain="ai.onnx.ml", until=NEWEST_ML_OPSET)
 
 
 def moving(op_type: str, constraint: str = "T", **options: Any) -> Callable[[_Function], _Function]:

@@ -135,6 +135,13 @@ class Primitives(ABC):
         """The first or last position of the extreme, which any NaN is. The axis is not empty, and stays with size 1."""
         raise NotImplementedError
 
+    def score_trees(self, x: Tensor, forest: Any, y: Tensor) -> Tensor:
+        """Fill [rows, targets] with the scores of [rows, features], before any post_transform.
+
+        `forest` is from `WeightStore.forest`. For float64, the provider's formulas need `exp` and `log` of that type.
+        """
+        raise NotImplementedError
+
     def skip_unless(self, condition: Tensor, count: int) -> None:
         """One launch, which leaves out the next `count` if a bool is false. It serves `takes_control_flow`."""
         raise NotImplementedError

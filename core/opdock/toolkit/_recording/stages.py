@@ -1,6 +1,8 @@
 """A partition's nodes as stages that, given the shapes of a run, record its launches."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+import hashlib
+import pickle
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -68,6 +70,14 @@ def _working_dtype(value: Value) -> str:
     return "float32" if name == "float16" else name
 
 
+def _digest(attributes: Mapping[str, Any]) -> bytes:
+    """They may be arrays, which have no hash, or the long lists of a forest, which a key must not keep alive."""
+    digest = hashlib.sha256()
+    for item in sorted(attributes.items()):
+        digest.update(pickle.dumps(item))
+    return digest.digest()
+
+
 def _stated_inputs(node: Node) -> Sequence[Value | None]:
     """Clip's bounds as scalars. One that is left out is the limit of its type, which float32 could not tell."""
     if node.operator != "Clip" or node.version < 11:
@@ -127,7 +137,7 @@ class Lowering:
         packed: Collection[int] = ()
         if isinstance(function, Packing):
             types = tuple(value and value.dtype for value in (*node.inputs, *node.outputs))
-            recipe = self._kernels[node], frozenset(node.attributes.items()), types, function.variant(node)
+            recipe = self._kernels[node], _digest(node.attributes), types, function.variant(node)
             constants = [value and value.const for value in node.inputs]
             function = self._shared.get(constants, recipe, partial(self._pack, function, node))
             packed = function.taken

@@ -8,6 +8,7 @@ import numpy as np
 
 from opdock._ir.graph import Node
 from opdock._ir.types import Array
+from opdock.toolkit._ml.forest import Forest
 from opdock.toolkit._recording.tensors import Tensor, widened
 
 
@@ -45,6 +46,10 @@ class WeightStore:
     def filters(self, weights: Array, layer: Convolution) -> Any:
         """[column, channel, ...] as the trace's `convolve` takes it."""
         return self.matrices(as_matrices(weights, layer.groups))
+
+    def forest(self, forest: Forest, dtype: str) -> Any:
+        """As the trace's `score_trees` takes it, for features of that type."""
+        return forest
 
 
 class Packing(ABC):

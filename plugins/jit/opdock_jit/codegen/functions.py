@@ -51,7 +51,9 @@ def _power_of_two(exponent: Expr) -> Expr:
 
 @Expr.implements(np.exp)
 def exp(x: Expr) -> Expr:
-    """Within 2e-7."""
+    """Within 2e-7. float64 is left to the C library."""
+    if x.dtype == "float64":
+        return x.intrinsic("exp")
     mantissa, exponent = _exp_parts(x.at_least(-104).at_most(89))
     half = exponent >> 1  # two steps reach both the subnormals and infinity
     return mantissa * _power_of_two(half) * _power_of_two(exponent - half)
@@ -72,7 +74,9 @@ def expm1(x: Expr) -> Expr:
 
 @Expr.implements(np.log)
 def log(x: Expr) -> Expr:
-    """Within 3e-7."""
+    """Within 3e-7. float64 is left to the C library."""
+    if x.dtype == "float64":
+        return x.intrinsic("log")
     subnormal = x < 2.0**-126
     pattern = subnormal.select(x * 2.0**24, x).reinterpret("int32")
     exponent = (pattern - x.like(math.sqrt(0.5)).reinterpret("int32")) >> 23
@@ -106,7 +110,7 @@ def power(x: Expr, exponent: Expr) -> Expr:
 @Expr.implements(recording.sigmoid)
 def sigmoid(x: Expr) -> Expr:
     """Within 3e-7."""
-    small = exp_of_negative(-abs(x))
+    small = (exp if x.dtype == "float64" else exp_of_negative)(-abs(x))
     return (x < 0).select(small, 1) / (small + 1)
 
 

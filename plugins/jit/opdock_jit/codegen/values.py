@@ -61,6 +61,13 @@ class Expr(Expression):
     def constant(self, number: float, dtype: str) -> Expr:
         return self.b.constant(number, dtype, self.lanes)
 
+    @staticmethod
+    def of_lanes(scalars: Sequence[Expr]) -> Expr:
+        vector = scalars[0].splat(len(scalars))
+        for lane, scalar in enumerate(scalars[1:], 1):
+            vector = Expr(vector.b, vector.b.ir.insert_element(vector.ir, scalar.ir, I32(lane)), vector.dtype, vector.lanes)
+        return vector
+
     def splat(self, lanes: int) -> Expr:
         if self.lanes >= lanes:
             return self

@@ -12,7 +12,7 @@ def _rounds_once(node: Node) -> str | None:
 
 
 _HEAVY: list[Primitive] = ["function", "product", "window", "attention", "decoding"]
-_FOR_ANY_TYPE: list[Primitive] = ["formula", "reduction", "index", "scatter", "scan", "search"]
+_FOR_ANY_TYPE: list[Primitive] = ["formula", "reduction", "index", "scatter", "scan", "search", "forest"]
 
 OPERATORS = OperatorSet(
     {"": 29, "com.microsoft": 1},

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from opdock.plugin import Array
+from opdock.toolkit import label_mapping, typed_list
 from opdock_numpy.lookup import Lookup
-from opdock_numpy.ml.common import ml_kernel, typed_list
+from opdock_numpy.ml.common import ml_kernel
 
 
 class _Translation:
@@ -44,14 +45,7 @@ class ClassIndexEncoder(CategoryMapper):
 @ml_kernel("LabelEncoder", since=2)
 class LabelEncoder(_Translation):
     def __init__(self, **attributes: Any) -> None:
-        keys, values = (
-            typed_list(attributes, *(f"{side}_{kind}" for kind in ("strings", "int64s", "floats", "tensor")))
-            for side in ("keys", "values")
-        )
-        default = attributes[{"O": "default_string", "i": "default_int64"}.get(values.dtype.kind, "default_float")]
-        if "default_tensor" in attributes:
-            default = attributes["default_tensor"].item()
-        super().__init__(keys, values, default)
+        super().__init__(*label_mapping(attributes))
 
 
 @ml_kernel("OneHotEncoder")

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from opdock.plugin import Array
-from opdock_numpy.ml.common import ml_kernel, typed_list
+from opdock.toolkit import per_feature, typed_list
+from opdock_numpy.ml.common import ml_kernel
 
 
 @ml_kernel("ArrayFeatureExtractor")
@@ -40,7 +41,7 @@ class Imputer:
 
     def __call__(self, x: Array) -> Array:
         missing = np.isnan(x) if np.isnan(self._replaced) else x == self._replaced
-        return np.where(missing, _per_feature(self._values, x, "imputed values").astype(x.dtype), x)
+        return np.where(missing, per_feature(self._values, x.shape, "imputed values").astype(x.dtype), x)
 
 
 @ml_kernel("Normalizer")
@@ -61,12 +62,4 @@ class Scaler:
         self._offset, self._scale = np.array(offset, np.float32), np.array(scale, np.float32)
 
     def __call__(self, x: Array) -> Array:
-        return (x - _per_feature(self._offset, x, "offsets")) * _per_feature(self._scale, x, "scales")
-
-
-def _per_feature(values: Array, x: Array, what: str) -> Array:
-    if len(values) == 1:
-        return values.reshape(())
-    if values.shape != x.shape[-1:]:
-        raise ValueError(f"there are {len(values)} {what}; expected one, or one for each feature")
-    return values
+        return (x - per_feature(self._offset, x.shape, "offsets")) * per_feature(self._scale, x.shape, "scales")

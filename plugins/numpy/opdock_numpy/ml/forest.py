@@ -1,72 +1,28 @@
 """Decision trees as flat tables, walked for many rows and all trees at once."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 import numpy as np
 
 from opdock.plugin import Array
+from opdock.toolkit import Forest
 from opdock_numpy.lookup import Lookup
 from opdock_numpy.ml.common import feature_rows
 
-# Whether each test holds for a feature that is below, at or above its threshold, or NaN. In TreeEnsemble's order.
-TESTS = {
-    "BRANCH_LEQ": (True, True, False, False),
-    "BRANCH_LT": (True, False, False, False),
-    "BRANCH_GTE": (False, True, True, False),
-    "BRANCH_GT": (False, False, True, False),
-    "BRANCH_EQ": (False, True, False, False),
-    "BRANCH_NEQ": (True, False, True, True),
-    "BRANCH_MEMBER": (False, True, False, False),
-}
-MEMBER = list(TESTS).index("BRANCH_MEMBER")
-AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
 _WALKERS = 1 << 15  # (row, tree) pairs in flight: few enough to stay in cache
 
 
-@dataclass(frozen=True, kw_only=True)
-class Branches:
-    """Parallel columns. Nodes are numbered with the branches first, and then the leaves."""
+class ForestScores:
+    """Maps rows of features to float64 [rows, targets]. A leaf is a branch that leads to itself."""
 
-    features: Array
-    thresholds: Array
-    tests: Array
-    if_true: Array
-    if_false: Array
-    missing_is_true: Array
-    members: Array | None = None
-    """The sets of the BRANCH_MEMBER tests in order, each ended by NaN."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Votes:
-    """Parallel columns: reaching this leaf, counted from the first leaf, gives that target this weight."""
-
-    leaves: Array
-    targets: Array
-    weights: Array
-
-
-class Forest:
-    """Maps rows of features to float64 [rows, targets]."""
-
-    def __init__(
-        self, roots: Array, branches: Branches, leaf_count: int, votes: Votes, targets: int, aggregate: str
-    ) -> None:
-        if aggregate not in AGGREGATES:
-            raise ValueError(f"unknown aggregate_function {aggregate!r}")
-        check_range(branches.tests, len(TESTS), "a node's mode")
-        check_range(branches.features, 2**31, "a feature id")
-        check_range(votes.targets, targets, "a leaf's target")
-        _check_acyclic(branches)
-        self._roots, self._targets, self._aggregate = roots, targets, aggregate
-        self._first_leaf = len(branches.tests)
-        self._width = branches.features.max(initial=0) + 1
-        self._features = np.pad(branches.features, (0, leaf_count))
-        self._thresholds = np.pad(branches.thresholds, (0, leaf_count))
-        self._next = _successors(branches, leaf_count)
-        self._sets = _Sets(branches, leaf_count) if (branches.tests == MEMBER).any() else None
-        self._vote_targets, self._vote_weights = _votes_by_leaf(votes, leaf_count, targets)
+    def __init__(self, forest: Forest) -> None:
+        self._roots, self._aggregate, self._base = forest.roots, forest.aggregate, forest.base
+        self._first_leaf, self._width, self._targets = len(forest.features), forest.width, len(forest.base)
+        self._features = np.pad(forest.features, (0, forest.leaf_count))
+        self._thresholds = np.pad(forest.thresholds, (0, forest.leaf_count))
+        self._next = np.append(forest.successors, (np.arange(forest.leaf_count) + self._first_leaf).repeat(4))
+        self._sets = _Sets(forest) if forest.is_set.any() else None
+        self._vote_targets, self._vote_weights = _votes_by_leaf(forest)
 
     def __call__(self, x: Array) -> Array:
         x = feature_rows(x)
@@ -75,7 +31,7 @@ class Forest:
         scores = np.empty((len(x), self._targets))
         for rows in self._blocks(len(x)):
             scores[rows] = self._combine(self._leaves(x[rows]))
-        return scores
+        return scores + self._base
 
     def _blocks(self, rows: int) -> Iterator[slice]:
         step = _WALKERS // max(len(self._roots), 1) + 1
@@ -120,64 +76,21 @@ class Forest:
 class _Sets:
     """The tests of set membership."""
 
-    def __init__(self, branches: Branches, leaf_count: int) -> None:
-        self._is_set = np.pad(branches.tests == MEMBER, (0, leaf_count))
-        members = np.zeros(0) if branches.members is None else branches.members
-        ends, owners = np.isnan(members), np.flatnonzero(self._is_set)
-        set_numbers = np.cumsum(ends)[~ends]
-        if ends.sum() < len(owners) - 1 or set_numbers.max(initial=0) >= len(owners):
-            raise ValueError(f"membership_values does not hold {len(owners)} sets, each ended by NaN")
-        self._value, self._stride = Lookup(members[~ends]), len(members) + 1
-        self._pair = Lookup(owners[set_numbers] * self._stride + self._value(members[~ends]))
+    def __init__(self, forest: Forest) -> None:
+        self._is_set = np.pad(forest.is_set, (0, forest.leaf_count))
+        self._value, self._stride = Lookup(forest.members), len(forest.members) + 1
+        self._pair = Lookup(forest.member_branches * self._stride + self._value(forest.members))
 
     def decide(self, nodes: Array, values: Array, outcome: Array) -> None:
-        """A member counts as being at the threshold, and any other value as below."""
         asked = self._is_set[nodes]
         outcome[asked] = self._pair(nodes[asked] * self._stride + self._value(values[asked])) >= 0
 
 
-def check_range(values: Array, end: int, what: str) -> None:
-    wrong = values[(values < 0) | (values >= end)]
-    if wrong.size:
-        raise ValueError(f"{what} is {wrong[0]}; expected at least 0 and less than {end}")
-
-
-def check_parallel(columns: Sequence[Array], what: str) -> None:
-    if len({len(column) for column in columns}) > 1:
-        raise ValueError(f"the {what} attributes differ in length")
-
-
-def _successors(branches: Branches, leaf_count: int) -> Array:
-    """The next node for each node and each of the four outcomes, flat. A leaf leads to itself."""
-    holds = np.array(list(TESTS.values()))[branches.tests]
-    unordered = np.isnan(branches.thresholds) & (branches.tests != MEMBER)
-    holds[unordered] = holds[unordered, 3:]
-    holds[:, 3] |= branches.missing_is_true != 0
-    leaves = np.arange(leaf_count) + len(holds)
-    return np.append(np.where(holds, branches.if_true[:, None], branches.if_false[:, None]), leaves.repeat(4))
-
-
-def _votes_by_leaf(votes: Votes, leaf_count: int, targets: int) -> tuple[Array, Array]:
+def _votes_by_leaf(forest: Forest) -> tuple[Array, Array]:
     """Targets and weights as [leaves, most votes of a leaf]. Unused places vote for one target past the last."""
-    order = np.argsort(votes.leaves, kind="stable")
-    leaves = votes.leaves[order]
+    leaves = forest.vote_leaves
     places = np.arange(len(leaves)) - np.searchsorted(leaves, leaves)
-    shape = leaf_count, places.max(initial=0) + 1
-    target_table, weight_table = np.full(shape, targets), np.zeros(shape)
-    target_table[leaves, places], weight_table[leaves, places] = votes.targets[order], votes.weights[order]
-    return target_table, weight_table
-
-
-def _check_acyclic(branches: Branches) -> None:
-    """Peel off the branches that nothing leads to, level by level. A cycle is never peeled."""
-    children = np.stack([branches.if_true, branches.if_false], axis=1)
-    count = len(children)
-    parents = np.bincount(children[children < count], minlength=count)
-    level = np.flatnonzero(parents == 0)
-    while level.size:
-        below = children[level]
-        below, edges = np.unique(below[below < count], return_counts=True)
-        parents[below] -= edges
-        level = below[parents[below] == 0]
-    if parents.any():
-        raise ValueError("the branches of a tree form a cycle")
+    shape = forest.leaf_count, places.max(initial=0) + 1
+    targets, weights = np.full(shape, len(forest.base)), np.zeros(shape)
+    targets[leaves, places], weights[leaves, places] = forest.vote_targets, forest.vote_weights
+    return targets, weights

@@ -3,21 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from opdock.plugin import Array
-from opdock_numpy.ml.common import feature_rows, matrix, ml_kernel
-from opdock_numpy.ml.scores import class_labels, score_transform, two_class_scores
+from opdock.toolkit import class_labels, linear_terms
+from opdock_numpy.ml.common import feature_rows, ml_kernel
+from opdock_numpy.ml.scores import score_transform, two_class_scores
 
 
 class Affine:
     """One score for each row of coefficients."""
 
     def __init__(self, coefficients: Sequence[float], intercepts: Sequence[float], targets: int) -> None:
-        self._weights = matrix(coefficients, targets, "coefficients").T
-        if len(intercepts) not in (0, 1, targets):
-            raise ValueError(f"there are {len(intercepts)} intercepts for {targets} scores")
-        self._intercepts = np.array(intercepts or 0.0)
+        self._weights, self._intercepts = linear_terms(coefficients, intercepts, targets)
 
     def __call__(self, x: Array) -> Array:
         return feature_rows(x, len(self._weights)) @ self._weights + self._intercepts

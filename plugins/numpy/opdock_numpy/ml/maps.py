@@ -1,14 +1,14 @@
 """Between tensors and maps, which are dicts of Python scalars."""
 
 from collections.abc import Mapping
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
 from opdock.plugin import Array, Node
-from opdock.toolkit import choose
-from opdock_numpy.ml.common import feature_rows, ml_kernel, typed_list
-from opdock_numpy.ml.scores import class_labels
+from opdock.toolkit import choose, class_labels, typed_list
+from opdock_numpy.ml.common import feature_rows, ml_kernel
 
 
 @ml_kernel("ZipMap")
@@ -17,7 +17,9 @@ class ZipMap:
         self._labels = class_labels(attributes).tolist()
 
     def __call__(self, x: Array) -> list[dict[Any, float]]:
-        return [dict(zip(self._labels, row)) for row in feature_rows(x, len(self._labels)).tolist()]
+        rows = feature_rows(x, len(self._labels))
+        scores = iter(rows.ravel().tolist())  # each zip takes one row's, which spares a list for each
+        return list(map(dict, map(zip, repeat(self._labels, len(rows)), repeat(scores))))
 
 
 @ml_kernel("DictVectorizer")

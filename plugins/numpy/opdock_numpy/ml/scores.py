@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from statistics import NormalDist
-from typing import Any
 
 import numpy as np
 
 from opdock.plugin import Array
 from opdock.toolkit import choose
-from opdock_numpy.ml.common import typed_list
 from opdock_numpy.special import sigmoid, softmax
 
 Transform = Callable[[Array], Array]
@@ -27,8 +25,7 @@ def _probit(scores: Array) -> Array:
     return result
 
 
-# In the order of TreeEnsemble's numbers for them.
-TRANSFORMS: Mapping[str, Transform] = {
+_TRANSFORMS: Mapping[str, Transform] = {
     "NONE": lambda scores: scores,
     "SOFTMAX": lambda scores: softmax(scores, axis=-1),
     "LOGISTIC": sigmoid,
@@ -38,7 +35,7 @@ TRANSFORMS: Mapping[str, Transform] = {
 
 
 def score_transform(name: str) -> Transform:
-    return choose(TRANSFORMS, name, "post_transform")
+    return choose(_TRANSFORMS, name, "post_transform")
 
 
 def two_class_scores(positive: Array, post_transform: str, *, is_probability: bool) -> Array:
@@ -46,11 +43,3 @@ def two_class_scores(positive: Array, post_transform: str, *, is_probability: bo
     negative = 1 - positive if is_probability and post_transform != "LOGISTIC" else -positive
     scores = np.concatenate([negative, positive], axis=1)
     return scores if post_transform.startswith("SOFTMAX") else score_transform(post_transform)(scores)
-
-
-def class_labels(attributes: Mapping[str, Any]) -> Array:
-    integers = "classlabels_ints" if "classlabels_ints" in attributes else "classlabels_int64s"
-    labels = typed_list(attributes, "classlabels_strings", integers)
-    if not labels.size:
-        raise ValueError("there are no class labels")
-    return labels

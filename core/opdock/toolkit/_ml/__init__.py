@@ -1,0 +1,1 @@
+"""Reading the attributes of ai.onnx.ml's operators, for every provider."""
