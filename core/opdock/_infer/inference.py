@@ -7,10 +7,11 @@ from opdock._infer.control import infer_control_flow
 from opdock._infer.elements import Elements
 from opdock._infer.shapes import SHAPE_RULES
 from opdock._infer.standard import infer_standard
+from opdock._infer.trees import infer_trees
 from opdock._ir.catalog import Catalog, StandardSchema
 from opdock._ir.graph import Graph, Node, Value
 from opdock._ir.schema import with_parameters
-from opdock._ir.traits import CONTROL_FLOW
+from opdock._ir.traits import CONTROL_FLOW, TREE_ENSEMBLES
 from opdock._ir.types import Dim, TensorType, ValueType, dtype_from_name, without_shape
 from opdock._load.expansion import expand
 from opdock.errors import InvalidGraph
@@ -62,6 +63,8 @@ class Inference:
         schema = node.schema
         if schema is None:
             return ()
+        if node.operator in TREE_ENSEMBLES:
+            return infer_trees(node)
         if isinstance(schema, StandardSchema):
             return infer_standard(node, schema, self._standard_results)
         if schema.infer is not None:

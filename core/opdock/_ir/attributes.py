@@ -1,6 +1,7 @@
 """Attributes, from their protobuf form to plain Python values."""
 
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any, TypeVar
 
 import onnx
@@ -28,7 +29,7 @@ def attribute_from_proto(proto: AttributeProto, read_tensor: TensorReader | None
         case AttributeProto.FLOATS:
             return tuple(proto.floats)
         case AttributeProto.STRINGS:
-            return tuple(map(_text, proto.strings))
+            return tuple(map(cache(_text), proto.strings))  # a forest repeats a few words a million times
         case AttributeProto.TYPE_PROTO:
             return type_from_proto(proto.tp)
         case AttributeProto.TENSOR if read_tensor:

@@ -63,7 +63,10 @@ class Node:
     inputs: list[Value | None]
     outputs: list[Value | None]
     attributes: dict[str, Any] = field(default_factory=dict, repr=False)
-    """With defaults filled in. Each is an int, float, str, array, type or `Graph`, or a tuple of those."""
+    """With defaults filled in. Each is an int, float, str, array, type or `Graph`, or a tuple of those.
+
+    Those of a tree ensemble are cleared once the plan is compiled, as constants are.
+    """
     name: str = ""
     domain: str = ""
     version: int = 1

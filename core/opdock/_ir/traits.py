@@ -5,6 +5,8 @@ from opdock._ir.types import TensorType
 
 LOOPS = frozenset({"Loop", "Scan"})
 CONTROL_FLOW = LOOPS | {"If", "SequenceMap"}
+TREE_ENSEMBLES = frozenset(f"ai.onnx.ml.TreeEnsemble{kind}" for kind in ("", "Classifier", "Regressor"))
+"""Their attributes are their weights."""
 SHAPE_READERS = frozenset({"Shape", "Size"})
 """Operators that look at their input's shape and never at its contents."""
 

@@ -14,7 +14,7 @@ from opdock._contract.provider import Partition, Provider
 from opdock._ir.editing import identity, live_nodes
 from opdock._ir.float16 import is_float16, rounds
 from opdock._ir.graph import Graph, Node, Value
-from opdock._ir.traits import LOOPS, SHAPE_READERS
+from opdock._ir.traits import LOOPS, SHAPE_READERS, TREE_ENSEMBLES
 from opdock._load.expansion import expand
 from opdock._place.bodies import bodies_of, captured
 from opdock._place.grouping import Group, group
@@ -101,6 +101,8 @@ class Scheduler:
         """Executables keep their nodes for errors and profiles, which must not keep weights alive."""
         for node in self._compiled:
             node.expansion = None
+            if node.operator in TREE_ENSEMBLES:
+                node.attributes = {}
             for value in [*node.operands, *(value for body in node.subgraphs for value in body.inputs)]:
                 value.const = None
 

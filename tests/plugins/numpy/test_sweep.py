@@ -46,7 +46,7 @@ TestMemoryOrder = sweep("cpu-numpy", run=in_column_order, forms=["ragged"], samp
 
 
 def is_layer(schema):
-    return not BUILDERS[schema.op_type].build.__module__.endswith(GENERAL_FAMILIES)
+    return not BUILDERS[operator(schema)].build.__module__.endswith(GENERAL_FAMILIES)
 
 
 def tolerance(schema, type_name):

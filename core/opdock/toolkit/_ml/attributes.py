@@ -40,7 +40,11 @@ def label_mapping(attributes: Mapping[str, Any]) -> tuple[Array, Array, Any]:
         raise ValueError(f"there are {len(keys)} keys and {len(values)} values")
     if "default_tensor" in attributes:
         return keys, values, attributes["default_tensor"].item()
-    return keys, values, attributes[{"O": "default_string", "i": "default_int64"}.get(values.dtype.kind, "default_float")]
+    return (
+        keys,
+        values,
+        attributes[{"O": "default_string", "i": "default_int64"}.get(values.dtype.kind, "default_float")],
+    )
 
 
 def linear_terms(coefficients: Sequence[float], intercepts: Sequence[float], scores: int) -> tuple[Array, Array]:

@@ -65,7 +65,9 @@ class Expr(Expression):
     def of_lanes(scalars: Sequence[Expr]) -> Expr:
         vector = scalars[0].splat(len(scalars))
         for lane, scalar in enumerate(scalars[1:], 1):
-            vector = Expr(vector.b, vector.b.ir.insert_element(vector.ir, scalar.ir, I32(lane)), vector.dtype, vector.lanes)
+            vector = Expr(
+                vector.b, vector.b.ir.insert_element(vector.ir, scalar.ir, I32(lane)), vector.dtype, vector.lanes
+            )
         return vector
 
     def splat(self, lanes: int) -> Expr:

@@ -1,6 +1,6 @@
 """Every kind of a tree's test, as one comparison of unsigned integers.
 
-A number's key is an integer in the same order. NaN gets the lowest key or the highest, whichever sends it the right way.
+A number's key is an integer in the same order. NaN gets the lowest or the highest, whichever sends it the right way.
 A test for equality or membership becomes a small search tree.
 """
 

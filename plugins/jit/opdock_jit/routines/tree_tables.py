@@ -1,8 +1,8 @@
 """A forest as the tables that one routine walks, so that a model compiles nothing of its own.
 
 A record is a column of keys, a distance and a limit. The next record lies that distance ahead, or one further if the
-row's key is above the limit. A leaf has the distance 0 and a column of zeros, so it leads to itself, and the place of its
-limit is free to say what it votes.
+row's key is above the limit. A leaf has the distance 0 and a column of zeros, so it leads to itself, and the place of
+its limit is free to say what it votes.
 """
 
 from typing import Literal, NamedTuple
@@ -41,7 +41,10 @@ class Tables(NamedTuple):
     layout: Layout
     records: Tensor
     roots: Tensor
-    """Those after the last tree's lead to a leaf with no vote, up to a multiple of `WALKERS`."""
+    """[tree, 2]: its first record, and the steps to take before looking whether all walkers have arrived.
+
+    Trees that give no vote follow, up to a multiple of `WALKERS`.
+    """
     columns: Tensor
     """[column, 2]: a feature, and the key of its NaN. They follow the `zeros` columns of the leaves."""
     zeros: int
@@ -87,14 +90,18 @@ def _packed(store: WeightStore, forest: Forest, compared: str) -> Tables | None:
     records = store.zeros(
         (len(nodes),), np.dtype([("column", f"u{size // 2}"), ("distance", f"u{size // 2}"), ("limit", f"u{size}")])
     )
-    records["column"][is_branch], records["column"][~is_branch] = WALKERS * (zeros + columns), WALKERS * leaves.columns[leaf]
+    records["column"][is_branch], records["column"][~is_branch] = (
+        WALKERS * (zeros + columns),
+        WALKERS * leaves.columns[leaf],
+    )
     records["limit"][is_branch], records["limit"][~is_branch] = tests.limits[branch], leaves.contents[leaf]
     records["distance"][is_branch] = distances
-    trees = len(forest.roots)
+    trees, steps = len(forest.roots), _first_steps(tests)
+    blanks = np.tile([len(nodes) - 1, 1], (-trees % WALKERS, 1))
     return Tables(
         Layout(compared, leaves.votes, leaves.weights.dtype.name, fold),
         records=Tensor.constant(records.view(np.uint8)),
-        roots=store.constant(np.pad(roots, (0, -trees % WALKERS), constant_values=len(nodes) - 1)),
+        roots=store.constant(np.concatenate([np.stack([roots, steps], 1), blanks])),
         columns=store.constant(np.stack([kinds // 2, -(kinds % 2)], 1)),
         zeros=zeros,
         vote_starts=store.constant(leaves.starts),
@@ -103,7 +110,7 @@ def _packed(store: WeightStore, forest: Forest, compared: str) -> Tables | None:
         base=store.constant(forest.base),
         trees=trees,
         divisor=trees if forest.aggregate == "AVERAGE" else 1,
-        steps=trees * (int(forest.depths.sum()) // max(len(forest.depths), 1) + 4),
+        steps=int(steps.sum()) + 2 * trees,
     )
 
 
@@ -120,6 +127,14 @@ def _arranged(tests: Comparisons, blank_leaf: int) -> tuple[Array, Array, Array]
     starts[order] = 2 * np.arange(len(order))
     places[reached] = starts[trees:]
     return np.append(pairs[order], ~blank_leaf), places, starts[:trees]
+
+
+def _first_steps(tests: Comparisons) -> Array:
+    """A tree's height, or for an unbalanced one a little more than a balanced one's would be."""
+    reached = tests.trees >= 0
+    heights, sizes = np.ones_like(tests.roots), np.bincount(tests.trees[reached], minlength=len(tests.roots))
+    np.maximum.at(heights, tests.trees[reached], tests.depths[reached].sum(axis=1) + 1)
+    return np.minimum(heights, np.frexp(sizes)[1] + 2)
 
 
 def _leaves(forest: Forest, fold: str, compared: str) -> _Leaves:

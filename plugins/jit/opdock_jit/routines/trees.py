@@ -23,6 +23,7 @@ from opdock_jit.runtime.trace import Trace, even_blocks
 _BLOCK_BYTES = 64 << 10
 """The keys and the sums of the rows that go through a tree while it is in the cache."""
 _CYCLES_PER_STEP = 2
+_STEPS_BETWEEN_LOOKS = 2
 
 
 class _Arguments(NamedTuple):
@@ -68,16 +69,15 @@ class Trees(Launchable[_Arguments]):
         for group in b.range(ceil_div(rows, WALKERS)):
             self._write_keys(b, a, first + group * WALKERS, keys + group * a.group_keys)
         for tree in b.range(groups.differs(0).select(a.trees, 0)):
-            root = a.roots[tree]
             for group in b.range(groups):
                 own = keys + group * a.group_keys
-                leaves = self._walk(b, a, [root] * WALKERS, [own + lane for lane in range(WALKERS)])
+                leaves = self._walk(b, a, [tree] * WALKERS, [own + lane for lane in range(WALKERS)])
                 for lane, leaf in enumerate(leaves):
                     self._vote(b, a, leaf, sums + (group * WALKERS + lane) * a.row_sums)
         for row in b.range(groups * WALKERS, rows):
             own = keys + (groups * a.group_keys + row % WALKERS)
             for tree in b.range(0, a.trees, WALKERS):
-                for leaf in self._walk(b, a, [a.roots[tree + lane] for lane in range(WALKERS)], [own] * WALKERS):
+                for leaf in self._walk(b, a, [tree + lane for lane in range(WALKERS)], [own] * WALKERS):
                     self._vote(b, a, leaf, sums + row * a.row_sums)
         for target in b.range(a.targets):
             y, base = a.y.viewed_as(self.scores) + target * a.y_strides[1], a.base.viewed_as("float64")[target]
@@ -104,16 +104,17 @@ class Trees(Launchable[_Arguments]):
         halves = limit.viewed_as(f"uint{bits(self._key) // 2}")
         return halves[0].astype("int64"), halves[1].astype("int64"), limit[1]
 
-    def _walk(self, b: Builder, a: _Arguments, roots: Sequence[Expr], keys: Sequence[Pointer]) -> list[Expr]:
+    def _walk(self, b: Builder, a: _Arguments, trees: Sequence[Expr], keys: Sequence[Pointer]) -> list[Expr]:
         """Where the leaves are. A walker that has arrived steps on the spot until all have."""
-        positions, moved = [b.variable(root) for root in roots], b.variable(1)
-        with b.repeat_while(lambda: moved.value.differs(0)):
-            distances = []
-            for position, own in zip(positions, keys):
-                column, distance, limit = self._record(a, position.value)
-                position.value = position.value + distance + (own[column] > limit).astype("int64")
-                distances.append(distance)
-            moved.value = reduce(or_, distances)
+        positions = [b.variable(a.roots[2 * tree]) for tree in trees]
+        steps = b.variable(reduce(Expr.at_least, (a.roots[2 * tree + 1] for tree in trees)))
+        with b.repeat_while(lambda: steps.value.differs(0)):
+            for _ in b.range(steps.value):
+                for position, own in zip(positions, keys):
+                    column, distance, limit = self._record(a, position.value)
+                    position.value = position.value + distance + (own[column] > limit).astype("int64")
+            distances = (self._record(a, position.value)[1] for position in positions)
+            steps.value = reduce(or_, distances).differs(0).select(_STEPS_BETWEEN_LOOKS, 0)
         return [position.value for position in positions]
 
     def _vote(self, b: Builder, a: _Arguments, leaf: Expr, sums: Pointer) -> None:
@@ -150,5 +151,7 @@ def score_trees(trace: Trace, x: Tensor, forest: Tables, y: Tensor) -> Tensor:
         *(forest.vote_starts, forest.vote_targets, forest.vote_weights, forest.base, targets, row_sums, forest.divisor),
     )
     cycles = rows * (_CYCLES_PER_STEP * forest.steps + 2 * columns + 5 * targets)
-    trace.launch(Trees(forest.layout, x.dtype, y.dtype), arguments, ceil_div(rows, block), cycles, block * row_bytes // 4)
+    trace.launch(
+        Trees(forest.layout, x.dtype, y.dtype), arguments, ceil_div(rows, block), cycles, block * row_bytes // 4
+    )
     return y

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from opdock.plugin import Array
-from opdock.toolkit import choose
-from opdock.toolkit import class_labels
+from opdock.toolkit import choose, class_labels
 from opdock_numpy.ml.common import feature_rows, matrix, ml_kernel
 from opdock_numpy.ml.linear import Affine
 from opdock_numpy.ml.scores import score_transform, two_class_scores

@@ -4,6 +4,7 @@ from opdock._tools.testing.cases import (  # noqa: F401 (they register their bui
     attention,
     convolution,
     elementwise,
+    features,
     images,
     indexing,
     normalization,
@@ -13,4 +14,5 @@ from opdock._tools.testing.cases import (  # noqa: F401 (they register their bui
     recurrent,
     reductions,
     shapes,
+    trees,
 )
