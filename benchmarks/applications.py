@@ -1,5 +1,6 @@
-"""A language model and a forest with seeded weights, and the last step of a detector."""
+"""A language model and forests with seeded weights, and the last step of a detector."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -49,27 +50,46 @@ def decoder_int4(folder: Path) -> Path:
     return _saved(helper.make_graph(nodes, "decoder", inputs, outputs, weights), "com.microsoft", folder)
 
 
+def _trees(count: int, leaves: int, prefix: str, targets: int) -> dict[str, Any]:
+    """The attributes of balanced trees, whose leaves each vote for every target."""
+    rng = np.random.default_rng(0)
+    trees, ids = np.divmod(np.arange(count * (2 * leaves - 1)), 2 * leaves - 1)
+    is_leaf = ids >= leaves - 1
+    voters = np.flatnonzero(is_leaf).repeat(targets)
+    return {
+        "nodes_treeids": trees,
+        "nodes_nodeids": ids,
+        "nodes_modes": np.where(is_leaf, "LEAF", "BRANCH_LEQ").tolist(),
+        "nodes_featureids": rng.integers(0, FEATURES, len(ids)),
+        "nodes_values": rng.standard_normal(len(ids)),
+        "nodes_truenodeids": np.where(is_leaf, 0, 2 * ids + 1),
+        "nodes_falsenodeids": np.where(is_leaf, 0, 2 * ids + 2),
+        f"{prefix}_treeids": trees[voters],
+        f"{prefix}_nodeids": ids[voters],
+        f"{prefix}_ids": np.arange(len(voters)) % targets,
+        f"{prefix}_weights": rng.standard_normal(len(voters)),
+    }
+
+
+def pipeline(folder: Path) -> Path:
+    """Imputer, Scaler and 100 trees of 256 leaves for 5 classes, as skl2onnx writes them without ZipMap."""
+    node, info = partial(helper.make_node, domain="ai.onnx.ml"), helper.make_tensor_value_info
+    centres, scales = np.random.default_rng(0).normal([[0], [1]], 0.1, (2, FEATURES))
+    trees = _trees(100, 256, "class", 5)
+    nodes = [
+        node("Imputer", ["x"], ["filled"], imputed_value_floats=centres, replaced_value_float=np.nan),
+        node("Scaler", ["filled"], ["scaled"], offset=centres, scale=scales),
+        node("TreeEnsembleClassifier", ["scaled"], ["label", "scores"], classlabels_int64s=range(5), **trees),
+    ]
+    outputs = [info("scores", 1, ["rows", 5]), info("label", 7, ["rows"])]
+    graph = helper.make_graph(nodes, "pipeline", [info("x", 1, ["rows", FEATURES])], outputs)
+    return _saved(graph, "ai.onnx.ml", folder)
+
+
 def forest(folder: Path) -> Path:
     """500 regression trees of 64 leaves."""
-    rng = np.random.default_rng(0)
-    trees, ids = np.divmod(np.arange(500 * 127), 127)
-    is_leaf = ids >= 63
-    node = helper.make_node(
-        *("TreeEnsembleRegressor", ["x"], ["y"]),
-        domain="ai.onnx.ml",
-        n_targets=1,
-        nodes_treeids=trees,
-        nodes_nodeids=ids,
-        nodes_modes=np.where(is_leaf, "LEAF", "BRANCH_LEQ").tolist(),
-        nodes_featureids=rng.integers(0, FEATURES, len(ids)),
-        nodes_values=rng.standard_normal(len(ids)),
-        nodes_truenodeids=np.where(is_leaf, 0, 2 * ids + 1),
-        nodes_falsenodeids=np.where(is_leaf, 0, 2 * ids + 2),
-        target_treeids=trees[is_leaf],
-        target_nodeids=ids[is_leaf],
-        target_ids=np.zeros_like(ids[is_leaf]),
-        target_weights=rng.standard_normal(is_leaf.sum()),
-    )
+    trees = _trees(500, 64, "target", 1)
+    node = helper.make_node("TreeEnsembleRegressor", ["x"], ["y"], domain="ai.onnx.ml", n_targets=1, **trees)
     x, y = helper.make_tensor_value_info("x", 1, ["rows", FEATURES]), helper.make_tensor_value_info("y", 1, ["rows", 1])
     return _saved(helper.make_graph([node], "forest", [x], [y]), "ai.onnx.ml", folder)
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
-from applications import CACHES, FEATURES, HEAD, KEY_HEADS, WIDTH, decoder_int4, forest, suppression
+from applications import CACHES, FEATURES, HEAD, KEY_HEADS, WIDTH, decoder_int4, forest, pipeline, suppression
 from gpt2 import GPT2_CACHES, HEADS, distilgpt2
 from onnx import helper
 from streams import detections, images, phonemes, sentences, sound, tensors, text, tokens, transcripts
@@ -186,4 +186,6 @@ WORKLOADS = {
     "nms_clustered": Workload(suppression, partial(detections, 20, 80, 100, 0.9)),
     "forest_1": Workload(forest, partial(tensors, (1, FEATURES))),
     "forest_10k": Workload(forest, partial(tensors, (10_000, FEATURES))),
+    "pipeline_1": Workload(pipeline, partial(tensors, (1, FEATURES))),
+    "pipeline_10k": Workload(pipeline, partial(tensors, (10_000, FEATURES))),
 }

@@ -41,6 +41,10 @@ def peer_is_wrong(draw, proto, got):
     gaps = any(stride > taps for stride, taps in zip(given.get("strides", ()), given.get("kernel_shape", ())))
     if gaps and given.get("auto_pad", b"").startswith(b"SAME"):  # it crops a pool's input, and a transposed result
         return True
+    skips_transform = got[0].shape[1:] == (1,) and given.get("post_transform") == b"LOGISTIC"  # of a lone score
+    # A target that a row's leaves give no vote gets no base value from it, and is never its top class.
+    voted = given.get("class_ids", given.get("target_ids", ()))
+    lacks_votes = bool(voted) and voted != [at % got[-1].shape[1] for at in range(len(voted))]
     return {
         "AffineGrid": given.get("align_corners") and 1 in got[0].shape[1:-1],  # it puts a lone pixel at 1, not -1
         "Attention": given.get("is_causal") and got[0].shape[-2] == 1,  # it lets a lone query see every key
@@ -57,5 +61,9 @@ def peer_is_wrong(draw, proto, got):
         "Gather": draw.type_name == "string",  # it copies only the first string of each slice
         "NonZero": draw.form == "scalar",  # it gives a rank-0 tensor one coordinate
         "ReduceLogSumExp": "int" in draw.type_name,  # it truncates each term
+        "LinearRegressor": skips_transform,
+        "TreeEnsemble": given.get("post_transform") in (1, 2),  # it swaps SOFTMAX and LOGISTIC
+        "TreeEnsembleClassifier": lacks_votes,
+        "TreeEnsembleRegressor": skips_transform or (lacks_votes and "base_values" in given),
         "Unique": draw.form == "empty",  # it aborts
     }.get(node.op_type)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Mapping
 from functools import cache
-from statistics import NormalDist
 
 import numpy as np
 
@@ -111,13 +110,14 @@ def _probit(p: Element) -> Element:
 @cache
 def _probit_series(dtype: str) -> tuple[float, list[float]]:
     """The largest log(1 + w) of the type, and the smooth function's Chebyshev coefficients from 0 to there."""
+    from statistics import NormalDist  # it is slow to import, and few models need it
 
     def smooth(logarithm: float) -> float:
         w = math.expm1(logarithm)
         distance = math.sqrt(-math.expm1(-w))
         return -NormalDist().inv_cdf(math.exp(-w) / (2 + 2 * distance)) / (distance * math.sqrt(1 + w))
 
-    end, degree = (6.56, 40) if dtype == "float64" else (4.64, 14)
+    end, degree = (6.56, 70) if dtype == "float64" else (4.64, 24)
     return end, np.polynomial.Chebyshev.interpolate(np.vectorize(smooth), degree, (0, end)).coef.tolist()
 
 
