@@ -118,7 +118,7 @@ def _probit_series(dtype: str) -> tuple[float, list[float]]:
         return -NormalDist().inv_cdf(math.exp(-w) / (2 + 2 * distance)) / (distance * math.sqrt(1 + w))
 
     end, degree = (6.56, 70) if dtype == "float64" else (4.64, 24)
-    return end, np.polynomial.Chebyshev.interpolate(np.vectorize(smooth), degree, (0, end)).coef.tolist()
+    return end, np.polynomial.Chebyshev.interpolate(np.vectorize(smooth), degree, (0, end)).coef.real.tolist()
 
 
 _TRANSFORMS: Mapping[str, Callable[[Trace, Tensor], Tensor]] = {

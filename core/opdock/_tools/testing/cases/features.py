@@ -93,7 +93,7 @@ def _(draw: Draw) -> Case:
         return case(x if x.dtype == object else x.astype(np.int64), classes_strings=["3", "0", "1"], default_string="9")
     values = np.arange(len(known)) * 3 - 7
     values = values.astype(draw.pick("int64", "float32", *["int32", "float64"] * (draw.version >= 4)))
-    default = {f"default_{values.dtype}".replace("32", ""): values.dtype.type(99).item()}
+    default: Attributes = {f"default_{values.dtype}".replace("32", ""): values.dtype.type(99).item()}
     if values.dtype.name not in _LISTS:
         default = {"default_tensor": numpy_helper.from_array(np.array([99], values.dtype))}
     return case(x, **_typed("keys", known[::-1]), **_typed("values", values), **default)

@@ -92,6 +92,7 @@ def _(draw: Draw) -> Case:
     members = [each for _ in range(modes.count(_MEMBER)) for each in (*_thresholds(draw, draw.integer(1, 6)), np.nan)]
     floats = {"nodes_splits": _thresholds(draw, count), "leaf_weights": sixteenths(draw, leaves)}
     floats |= {"membership_values": members} if members else {}
+    tensors: Attributes = {name: numpy_helper.from_array(np.array(each, x.dtype)) for name, each in floats.items()}
     return case(
         x,
         n_targets=targets,
@@ -106,5 +107,5 @@ def _(draw: Draw) -> Case:
         nodes_falsenodeids=numbers[if_true + 1].tolist(),
         nodes_falseleafs=is_leaf[if_true + 1].astype(int).tolist(),
         leaf_targetids=draw.integers(leaves, 0, targets - 1),
-        **{name: numpy_helper.from_array(np.array(values, x.dtype)) for name, values in floats.items()},
+        **tensors,
     )
