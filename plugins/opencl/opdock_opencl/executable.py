@@ -18,6 +18,10 @@ class OpenCLExecutable(Executable):
     def recordings(self) -> Recordings:
         return self._recorder.recordings
 
+    def prepare(self, inputs: Sequence[Any], context: RunContext) -> None:
+        if isinstance(self._recorder, Recorder):  # a tuner would run its trials
+            self._recorder.prepared(inputs, context)
+
     def run(self, inputs: Sequence[Any], context: RunContext) -> Sequence[Any]:
         replay = Replay(self._recorder.prepared(inputs, context), inputs, context)
         for _ in replay.enqueue():

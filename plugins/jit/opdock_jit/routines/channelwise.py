@@ -12,6 +12,7 @@ from opdock.toolkit import Window
 from opdock.toolkit.recording import (
     Output,
     Tensor,
+    are_known,
     ceil_div,
     maximum,
     minimum,
@@ -22,11 +23,12 @@ from opdock_jit.codegen.arguments import (
     Int,
     Pair,
 )
-from opdock_jit.codegen.builder import Builder, unravel
+from opdock_jit.codegen.builder import Builder, dot, unravel
 from opdock_jit.codegen.memory import Pointer, Variable
 from opdock_jit.codegen.routine import Launchable
 from opdock_jit.codegen.values import Expr
 from opdock_jit.routines.formula import Finished, epilogue_cycles
+from opdock_jit.routines.plain_epilogues import PlainWords, apply_plain, as_plain
 from opdock_jit.runtime.trace import Trace, even_blocks
 from opdock_jit.runtime.weights import WeightStore
 
@@ -53,6 +55,7 @@ class _Arguments(NamedTuple):
     size: Pair
     block: Pair
     blocks: Pair
+    plain: PlainWords
     finish: Finished
 
 
@@ -88,16 +91,29 @@ class Channelwise(Launchable[_Arguments]):
                         source = x + start * a.x.strides[2] + a.x.strides[2] * offset
                         sources[filled.value + index] = source.only_if(inside, a.outside).address
                     filled.value += len(self.offsets)
+            where, count, (y, _, addend, _) = (image, row, left + pixel), (width - pixel).at_most(_PIXELS), a.plain
+            # Pixels beyond the end of the row go to scratch memory, and read the last one's addend.
+            is_direct, neighbours = y.address.differs(0), [b.integer(index) for index in range(_PIXELS)]
+            own = [(y + dot((image, row, left + pixel + index), y.strides) + first) for index in neighbours]
+            targets = [
+                each.only_if(is_direct & (index < count), scratch + index * _CHANNELS)
+                for index, each in zip(neighbours, own)
+            ]
+            addends = [
+                dot((image, row, left + pixel + index.at_most(count - 1)), addend.strides) for index in neighbours
+            ]
             for channel in b.range(0, channels, b.target.lanes):
                 totals = [b.variable(b.constant(self.neutral, self.dtype, b.target.lanes)) for _ in range(_PIXELS)]
                 tap = b.variable((first + channel) * a.kernel[0] * a.kernel[1] + begin * a.kernel[1] * b.target.lanes)
                 for entry in b.range(0, filled.value, len(self.offsets)):
                     self._stretch(totals, sources + entry, channel, a.weights + tap.value)
                     tap.value += self.taps * b.target.lanes
-                for index, total in enumerate(totals):
-                    (scratch + index * _CHANNELS + channel).store(total.value.astype("float32"))
-            where = image, row, left + pixel, first
-            a.finish(scratch, _CHANNELS, where, (width - pixel).at_most(_PIXELS), channels)
+                results = [b.variable(total.value.astype("float32")) for total in totals]
+                apply_plain(b, a.plain, [[each] for each in results], first + channel, addends)
+                for target, result in zip(targets, results):
+                    (target + channel).store(result.value)
+            with b.when(~is_direct):
+                a.finish(scratch, _CHANNELS, (*where, first), count, channels)
 
     @property
     def neutral(self) -> float:
@@ -155,6 +171,7 @@ def slide(trace: Trace, kind: Kind, x: Tensor, window: Window, output: Output, w
     outside = Tensor.constant(np.full(_CHANNELS, kernel.neutral, np.float32))
     block = even_blocks(width, _WIDTH, _PIXELS), even_blocks(channels, _CHANNELS, 2 * lanes)
     blocks = ceil_div(width, block[0]), ceil_div(channels, block[1])
+    plain = as_plain(output) if are_known([channels]) and channels % lanes == 0 else None
     arguments = _Arguments(
         x=x,
         outside=outside,
@@ -166,7 +183,8 @@ def slide(trace: Trace, kind: Kind, x: Tensor, window: Window, output: Output, w
         size=(height, width),
         block=block,
         blocks=blocks,
-        finish=(output, "float32"),
+        plain=plain,
+        finish=None if plain else (output, "float32"),
     )
     cycles = images * height * width * maximum(channels, lanes) * math.prod(window.kernel) // 10 + epilogue_cycles(
         output

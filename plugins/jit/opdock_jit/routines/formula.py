@@ -72,13 +72,18 @@ class Finisher:
         source.b.call(self._routine, *block)
 
 
-def _write_finished(given: tuple[Output, str]) -> list[Any]:
+def _write_finished(given: tuple[Output, str] | None) -> list[Any]:
+    if given is None:
+        return [0]
     output, incoming = given
     return [Finish(output.formulas, incoming), *_write_output(output)]
 
 
 Finished: TypeAlias = Annotated[Any, Field(_write_finished, Finisher)]
-"""An `Output` and the type of the values for it, which a routine gets as a `Finisher`. It is the last field."""
+"""An `Output` and the type of the values for it, which a routine gets as a `Finisher`. It is the last field.
+
+It may be None where the routine will not call it.
+"""
 
 
 class _Stream(NamedTuple):

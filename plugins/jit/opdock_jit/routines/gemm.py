@@ -39,7 +39,8 @@ from opdock_jit.codegen.routine import Launchable
 from opdock_jit.codegen.values import Expr
 from opdock_jit.routines.formula import Finished, epilogue_cycles
 from opdock_jit.routines.images import channels_last
-from opdock_jit.routines.microkernel import Multiply, Product, cycles_of, is_plain, prefetch_step
+from opdock_jit.routines.microkernel import Multiply, Product, cycles_of, is_plain, prefetch_step, takes_plain_epilogue
+from opdock_jit.routines.plain_epilogues import Plain, PlainWords, as_plain
 from opdock_jit.runtime.joining import Tiling
 from opdock_jit.runtime.trace import Trace, even_blocks
 
@@ -77,6 +78,8 @@ class _Arguments(NamedTuple):
     blocks: Triple
     span: Int
     multiply: Callee
+    plain: PlainWords
+    """If given, a block's pixels are evenly spaced in it."""
     finish: Finished
 
 
@@ -107,7 +110,7 @@ class Gemm(Launchable[_Arguments]):
             for across in b.range(width):
                 offsets[down * width + across] = dot((down, across), a.pixel_steps)
 
-        step = prefetch_step(b.target, pixels, a.weight_size)
+        step, is_direct = prefetch_step(b.target, pixels, a.weight_size), a.plain.y.address.differs(0)
         for column in b.range(first, first + columns, a.span):
             span = (first + columns - column).at_most(a.span)
             weights = a.weights + (dot((image, top, group), a.weight_strides) + column * depth) * a.weight_size
@@ -117,7 +120,8 @@ class Gemm(Launchable[_Arguments]):
                 b.variable(0),
             )
             for pixel in b.range(0, pixels, _ROWS):
-                count, done = (pixels - pixel).at_most(_ROWS), b.variable(0)
+                count, where = (pixels - pixel).at_most(_ROWS), (image, top, left + pixel, group * a.size[2] + column)
+                done, (y, bias, addend, bounds) = b.variable(is_direct.select(count, 0)), a.plain
                 product = Product(
                     rows=rows,
                     row_offsets=offsets + pixel,
@@ -127,10 +131,14 @@ class Gemm(Launchable[_Arguments]):
                     segment_depth=a.segment_depth,
                     weights=weights,
                     columns=span,
-                    result=sums,
-                    result_stride=a.span,
+                    result=(y + dot(where, y.strides)).only_if(is_direct, sums),
+                    result_stride=is_direct.select(y.strides[2], a.span),
                     ahead=ahead.value,
                     ahead_step=step,
+                    bias=bias + bias.address.differs(0).select(where[3], 0),
+                    addend=addend + dot(where, addend.strides),
+                    addend_stride=addend.strides[2],
+                    bounds=bounds,
                 )
                 ahead.value = b.call(a.multiply, *product)
                 with b.repeat_while(lambda done=done, count=count: done.value < count):  # type: ignore[misc]
@@ -261,8 +269,10 @@ def _launch(
     blocks = [ceil_div(size, most) for size, most in zip((height, width, columns), block)]
     span = minimum(_WIDEST_SPAN, maximum(1, _SPAN_WEIGHTS // (maximum(depth, 1) * target.panel)) * target.panel)
     # Only of constant weights is the depth the same in every run, so that no shape brings a new routine.
-    plain = math.prod(window.kernel) == 1 and weights.buffer.place != Buffer.TEMPORARY and is_plain(depth)
-    microkernel = Multiply(x.dtype, weights.dtype, weights.shape[-1] % target.panel, plain)
+    is_simple = math.prod(window.kernel) == 1 and weights.buffer.place != Buffer.TEMPORARY and is_plain(depth)
+    microkernel = Multiply(x.dtype, weights.dtype, weights.shape[-1] % target.panel, is_simple)
+    direct = x.dtype == "float32" and not microkernel.folded_width and takes_plain_epilogue(target, depth, columns)
+    plain = _evenly_spaced(as_plain(output)) if direct else None
     arguments = _Arguments(
         x=x.sliced(3, 0, channels),
         strides=window.strides,
@@ -281,7 +291,8 @@ def _launch(
         blocks=blocks,
         span=span,
         multiply=microkernel,
-        finish=(output, x.dtype),
+        plain=plain,
+        finish=None if plain else (output, x.dtype),
     )
     cycles = images * groups * cycles_of(target, height * width, depth, columns) + epilogue_cycles(output)
     scratch = (
@@ -289,6 +300,13 @@ def _launch(
     )
     tiling = Tiling(x, output, (groups, *block))
     trace.launch(Gemm(), arguments, images * groups * math.prod(blocks), cycles, scratch, tiling=tiling)
+
+
+def _evenly_spaced(plain: Plain | None) -> Plain | None:
+    """A block of several rows has whole ones, so it suffices that each row follows the one before."""
+    views = [] if plain is None else [each for each in (plain.y, plain.addend) if each is not None]
+    is_even = all(coincide(x.shape[1], 1) or coincide(x.strides[1], x.shape[2] * x.strides[2]) for x in views)
+    return plain if is_even else None
 
 
 def _block(

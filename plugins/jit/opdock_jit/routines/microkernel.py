@@ -5,17 +5,19 @@ of a convolution's window. Weights are packed as [panel][depth][column]. Integer
 which take the place of one float32 everywhere.
 """
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from opdock.toolkit.recording import maximum, round_up
+from opdock.toolkit.recording import are_known, maximum, round_up
 from opdock_jit.codegen.arguments import Bytes, Floats, Int, Offsets, Parameters, read
 from opdock_jit.codegen.builder import Builder
 from opdock_jit.codegen.memory import Pointer, Variable
 from opdock_jit.codegen.routine import Routine
 from opdock_jit.codegen.target import Target
 from opdock_jit.codegen.values import Expr, llvm_type
+from opdock_jit.routines.plain_epilogues import Plain, apply_plain
 
 _UNROLL = 4
 _STEPS_PER_PREFETCH = 2
@@ -40,6 +42,11 @@ class Product(NamedTuple):
     """Memory to prefetch meanwhile: the weights that come next."""
     ahead_step: Int = 0
     """Bytes, from `prefetch_step`."""
+    bias: Floats = 0
+    addend: Floats = 0
+    addend_stride: Int = 0
+    bounds: Floats = 0
+    """These four are a plain epilogue, for a product that `takes_plain_epilogue`."""
 
 
 def prefetch_step(target: Target, rows: Expr, weight_size: Expr | int = 4) -> Expr:
@@ -51,6 +58,11 @@ def prefetch_step(target: Target, rows: Expr, weight_size: Expr | int = 4) -> Ex
 def cycles_of(target: Target, rows: int, depth: int, columns: int) -> int:
     """A rough cost. With few rows, it is that of reading the weights."""
     return maximum(rows, 4) * depth * columns // (2 * target.lanes)
+
+
+def takes_plain_epilogue(target: Target, depth: int, columns: int) -> bool:
+    """Then no tile has columns to spare, and no sum is made in stretches."""
+    return are_known((depth, columns)) and depth <= _DEEPEST and columns % (target.panel // 2) == 0
 
 
 def is_plain(depth: int) -> bool:
@@ -155,6 +167,10 @@ class Multiply(Routine):
         chains = max(1, min(_UNROLL, 4 * b.target.tile_vectors // (height * vectors)))
         sums = [[[b.zeros(lanes, self.dtype) for _ in range(vectors)] for _ in range(height)] for _ in range(chains)]
         offsets = [p.row_offsets[row + index] for index in range(height)]
+        with b.when(p.addend.address.differs(0)):
+            for index in range(height):
+                for line in range(0, vectors * lanes, 16):
+                    (p.addend + (row + index) * p.addend_stride + column + line).prefetch()
         unrolled = p.segment_depth // (_UNROLL * fold) * (_UNROLL * fold)
         for segment in [b.integer(0)] if self.plain else b.range(p.segment_count):
             lines = [p.rows + (0 if self.plain else p.segment_offsets[segment]) + offset for offset in offsets]
@@ -168,13 +184,18 @@ class Multiply(Routine):
                     self._step(sums[step % chains], elements, weights + depth * panel + step * fold * panel)
             for depth in () if self.plain else b.range(unrolled, p.segment_depth, fold):
                 self._step(sums[0], [line + depth for line in lines], weights + depth * panel)
-        for index in range(height):
-            for vector in range(vectors):
-                first, *others = (chain[index][vector].value for chain in sums)
-                total = sum(others, first)
+        totals = sums[0]
+        for chain in sums[1:]:
+            for total, part in zip(itertools.chain(*totals), itertools.chain(*chain)):
+                total.value += part.value
+        if self.dtype == "float32" and not self.folded_width:
+            addends = [(row + index) * p.addend_stride for index in range(height)]
+            apply_plain(b, Plain(None, p.bias, p.addend, p.bounds), totals, column, addends)
+        for index, line in enumerate(totals):
+            for vector, value in enumerate(total.value for total in line):
                 if self.folded_width:
-                    total = total.shuffle(range(0, lanes, 2)) + total.shuffle(range(1, lanes, 2))
-                (p.result + (row + index) * p.result_stride + column + vector * total.lanes).store(total)
+                    value = value.shuffle(range(0, lanes, 2)) + value.shuffle(range(1, lanes, 2))
+                (p.result + (row + index) * p.result_stride + column + vector * value.lanes).store(value)
 
     def _load(self, weights: Pointer, vector: int) -> Expr:
         lanes = weights.b.target.lanes
