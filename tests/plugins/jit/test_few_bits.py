@@ -43,7 +43,7 @@ def test_products(monkeypatch, level, depth, columns, bits, block, zero_points, 
     layer = Layer(depth, columns, bits, block, zero_points, scales)
     bias = layer.rng.standard_normal(columns).astype(np.float32)
     proto, name = layer.model(level, bias)
-    stream = [{name: (layer.steps if level else layer.noise)(rows)} for rows in (1, 3, 2, 5, 151, 4, 0)]
+    stream = [{name: (layer.steps if level else layer.noise)(rows)} for rows in (1, 3, 2, 7, 151, 4, 0)]
     for feeds, (y,) in zip(stream, run_each_guarded(monkeypatch, proto, stream, threads=3, vector_width=width)):
         layer.assert_right(y, feeds[name], bias)
 

@@ -9,8 +9,8 @@ from opdock_jit.codegen.builder import Builder, unravel
 from opdock_jit.codegen.memory import Pointer
 from opdock_jit.codegen.routine import Launchable
 from opdock_jit.codegen.values import Expr
-from opdock_jit.routines.few_bits.layout import Block, Layout, Packed
-from opdock_jit.routines.few_bits.strips import Strips
+from opdock_jit.routines.few_bits.layout import Layout, Packed
+from opdock_jit.routines.few_bits.strips import Strips, block_at
 from opdock_jit.runtime.trace import Trace
 
 
@@ -43,7 +43,7 @@ class LookUp(Launchable[_Arguments]):
         shifts = b.vector(range(0, 32, layout.bits), "uint32")
         for start in b.range(0, a.depth, count):
             number, word = unravel(start // count, [b.integer(layout.block_size // count)])
-            block = Block(layout, a.table + strip * a.table.strides[0] + number * layout.block_bytes)
+            block = block_at(layout, a.table, strip, number)
             fields = block.fields(b.integer(0), word, column, 1) >> shifts
             (y + start).store_up_to(block.dequantized(fields, column, 1), a.depth - start)
 

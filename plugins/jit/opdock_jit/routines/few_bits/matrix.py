@@ -15,7 +15,7 @@ from opdock_jit.codegen.routine import Launchable
 from opdock_jit.codegen.values import Expr
 from opdock_jit.routines.few_bits.arithmetic import Arithmetic
 from opdock_jit.routines.few_bits.layout import Packed
-from opdock_jit.routines.few_bits.strips import Rows, Strips, prepare_row, walk_strip
+from opdock_jit.routines.few_bits.strips import Rows, Strips, block_at, prepare_row, walk_depth
 from opdock_jit.routines.formula import Finished, epilogue_cycles
 from opdock_jit.runtime.trace import Trace, even_blocks
 
@@ -25,6 +25,7 @@ _MOST_COLUMNS = 64
 _SUMS_STRIDE = _MOST_COLUMNS + 16
 """An odd number of cache lines, so that one strip's sums spread over all of the cache's sets."""
 _ITEMS_PER_THREAD = 12
+_PREFETCH_BYTES = 2048
 
 
 class _PrepareArguments(NamedTuple):
@@ -73,11 +74,13 @@ class MultiplyMatrix(Launchable[_Arguments]):
         padded = (rows + (self.tile_rows - 1)) // self.tile_rows * self.tile_rows
         for strip in b.range(first, last):
             sums = results + (strip - first) * width
-            for block, group, position in walk_strip(b, layout, a.weights, strip, sums, totals, padded, _SUMS_STRIDE):
+            for index, group in walk_depth(layout, a.weights.shape[1], sums, totals, padded, _SUMS_STRIDE):
+                block = block_at(layout, a.weights, strip, index)
+                block.prefetch(group, _PREFETCH_BYTES)
                 for column in arithmetic.columns:
                     for part in range(arithmetic.parts):
                         (decoded + part * width + column).store(arithmetic.decode(block, group, part, column))
-                records = a.bands + dot((band, position), a.bands.strides)
+                records = a.bands + dot((band, index * layout.groups + group), a.bands.strides)
                 for row in b.range(0, rows, self.tile_rows):
                     self._tile(records + row * arithmetic.record, decoded, sums + row * _SUMS_STRIDE)
         columns = (last * width).at_most(a.columns) - first * width

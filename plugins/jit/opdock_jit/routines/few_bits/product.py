@@ -7,7 +7,8 @@ from opdock_jit.routines.few_bits.arithmetic import Dequantized, InBytes, InFloa
 from opdock_jit.routines.few_bits.layout import Packed
 from opdock_jit.runtime.trace import Trace
 
-_MANY_ROWS = 4
+_MANY_IN_BYTES, _MANY_IN_FLOATS = 4, 6
+"""From so many rows, it pays to decode the weights once for all of them."""
 
 
 def multiply(trace: Trace, x: Tensor, weights: Packed, output: Output, allows_int8: bool) -> None:
@@ -16,7 +17,7 @@ def multiply(trace: Trace, x: Tensor, weights: Packed, output: Output, allows_in
         return
     layout, dot = weights.layout, byte_dot_for(trace.target)
     x, output = trace.with_dense_rows(x), output.viewed(lambda view: view.with_axis(0).with_axis(0))
-    if x.shape[0] < _MANY_ROWS:
+    if x.shape[0] < (_MANY_IN_BYTES if allows_int8 else _MANY_IN_FLOATS):
         vector.multiply(trace, InBytes(layout, dot) if allows_int8 else InFloats(layout), x, weights, output)
     elif allows_int8:
         matrix.multiply(trace, InBytes(layout, dot), dot.tile_rows, x, weights, output)

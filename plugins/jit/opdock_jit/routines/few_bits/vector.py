@@ -16,13 +16,16 @@ from opdock_jit.codegen.routine import Launchable
 from opdock_jit.codegen.values import Expr
 from opdock_jit.routines.few_bits.arithmetic import Arithmetic
 from opdock_jit.routines.few_bits.layout import Packed
-from opdock_jit.routines.few_bits.strips import PREFETCH_BYTES, Rows, Strips, prepare_row, walk_strip
+from opdock_jit.routines.few_bits.strips import Rows, Strips, block_at, prepare_row, walk_depth
 from opdock_jit.routines.formula import Finished
 from opdock_jit.runtime.joining import Tiling
 from opdock_jit.runtime.trace import Trace
 
 _MOST_COLUMNS = 2048
 """Of one item."""
+_STREAMS = 3
+"""An item reads so many stretches of its strips side by side. One alone cannot use all of a core's bandwidth."""
+_PREFETCH_BYTES = 1024
 _BYTES_PER_CYCLE = 8
 
 
@@ -43,20 +46,25 @@ class MultiplyVectors(Launchable[_Arguments]):
         arithmetic, layout, zero = self.arithmetic, self.arithmetic.layout, b.integer(0)
         (rows, depth), groups, width = a.x.shape, a.weights.shape[1] * layout.groups, layout.width
         first, last = (a.weights.shape[0] * index // a.items for index in (item, item + 1))
-        for line in b.range(0, PREFETCH_BYTES, 64):
-            (a.weights + first * a.weights.strides[0] + line).prefetch()
-        results, records, length = scratch, scratch + rows * _MOST_COLUMNS, groups * arithmetic.record
+        length = (last - first + (_STREAMS - 1)) // _STREAMS
+        for strip in b.range(first, last, length):
+            for line in range(0, _PREFETCH_BYTES, 64):
+                (a.weights + strip * a.weights.strides[0] + line).prefetch()
+        results, records = scratch, scratch + rows * _MOST_COLUMNS
         for row in b.range(rows):
-            prepare_row(
-                arithmetic, a.x + row * a.x.strides[0], depth, groups, records + row * length, arithmetic.record
-            )
-        sums, totals = b.array("float32", width), b.array("float64", width)
-        for strip in b.range(first, last):
+            x, start = a.x + row * a.x.strides[0], records + row * groups * arithmetic.record
+            prepare_row(arithmetic, x, depth, groups, start, arithmetic.record)
+        totals = b.array("float64", _STREAMS * width)
+        for turn in b.range(length):
+            streams = (last - first - turn + length - 1) // length
             for row in b.range(rows):
-                for block, group, position in walk_strip(b, layout, a.weights, strip, sums, totals, b.integer(1), 0):
-                    record = records + row * length + position * arithmetic.record
-                    arithmetic.accumulate([record], partial(arithmetic.decode, block, group), [sums])
-                (results + row * _MOST_COLUMNS + (strip - first) * width).store(sums.load(width))
+                sums = results + row * _MOST_COLUMNS + turn * width
+                for index, group in walk_depth(layout, a.weights.shape[1], sums, totals, streams, length * width):
+                    record = records + (row * groups + index * layout.groups + group) * arithmetic.record
+                    for step in b.range(0, streams * length, length):
+                        block = block_at(layout, a.weights, first + turn + step, index)
+                        block.prefetch(group, _PREFETCH_BYTES)
+                        arithmetic.accumulate([record], partial(arithmetic.decode, block, group), [sums + step * width])
         columns = (last * width).at_most(a.columns) - first * width
         a.finish(results, _MOST_COLUMNS, (zero, zero, zero, first * width), rows, columns)
 
