@@ -8,7 +8,7 @@ import onnx
 from onnx import helper
 
 from opdock._ir.types import Array, dtype_to_onnx
-from opdock._tools.testing.cases.draw import Draw
+from opdock._tools.testing.cases.draw import BUILDERS, Draw, operator
 
 Feeds = dict[str, Any]
 
@@ -40,11 +40,12 @@ def node_model(
 
 
 def drawn_model(draw: Draw, constant_share: float = 0) -> tuple[onnx.ModelProto, Feeds]:
-    """Each input but the first is an initializer with the chance `constant_share`."""
+    """Each input but the one that is always fed is an initializer with the chance `constant_share`."""
     schema, (inputs, attributes, outputs) = draw.schema, draw.case()
     if "consumed_inputs" in schema.required:
         attributes["consumed_inputs"] = [0]
-    constant = [index for index in range(1, len(inputs)) if draw.rng.random() < constant_share]
+    fed = BUILDERS[operator(schema)].fed
+    constant = [index for index in range(len(inputs)) if index != fed and draw.rng.random() < constant_share]
     return node_model(
         schema.op_type,
         inputs,

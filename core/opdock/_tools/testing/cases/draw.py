@@ -28,14 +28,18 @@ class Builder(NamedTuple):
     build: Callable[[Draw], Case]
     sums: bool
     """Whether results are long sums, whose rounding error goes with the largest of them."""
+    fed: int
+    """The position of the input that is never a constant."""
 
 
 BUILDERS: dict[str, Builder] = {}
 
 
-def builds(operators: str, sums: bool = False) -> Callable[[Callable[[Draw], Case]], Callable[[Draw], Case]]:
+def builds(
+    operators: str, sums: bool = False, fed: int = 0
+) -> Callable[[Callable[[Draw], Case]], Callable[[Draw], Case]]:
     def register(build: Callable[[Draw], Case]) -> Callable[[Draw], Case]:
-        BUILDERS.update(dict.fromkeys(operators.split(), Builder(build, sums)))
+        BUILDERS.update(dict.fromkeys(operators.split(), Builder(build, sums, fed)))
         return build
 
     return register

@@ -114,7 +114,7 @@ def _(draw: Draw) -> Case:
     )
 
 
-@builds("com.microsoft.GatherBlockQuantized")
+@builds("com.microsoft.GatherBlockQuantized", fed=1)
 def _(draw: Draw) -> Case:
     dtype, block, rows = draw.type_of(draw.schema.input_parameters[0]), draw.pick(16, 32, 128), draw.width()
     bits, depth = draw.pick(2, 4, 8) if dtype == np.uint8 else 4, 4 * draw.integer(1, 40)

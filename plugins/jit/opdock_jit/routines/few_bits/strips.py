@@ -14,7 +14,6 @@ Rows: TypeAlias = Annotated[Any, view("float32", 2)]
 Strips: TypeAlias = Annotated[Any, view("uint8", 3)]
 
 
-
 def prepare_row(
     arithmetic: Arithmetic, x: Pointer, depth: Expr, groups: Expr, records: Pointer, step: Expr | int
 ) -> None:
