@@ -25,8 +25,8 @@ _CHUNK = 96
 """The keys whose scores are held at once."""
 _VECTORS, _TALL, _SHORT = 2, 6, 4
 """A register tile's width, and its two heights."""
-_UNROLL = 2
-_MOST_PANELS = 8
+_UNROLL = 4
+_MOST_PANELS = 16
 _SPARE = 16
 """Rows for a tile or a transposition to run on into."""
 
@@ -94,7 +94,10 @@ class Block(Launchable[_Arguments]):
                     rows = keys + (key - start) * given.key_stride
                     _multiply(b, rows, (given.key_stride, 1), seen, a.depth, panel.queries, scores)
                     _adjust(b, a, panel, scores, key, seen)
-                    factors = _weigh(b, panel, scores, seen)
+                    line, is_value = unravel((column - begin) // width, [b.integer(2)])
+                    stride = is_value.equals(0).select(a.k.strides[2], a.v.strides[2])
+                    ahead = k.only_if(is_value.equals(0), v) + (start + count) * stride + (16 * line).at_most(a.depth - 1)
+                    factors = _weigh(b, panel, scores, seen, ahead, (start + count < end).select(stride, 0))
                     rows = values + (key - start) * given.value_stride
                     _multiply(b, rows, (1, given.value_stride), a.value_depth, seen, scores, panel.mixed, factors)
         for column in b.range(begin, stop, width):
@@ -240,8 +243,11 @@ def _adjust(b: Builder, a: Operands, panel: _Panel, scores: Pointer, first: Expr
             row.store(((firsts <= position) & (ends > position)).select(row.load(width), -math.inf))
 
 
-def _weigh(b: Builder, panel: _Panel, scores: Pointer, count: Expr) -> Expr:
-    """Turn the scores into weights. Returns the factors that bring earlier sums to the new peaks."""
+def _weigh(b: Builder, panel: _Panel, scores: Pointer, count: Expr, ahead: Pointer, stride: Expr) -> Expr:
+    """Turn the scores into weights. Returns the factors that bring earlier sums to the new peaks.
+
+    Meanwhile it fetches one cache line of each key or value of the next chunk.
+    """
     width = panel.width
     before, totals = panel.peaks.load(width), b.zeros(width)
     peaks = b.variable(before)
@@ -250,6 +256,7 @@ def _weigh(b: Builder, panel: _Panel, scores: Pointer, count: Expr) -> Expr:
     for key in b.range(count):
         (scores + key * width).store(weights := exp_of_negative((scores + key * width).load(width) - peaks.value))
         totals.value += weights
+        (ahead + key * stride).prefetch(2)
     factors = exp_of_negative(before - peaks.value)
     panel.peaks.store(peaks.value)
     panel.totals.store(panel.totals.load(width).multiply_add(factors, totals.value))
@@ -262,7 +269,7 @@ def launch(trace: Trace, a: Operands, complaint: tuple[Any, ...]) -> None:
     count = ceil_div(a.q.shape[2] * a.group, width)
     blocks = maximum(ceil_div(count, _MOST_PANELS), minimum(ceil_div(4 * (trace.threads - 1), batch * groups), count))
     panels = ceil_div(count, blocks)
-    given = _Arguments(a, panels, ceil_div(count, panels), round_up(depth, 16), round_up(a.value_depth, 16))
+    given = _Arguments(a, panels, ceil_div(count, panels), round_up(depth, 16), round_up(a.value_depth, 32) + 16)
     scratch = (_CHUNK + _SPARE) * (width + given.key_stride + given.value_stride) + panels * width * _Panel.rows(given)
     keys = minimum(a.bias.shape[3], maximum(a.visible - a.hidden, 0))
     cycles = batch * groups * count * (keys + 16) * (depth + a.value_depth + 16)
