@@ -22,7 +22,7 @@ from opdock_jit.routines.attention.operands import LOWEST, Operands, Shared
 from opdock_jit.routines.sums import first_lanes
 from opdock_jit.runtime.trace import Trace
 
-_CHUNK = 64
+_CHUNK = 32
 """The keys whose scores are held at once."""
 _MOST_HEADS, _ACROSS = 3, 4
 """A register tile is some heads by four keys, or by four vectors of a value."""
@@ -152,9 +152,12 @@ def _mix(
     for vectors, begin, end in (_ACROSS, 0, whole), (1, whole, a.value_depth):
         for column in b.range(begin, end, vectors * lanes):
             sums = [[b.zeros(lanes) for _ in range(vectors)] for _ in mixed]
+            is_dense = a.k.strides[2].equals(a.value_depth)  # then the fetches can go in the order of memory
+            later = ahead + is_dense.select(column * count, column)
+            step = is_dense.select(vectors * lanes, a.k.strides[2])
             for key in b.range(count):
                 row = v + key * a.v.strides[2] + column
-                _prefetch(ahead + key * a.k.strides[2] + column, vectors * lanes)
+                _prefetch(later + key * step, vectors * lanes)
                 if vectors == 1:
                     loaded = [row.load_up_to(lanes, end - column)]
                 else:
@@ -168,7 +171,7 @@ def _mix(
 
 def _prefetch(start: Pointer, count: int) -> None:
     for line in range(0, count, 32 if start.dtype == "float16" else 16):
-        (start + line).prefetch()
+        (start + line).prefetch(2)
 
 
 @dataclass(frozen=True)

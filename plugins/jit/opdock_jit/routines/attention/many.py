@@ -96,7 +96,9 @@ class Block(Launchable[_Arguments]):
                     _adjust(b, a, panel, scores, key, seen)
                     line, is_value = unravel((column - begin) // width, [b.integer(2)])
                     stride = is_value.equals(0).select(a.k.strides[2], a.v.strides[2])
-                    ahead = k.only_if(is_value.equals(0), v) + (start + count) * stride + (16 * line).at_most(a.depth - 1)
+                    ahead = (
+                        k.only_if(is_value.equals(0), v) + (start + count) * stride + (16 * line).at_most(a.depth - 1)
+                    )
                     factors = _weigh(b, panel, scores, seen, ahead, (start + count < end).select(stride, 0))
                     rows = values + (key - start) * given.value_stride
                     _multiply(b, rows, (1, given.value_stride), a.value_depth, seen, scores, panel.mixed, factors)
