@@ -6,18 +6,17 @@ import ctypes
 import math
 import sys
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from opdock._contract.device import HOST, Device, move
 from opdock._ir.types import Array
 from opdock._session.arguments import integer, sizes, wrong_type
-from opdock._session.handover import Bound, Handover, Memory
+from opdock._session.handover import Call, Handover, Memory
 from opdock._session.ort_value import OrtValue, check_fits, copy_of, device_of, element_dtype, is_tensor, overwrite
 from opdock._session.planner import Planner
 from opdock._session.providers import find_device
-from opdock._session.request import Request
 from opdock._session.results import ort_values, owned
 from opdock.errors import InvalidArgument
 
@@ -25,21 +24,6 @@ from opdock.errors import InvalidArgument
 class _Session(Protocol):
     _planner: Planner
     """Replaced when the session's providers change."""
-
-
-class Call(NamedTuple):
-    """One run of a binding."""
-
-    request: Request
-    inputs: Sequence[Any]
-    buffers: Sequence[Any]
-    """For each output, the caller's tensor or None."""
-    bound: Bound
-
-    def with_own_inputs(self) -> Call:
-        """Each input is copied, unless the run is to write an output into it."""
-        memory = Memory(self.buffers if self.bound else ())
-        return self._replace(inputs=[value if memory.meets(value) else copy_of(value) for value in self.inputs])
 
 
 class IOBinding:
@@ -54,15 +38,17 @@ class IOBinding:
         """For each output, the caller's buffer or else the device to leave it on."""
         self._outputs: dict[str, OrtValue] = {}
         self._original: IOBinding | None = None
-        self._planned: tuple[Planner, Request] | None = None
-        """Kept while the same names are bound."""
         self._handover: Handover | None = None
+        """Kept while the same inputs and the same buffers are bound, and the session has the same planner."""
+        self._planner = session._planner
+        self._rebound: set[str] = set()
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
         """Bind anything that `run` takes as a feed. An array is read when a run starts, and a list now."""
         self._session._planner.description.check_inputs([name])
         if name not in self._feeds:
-            self._planned = None
+            self._handover = None
+        self._rebound.add(name)
         self._feeds[name] = _frozen(arr_on_cpu)
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
@@ -108,12 +94,12 @@ class IOBinding:
 
     def clear_binding_inputs(self) -> None:
         self._feeds.clear()
-        self._planned = self._handover = None
+        self._handover = None
 
     def clear_binding_outputs(self) -> None:
         self._targets.clear()
         self._outputs.clear()
-        self._planned = self._handover = None
+        self._handover = None
 
     def synchronize_inputs(self) -> None:
         _wait_for(self._feeds.values())
@@ -123,8 +109,8 @@ class IOBinding:
 
     def _bind_output(self, name: str, target: OrtValue | Device) -> None:
         self._session._planner.description.check_outputs([name])
-        if name not in self._targets:
-            self._planned = None
+        if self._targets.get(name) is not target:
+            self._handover = None
         self._targets[name] = target
         self._outputs.pop(name, None)
         if isinstance(target, OrtValue):
@@ -140,21 +126,18 @@ class IOBinding:
     def _call(self) -> Call:
         if not self._targets:
             raise InvalidArgument("The binding has no outputs. Call bind_output for each one that you want.")
-        planner = self._session._planner
-        if self._planned is None or self._planned[0] is not planner:
-            self._planned = planner, planner.request(list(self._targets), self._feeds)
-        request = self._planned[1]
-        feeds = {name: feed._contents if type(feed) is OrtValue else feed for name, feed in self._feeds.items()}
-        inputs = request.exact_inputs(feeds) or request.inputs(feeds)
-        buffers = [target._contents if isinstance(target, OrtValue) else None for target in self._targets.values()]
-        if self._handover is None or not self._handover.serves(request, buffers, inputs):
-            self._handover = Handover(request, buffers, inputs)
-        return Call(request, inputs, buffers, self._handover.bound)
+        planner, handover, self._handover = self._session._planner, self._handover, None  # in case a feed is refused
+        if handover is None or planner is not self._planner or not handover.refresh(self._feeds, self._rebound):
+            buffers = [each._contents if isinstance(each, OrtValue) else each for each in self._targets.values()]
+            handover = Handover(planner.request(list(self._targets), self._feeds), self._feeds, buffers)
+        self._planner, self._handover = planner, handover
+        self._rebound.clear()
+        return handover.call()
 
     def _deliver(self, call: Call, results: Sequence[Any]) -> None:
         """Copy those results into their buffers that were not computed there."""
         names, devices, moved, pending = call.request.output_names, {}, [], []
-        for at in [at for at, result in enumerate(results) if result is not call.buffers[at] or result is None]:
+        for at in [at for at, result in enumerate(results) if result is not call.buffers[at]]:
             if isinstance(target := self._targets[names[at]], OrtValue):  # all are checked before any is written
                 check_fits(results[at], target._tensor, f"Output {names[at]!r}")
                 pending.append((target._tensor, results[at]))

@@ -2,18 +2,35 @@
 
 import operator
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
+from numpy.lib import array_utils
 
-from opdock._contract.device import DeviceTensor
+from opdock._contract.device import Device, DeviceTensor
 from opdock._contract.executable import BoundOutputs, Executable
-from opdock._session.request import Request
+from opdock._ir.types import Array
+from opdock._session.ort_value import OrtValue, copy_of
+from opdock._session.request import Feeds, Request
 
 Bound = Mapping[Executable, BoundOutputs]
+_is_plain_and_writeable = operator.attrgetter("flags.carray")
+
+
+class Call(NamedTuple):
+    """One run of a binding."""
+
+    request: Request
+    inputs: Sequence[Any]
+    buffers: Sequence[Any]
+    bound: Bound
+
+    def with_own_inputs(self) -> "Call":
+        """Each input is copied, unless the run is to write an output into it."""
+        memory = Memory(self.buffers if self.bound else ())
+        return self._replace(inputs=[value if memory.meets(value) else copy_of(value) for value in self.inputs])
 
 
 class Memory:
@@ -21,70 +38,86 @@ class Memory:
 
     def __init__(self, tensors: Sequence[Any]) -> None:
         self._on_devices = {id(each) for each in tensors if isinstance(each, DeviceTensor)}
-        self.spans = sorted((*byte_bounds(each), at) for at, each in enumerate(tensors) if _has_bytes(each))
+        self.spans = sorted((*_bounds(each), at) for at, each in enumerate(tensors) if _has_bytes(each))
         self._starts = [start for start, _, _ in self.spans]
         self._reaches = list(accumulate((end for _, end, _ in self.spans), max))
 
     def meets(self, value: Any) -> bool:
         """Whether a value may lie in the same memory."""
-        return id(value) in self._on_devices or any(self._covers(*byte_bounds(array)) for array in _arrays(value))
-
-    def _covers(self, start: int, end: int) -> bool:
+        if isinstance(value, list | dict):
+            return any(map(self.meets, value.values() if isinstance(value, dict) else value))
+        if not (self.spans and _has_bytes(value)):
+            return id(value) in self._on_devices
+        start, end = _bounds(value)
         before = bisect_right(self._starts, end - 1)
         return before > 0 and self._reaches[before - 1] > start
 
 
 class Handover:
-    """What a request's executables get of some buffers. A decoder keeps one for all of its tokens.
+    """A binding's inputs and buffers as a request takes them. A decoder keeps one for all of its tokens.
 
-    They get none if two overlap, or if one overlaps an input without being just that input.
+    The request's executables get no buffer if two overlap, or if one overlaps an input without being just that input.
     """
 
-    def __init__(self, request: Request, buffers: Sequence[Any], inputs: Sequence[Any]) -> None:
-        """`buffers` has one for each of the request's outputs, or None."""
-        self._request, self._buffers, self._inputs = request, buffers, inputs
-        self._given = [buffer for buffer in buffers if buffer is not None]
+    def __init__(self, request: Request, feeds: Feeds, buffers: Sequence[Any]) -> None:
+        """`buffers` has a tensor or a device for each of the request's outputs."""
+        self.request, self.buffers = request, buffers
+        self._positions = {name: at for at, name in enumerate(request.plan.input_names)}
+        request.check_complete(feeds)
+        self._inputs: list[Any] = [None] * len(self._positions)
+        self._converted: set[str] = set()
+        """The feeds that a run cannot read where they are, so that each must convert them again."""
+        for name in self._positions:
+            self._read(name, feeds)
+        self._given = {at: buffer for at, buffer in enumerate(buffers) if not isinstance(buffer, Device)}
         self._memory = Memory(buffers)
-        self._overlapping = {at for at, value in enumerate(inputs) if self._memory.meets(value)}
-        self._bound = self._route() if all(type(buffer) is np.ndarray for buffer in self._given) else {}
+        self._overlapping = {at for at, value in enumerate(self._inputs) if self._memory.meets(value)}
+        self._bound = self._route() if all(type(buffer) is np.ndarray for buffer in self._given.values()) else {}
 
-    def serves(self, request: Request, buffers: Sequence[Any], inputs: Sequence[Any]) -> bool:
-        """Only inputs that have nothing to do with the buffers may be new."""
-        if request is not self._request or not all(map(operator.is_, buffers, self._buffers)):
-            return False
-        for at in [at for at, old in enumerate(self._inputs) if inputs[at] is not old]:
-            if at in self._overlapping or self._memory.meets(inputs[at]):
-                return False
-        self._inputs = inputs
+    def refresh(self, feeds: Feeds, rebound: Set[str]) -> bool:
+        """Read the feeds that may have changed. False if one has to do with a buffer, which takes a new handover."""
+        for name in self._converted.union(rebound):
+            if (at := self._positions.get(name)) is not None:
+                before, value = self._inputs[at], self._read(name, feeds)
+                if value is not before and (at in self._overlapping or self._memory.meets(value)):
+                    return False
         return True
 
-    @property
-    def bound(self) -> Bound:
-        return self._bound if self._bound and all([buffer.flags.carray for buffer in self._given]) else {}  # noqa: C419
+    def call(self) -> Call:
+        usable = self._bound and all(map(_is_plain_and_writeable, self._given.values()))
+        return Call(self.request, self._inputs.copy(), self.buffers, self._bound if usable else {})
+
+    def _read(self, name: str, feeds: Feeds) -> Any:
+        at, feed = self._positions[name], feeds.get(name)
+        feed = feed._contents if isinstance(feed, OrtValue) else feed
+        value = self._inputs[at] = self.request.input(at, feed)
+        if value is feed and (type(value) is not np.ndarray or value.flags.c_contiguous):
+            self._converted.discard(name)
+        else:  # an OrtValue may replace a strided array by a copy
+            self._converted.add(name)
+        return value
 
     def _route(self) -> Bound:
-        spans, buffers = self._memory.spans, self._buffers
+        spans, buffers = self._memory.spans, self.buffers
         if not self._given or any(before[1] > after[0] for before, after in pairwise(spans)):
             return {}
-        places = self._request.picks or range(len(buffers))
+        places = self.request.picks or range(len(buffers))
         outputs, aliases = {(start, end): at for start, end, at in spans}, dict[int, int]()
         for at in self._overlapping:
             x = self._inputs[at]
-            output = outputs.pop(byte_bounds(x), None) if isinstance(x, np.ndarray) and x.flags.c_contiguous else None
+            output = outputs.pop(_bounds(x), None) if isinstance(x, np.ndarray) and x.flags.c_contiguous else None
             if output is None or (x.shape, x.dtype) != (buffers[output].shape, buffers[output].dtype):
                 return {}
             aliases[places[output]] = at
-        given = {place: buffer for place, buffer in zip(places, buffers) if buffer is not None}
-        return self._request.plan.executable.route(given, aliases)
+        given = {places[at]: buffer for at, buffer in self._given.items()}
+        return self.request.plan.executable.route(given, aliases)
 
 
 def _has_bytes(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.size > 0
 
 
-def _arrays(value: Any) -> Iterator[Any]:
-    if isinstance(value, list | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _arrays(item)
-    elif _has_bytes(value):
-        yield value
+def _bounds(array: Array) -> tuple[int, int]:
+    if not array.flags.c_contiguous:
+        return array_utils.byte_bounds(array)
+    return (start := array.ctypes.data), start + array.nbytes

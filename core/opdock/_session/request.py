@@ -36,6 +36,12 @@ class Input:
                 return False
         return True
 
+    def is_exact(self, value: Any) -> bool:
+        """Whether it is an array that needs no conversion and no further check."""
+        return (
+            type(value) is np.ndarray and value.dtype == self.dtype and (value.shape == self.shape or self.takes(value))
+        )
+
     def accept(self, feed: Any) -> Any:
         value = convert(feed, self.type, f"Input {self.name!r}")
         # The elements of an array of strings always need a look.
@@ -66,7 +72,7 @@ class Request:
             values.append(value)
         return values
 
-    def inputs(self, feeds: Feeds) -> list[Any]:
+    def check_complete(self, feeds: Feeds) -> None:
         missing = [
             repr(spec.name)
             for spec in self._inputs
@@ -74,8 +80,19 @@ class Request:
         ]
         if missing:
             raise InvalidArgument(f"The feeds lack the input{'s' * (len(missing) > 1)} {', '.join(missing)}.")
+
+    def inputs(self, feeds: Feeds) -> list[Any]:
+        self.check_complete(feeds)
         values = [spec.accept(feeds.get(spec.name)) for spec in self._inputs]
         return move(values, HOST) if self.plan.host_only else values
+
+    def input(self, position: int, feed: Any) -> Any:
+        """One of `inputs`. It is the feed itself if that needs no conversion."""
+        spec = self._inputs[position]
+        if spec.is_exact(feed):
+            return feed
+        value = spec.accept(feed)
+        return feed if spec.is_exact(feed) else move(value, HOST) if self.plan.host_only else value
 
     def pick(self, results: Sequence[Any]) -> Sequence[Any]:
         return results if self.picks is None else [results[position] for position in self.picks]

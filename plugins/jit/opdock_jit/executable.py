@@ -88,10 +88,11 @@ def _usable(bound: BoundOutputs, fitted: Fitted) -> list[Array | None] | None:
     buffers, kinds = list(bound.buffers), list(fitted.sizes.results)
     for position, array in fitted.sizes.known:
         kinds.insert(position, (array.shape, array.dtype))
-    for buffer, (shape, dtype) in zip(buffers, kinds):
-        if buffer is not None and (buffer.shape != shape or buffer.dtype != dtype):
+    in_place = fitted.playback.recording.in_place
+    for position, buffer in enumerate(buffers):
+        if position not in in_place and buffer is not None and (buffer.shape, buffer.dtype) != kinds[position]:
             return None
-    if len(in_place := fitted.playback.recording.in_place) < len(bound.aliases):
+    if len(in_place) < len(bound.aliases):
         for position, _ in bound.aliases:  # the launches may still need the input when they write the output
             buffers[position] = buffers[position] if position in in_place else None
     for position, _ in reversed(fitted.sizes.known):

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Hashable, Sequence
+from operator import attrgetter
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from opdock._contract.executable import Recordings, RunContext, compile_error
@@ -19,6 +20,7 @@ _BYTES_PER_LAUNCH = 4000
 _MOST_RECENT_SHAPES = 32
 
 _Prepared = TypeVar("_Prepared")
+_shape_of, _dtype_of = attrgetter("shape"), attrgetter("dtype")
 
 
 class _Kept(NamedTuple):
@@ -45,7 +47,7 @@ class Recorder(Generic[_Prepared]):
         self.signature = Signature(graph)
         self._kept: Sequence[_Kept] = ()
         """From the last one used."""
-        self._recent: dict[Hashable, _Prepared] = {}
+        self._recent: dict[Hashable, tuple[tuple[Any, ...], Aliases, _Prepared]] = {}
         self.recordings = Recordings()
 
     def prepared(self, inputs: Sequence[Any], context: RunContext | None = None, aliases: Aliases = ()) -> _Prepared:
@@ -55,23 +57,22 @@ class Recorder(Generic[_Prepared]):
 
         Making a new recording may build code, so it ends early if the run's `context` is cancelled.
         """
-        parts: list[Any] = [aliases]
-        for tensor in inputs:
-            parts += tensor.shape, tensor.dtype
-        for index in self.signature.on_host:
-            parts.append(inputs[index].tobytes())
-        key, recent = tuple(parts), self._recent
-        if (found := recent.get(key)) is None:
-            found = self._fitted(inputs, aliases, context)
-            if len(recent) >= _MOST_RECENT_SHAPES:
-                with contextlib.suppress(KeyError, RuntimeError, StopIteration):  # another thread is at it too
-                    del recent[next(iter(recent))]
-            self._recent[key] = found
+        shapes, dtypes = tuple(map(_shape_of, inputs)), tuple(map(_dtype_of, inputs))
+        on_host, recent = self.signature.on_host, self._recent
+        key = (shapes, *[inputs[index].tobytes() for index in on_host]) if on_host else shapes
+        if (last := recent.get(key)) is not None and last[0] == dtypes and last[1] == aliases:  # quicker than hashing
+            return last[2]
+        kind, arguments = self.signature.of(inputs, shapes)
+        found = self._fitted(inputs, aliases, [*kind, dtypes, aliases], arguments, context)
+        if len(recent) >= _MOST_RECENT_SHAPES:
+            with contextlib.suppress(KeyError, RuntimeError, StopIteration):  # another thread is at it too
+                del recent[next(iter(recent))]
+        self._recent[key] = dtypes, aliases, found
         return found
 
-    def _fitted(self, inputs: Sequence[Any], aliases: Aliases, context: RunContext | None) -> _Prepared:
-        kind, arguments = self.signature.of(inputs)
-        kind.append(aliases)
+    def _fitted(
+        self, inputs: Sequence[Any], aliases: Aliases, kind: list[Any], arguments: list[int], context: RunContext | None
+    ) -> _Prepared:
         for index, each in enumerate(kept := self._kept):
             if each.kind == kind and (found := each.fit(arguments)) is not None:
                 if index:

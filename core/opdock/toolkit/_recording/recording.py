@@ -37,7 +37,9 @@ class Sizes:
 
     def __init__(self, recording: Recording, registers: Sequence[int]) -> None:
         self.recording, self._registers = recording, registers
-        self.results = [(self._each(shape), dtype) for shape, dtype in recording.results]
+        keys = list(map(id, recording.results))
+        actual = {key: (self._each(shape), dtype) for key, (shape, dtype) in dict(zip(keys, recording.results)).items()}
+        self.results = [actual[key] for key in keys]
         self.known = [(position, _frozen(self(array))) for position, array in recording.known]
 
     def __call__(self, item: Any) -> Any:

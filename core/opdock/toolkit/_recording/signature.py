@@ -1,6 +1,7 @@
 """What a recording depends on: the shapes of a partition's inputs, and the contents of those that the host reads."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 from opdock._contract.executable import Specialization
@@ -20,13 +21,10 @@ class Signature:
         self._inputs = graph.inputs
         self.on_host = [index for index, value in enumerate(graph.inputs) if value in graph.host_values]
 
-    def of(self, inputs: Sequence[Any]) -> tuple[list[Any], list[int]]:
-        """All that a recording needs to be equal, and the arguments that its tape is evaluated for."""
-        kind: list[Any] = []
-        arguments: list[int] = []
-        for tensor in inputs:
-            arguments += tensor.shape
-            kind += len(arguments), tensor.dtype
+    def of(self, inputs: Sequence[Any], shapes: Sequence[Sequence[int]]) -> tuple[list[Any], list[int]]:
+        """What a recording needs to be equal besides the inputs' types, and the arguments for its tape."""
+        kind: list[Any] = [list(map(len, shapes))]
+        arguments = list(chain.from_iterable(shapes))
         for index in self.on_host:
             array = inputs[index]
             if _holds_sizes(array):

@@ -1,6 +1,7 @@
 """Traces joined into a run: every launch with its arguments and its place in memory, as flat arrays."""
 
 import itertools
+import struct
 from array import array
 from collections.abc import Sequence
 from functools import reduce
@@ -45,7 +46,7 @@ class Playback:
 
     def __call__(self, arguments: Sequence[int]) -> "Fitted | None":
         words = self._blank[:]
-        words[self.fitting.arguments : self.fitting.registers] = array("q", arguments)
+        struct.pack_into(f"{len(arguments)}q", words, 8 * self.fitting.arguments, *arguments)
         return Fitted(self, words) if self._fit(self.fitting_address, words.buffer_info()[0]) else None
 
 
