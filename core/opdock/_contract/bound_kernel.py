@@ -11,6 +11,8 @@ from opdock._ir.float16 import as_computed, is_float16, rounded, rounds, with_ro
 from opdock._ir.graph import Node
 from opdock._ir.types import Array, DType, is_narrow_float
 
+_TENSOR_LIKE = np.ndarray | np.generic | int | float | complex | str
+
 
 class BoundKernel(Executable):
     """Each result has its output's type, so a narrow float is rounded after every node."""
@@ -46,7 +48,7 @@ class BoundKernel(Executable):
         return results
 
     def _as_declared(self, result: Any, dtype: DType | None) -> Any:
-        if isinstance(result, np.ndarray | np.generic | int | float | complex | str):
+        if isinstance(result, _TENSOR_LIKE):
             return self._converted(np.asarray(result), dtype) if dtype is not None else np.asarray(result)
         return result
 

@@ -18,6 +18,8 @@ def owned(results: Iterable[Any], inputs: Sequence[Any]) -> list[Any]:
     for result in results:
         if type(result) is np.ndarray and result.base is None and result.flags.carray and id(result) not in taken:
             taken.add(id(result))
+        elif type(result) is list and result and type(result[0]) is dict:  # maps, which are passed on as they are
+            result = result.copy()
         else:
             taken.update(id(value.base) for value in inputs if isinstance(value, np.ndarray))
             result = _owned(result, taken)

@@ -25,7 +25,9 @@ def look_up_text_labels(editor: Editor) -> None:
         if texts and not attributes.get(integers):
             positions = Value(f"{label.name}/position", TensorType(np.dtype(np.int64), label.shape))
             attributes[integers] = tuple(range(len(texts)))
-            draft = Draft(editor, label)
+            if copy := editor.sole_reader(label, "Identity"):  # exporters add one, and the host would have to run it
+                editor.replace(copy)
+            draft = Draft(editor, (copy or node).results[0])
             draft.nodes.append(replace(node, outputs=[positions, *node.outputs[1:]], attributes=attributes))
             table = Value.constant(f"{label.name}/texts", np.array(texts, object))
             draft.replace(node, draft.op("Gather", table, positions))
