@@ -49,6 +49,13 @@ def test_it_gives_numpys_results_as_the_shapes_change(session):
         assert_same(session.run(None, feeds(rows)), run(NETWORK, feeds(rows)), atol=1e-5)
 
 
+def test_a_kernel_can_refuse_data_on_a_provider_that_has_only_gather_to_fail_with():
+    text = "g (float[N] x) => (y) { y = ai.onnx.ml.OneHotEncoder<cats_int64s = [4, 2], zeros = 0>(x) }"
+    assert run(model(text, ai_onnx_ml=1), {"x": np.float32([2])}, "recorded")[0].tolist() == [[0, 1]]
+    with pytest.raises(IndexError):
+        run(model(text, ai_onnx_ml=1), {"x": np.float32([2, 3])}, "recorded")
+
+
 with pytest.MonkeyPatch.context() as patch:
     offer(patch)
     TestEveryOperator = sweep("recorded", forms=["small", "ragged"], only=".*-(float32|int32|bool)", at_least=500)

@@ -14,6 +14,7 @@ from opdock_jit.routines import (
     indexed,
     interpolate,
     panels,
+    refusal,
     rows,
     scans,
     trees,
@@ -40,6 +41,7 @@ class JitTrace(Trace):
     moments = reduce_to_moments
     normalize = rows.normalize
     attend = attention.attend
+    refuse = refusal.refuse
     score_trees = trees.score_trees
     skip_unless = branches.skip_unless
     fail = branches.fail

@@ -332,3 +332,10 @@ def test_label_encoder_finds_nan_and_the_last_of_equal_keys(monkeypatch):
     x = np.array([[np.nan, 1, 2, -0.0, np.inf, -5, 1.5]], np.float32)
     proto = ml_model("LabelEncoder", x, keys_floats=[1.0, np.nan, 2.0, 1.0, 0.0, np.nan], values_int64s=range(6))
     assert run_each_guarded(monkeypatch, proto, [{"x0": x}])[0][0].tolist() == [[5, 3, 2, 4, -1, -1, -1]]
+
+
+def test_one_hot_encoder_refuses_an_unknown_category():
+    proto = ml_model("OneHotEncoder", np.zeros(2, np.int64), cats_int64s=[4, 2, 4], zeros=0)
+    assert run(proto, {"x0": np.array([4, 2])}, "cpu-jit")[0].tolist() == [[0, 0, 1], [0, 1, 0]]
+    with pytest.raises(errors.InvalidArgument, match="not among the categories"):
+        run(proto, {"x0": np.array([4, 3])}, "cpu-jit")

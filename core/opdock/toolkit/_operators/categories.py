@@ -1,11 +1,12 @@
 """The operators of ai.onnx.ml that map numeric categories to other labels and to one-hot rows."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from opdock._ir.graph import Node
-from opdock.toolkit._ml.attributes import label_mapping, typed_list
+from opdock.toolkit._ml.attributes import label_mapping
 from opdock.toolkit._operators.arithmetic import converted
 from opdock.toolkit._operators.declare import ml_operator
 from opdock.toolkit._recording.expressions import Element
@@ -40,18 +41,24 @@ class LabelEncoder:
         return trace.mapped(_if_found, x, key, value, trace.table(self._default), dtype=values.dtype)
 
 
-def _allows_unknown(node: Node) -> str | None:
+def _has_numeric_categories(node: Node) -> str | None:
     is_numeric = not node.attributes.get("cats_strings") and node.attributes.get("cats_int64s")
-    return None if is_numeric and node.attributes["zeros"] else "its kernel needs cats_int64s, and zeros of 1"
+    return None if is_numeric else "its kernel needs cats_int64s"
 
 
-@ml_operator("OneHotEncoder", None, where=_allows_unknown)
-def one_hot_encoder(trace: Trace, x: Tensor, **attributes: Any) -> Tensor:
+@ml_operator("OneHotEncoder", None, needs=["reduction"], where=_has_numeric_categories)
+def one_hot_encoder(trace: Trace, x: Tensor, *, cats_int64s: Sequence[int], zeros: int) -> Tensor:
     """The last of equal categories wins."""
-    categories = typed_list(attributes, "cats_strings", "cats_int64s")
-    ones = np.zeros(len(categories), np.float32)
+    categories, ones = np.array(cats_int64s, np.int64), np.zeros(len(cats_int64s), np.float32)
     ones[-1 - np.unique(categories[::-1], return_index=True)[1]] = 1
-    return trace.mapped(_one_if_equal, x.with_axis(x.rank), trace.table(categories), trace.table(ones))
+    y = trace.mapped(_one_if_equal, x.with_axis(x.rank), trace.table(categories), trace.table(ones))
+    if not zeros:
+        trace.refuse("a value is not among the categories, and zeros is 0", _is_zero, trace.reduce("max", y, [x.rank]))
+    return y
+
+
+def _is_zero(x: Element) -> Element:
+    return np.equal(x, 0)
 
 
 def _advanced(x: Element, key: Element, position: Element, step: Element) -> Element:

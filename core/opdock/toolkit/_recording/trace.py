@@ -101,6 +101,11 @@ class Trace(Primitives):
         """`gather`, for indices that are certain to be in range, so that a run need not report on them."""
         return self.gather(x, indices, axis)
 
+    def refuse(self, reason: str, is_faulty: Callable[..., Any], *operands: Tensor) -> None:
+        """The run fails if the formula holds for any element. This makes it an index out of range, with no reason."""
+        faults = Epilogue().after(_as_index, dtype="int64").after(is_faulty, *operands, dtype="bool", incoming=False)
+        self.gather(self.table(np.zeros(1, np.float32)), self.evaluate(faults), 0)
+
     def interpolate(self, x: Tensor, axis: int, indices: Tensor, weights: Tensor) -> Tensor:
         """Along `axis`, `y[i] = sum(weights[t, i] * x[indices[t, i]] for t in taps)`. The indices are in range."""
         y, shape = Tensor.scalar(0), (weights.shape[1], *[1] * (x.rank - 1 - axis))
@@ -145,6 +150,10 @@ class Trace(Primitives):
 def _contents(x: Tensor) -> Array:
     strides = [stride * x.item_size for stride in x.strides]
     return np.ndarray(x.shape, x.dtype, x.buffer.array, x.start, strides) if x.size else np.empty(x.shape, x.dtype)
+
+
+def _as_index(x: Element) -> Element:
+    return x.astype("int64")
 
 
 def _narrowed(x: Element) -> Element:

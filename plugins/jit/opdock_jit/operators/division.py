@@ -7,7 +7,6 @@ import numpy as np
 from opdock.toolkit.recording import FLOATS, INTEGERS, Tensor, broadcast_shapes
 from opdock_jit.codegen.values import Expr
 from opdock_jit.operators.registry import operator, pointwise
-from opdock_jit.routines.refusal import refuse
 from opdock_jit.runtime.trace import Trace
 
 
@@ -16,7 +15,7 @@ def divide_toward_zero(trace: Trace, x: Tensor, y: Tensor) -> Tensor:
     """Narrower types wrap, as they do in C."""
     _check_divisor(trace, x, y)
     if x.dtype in ("int32", "int64") and _may_hold(y, lambda known: known == -1):
-        refuse(trace, f"dividing the least {x.dtype} by -1 overflows", _overflows, x, y)
+        trace.refuse(f"dividing the least {x.dtype} by -1 overflows", _overflows, x, y)
     return trace.mapped(Expr.quotient, x, y, dtype=x.dtype)
 
 
@@ -34,7 +33,7 @@ def modulo(x: Expr, y: Expr, *, fmod: int) -> Expr:
 @operator("Pow", {"T": INTEGERS, "T1": INTEGERS}, since=12)
 def integer_power(trace: Trace, x: Tensor, exponent: Tensor) -> Tensor:
     if _may_hold(exponent, lambda known: known < 0):
-        refuse(trace, "zero to a negative integer power", _is_pole, x, exponent)
+        trace.refuse("zero to a negative integer power", _is_pole, x, exponent)
     return trace.mapped(_whole_power, x, exponent, dtype=x.dtype)
 
 
@@ -45,7 +44,7 @@ def _may_hold(x: Tensor, test: Callable[..., np.ndarray]) -> bool:
 
 def _check_divisor(trace: Trace, x: Tensor, y: Tensor) -> None:
     if 0 not in broadcast_shapes(x.shape, y.shape) and _may_hold(y, lambda known: known == 0):
-        refuse(trace, "integer division by zero", _is_zero, y)
+        trace.refuse("integer division by zero", _is_zero, y)
 
 
 def _is_zero(x: Expr) -> Expr:

@@ -20,7 +20,7 @@ from opdock_jit.codegen.values import Expr, bits
 from opdock_jit.routines.tree_tables import VOTE_LANES, WALKERS, Layout, Tables
 from opdock_jit.runtime.trace import Trace, even_blocks
 
-_BLOCK_BYTES = 64 << 10
+_LEAST_BLOCK_BYTES, _MOST_BLOCK_BYTES = 24 << 10, 256 << 10
 """The keys and the sums of the rows that go through a tree while it is in the cache."""
 _CYCLES_PER_STEP = 2
 _STEPS_BETWEEN_LOOKS = 2
@@ -143,7 +143,8 @@ def score_trees(trace: Trace, x: Tensor, forest: Tables, y: Tensor) -> Tensor:
     (rows, targets), columns = y.shape, forest.zeros + forest.columns.shape[0]
     row_sums = round_up(targets, VOTE_LANES)
     row_bytes = 8 * row_sums + columns * bits(forest.layout.compared) // 8
-    most = minimum(_BLOCK_BYTES // row_bytes, ceil_div(rows, 2 * trace.threads))
+    block_bytes = min(max(forest.records.size // 4, _LEAST_BLOCK_BYTES), _MOST_BLOCK_BYTES)  # each block reads them
+    most = minimum(block_bytes // row_bytes, ceil_div(rows, 2 * trace.threads))
     block = even_blocks(maximum(rows, 1), most, WALKERS)
     arguments = _Arguments(
         *(x, x.strides, y, y.strides, rows, block),

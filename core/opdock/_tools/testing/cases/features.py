@@ -82,8 +82,10 @@ def _(draw: Draw) -> Case:
         draw.coarse([draw.size(), draw.width()]),
         (draw.rng.permutation(9)[: draw.integer(1, 9)] - 3).tolist(),
     )
+    zeros = draw.integer(0, 1)
+    categories += [] if zeros else [each for each in range(-5, 6) if each not in categories]
     kinds = {"cats_strings": list(map(str, categories))} if x.dtype == object else {"cats_int64s": categories}
-    return case(x, zeros=1, **kinds)
+    return case(x, zeros=zeros, **kinds)
 
 
 @builds("ai.onnx.ml.LabelEncoder")
