@@ -49,6 +49,24 @@ def test_products(monkeypatch, level, depth, columns, bits, block, zero_points, 
 
 
 @each_level
+def test_a_gate_and_its_values_fuse_into_their_products(monkeypatch, level):
+    gate, up = Layer(64, 200), Layer(64, 200, bits=8)
+    constants = {"g": packed(gate.fields, 4), "gs": gate.scales, "u": packed(up.fields, 8), "us": up.scales}
+    attributes = f"K = 64, N = 200, block_size = 32, accuracy_level = {level}"
+    text = f"""g (float[n, 64] x) => (float[n, 200] y) {{
+        gate = com.microsoft.MatMulNBits<{attributes}, bits = 4>(x, g, gs)
+        up = com.microsoft.MatMulNBits<{attributes}, bits = 8>(x, u, us)
+        opened = Relu(gate)  y = Mul(opened, up)
+    }}"""
+    proto = support.model(text, constants=constants, com_microsoft=1)
+    stream = [{"x": gate.steps(rows)} for rows in (1, 3, 9)]
+    for feeds, (y,) in zip(stream, run_each_guarded(monkeypatch, proto, stream, threads=3)):
+        want = np.maximum(feeds["x"] @ gate.weights.T, 0) * (feeds["x"] @ up.weights.T)
+        np.testing.assert_allclose(y, want, atol=1e-5 * np.abs(want).max())
+    assert len(list(session_of(proto).steps(stream[0]))) == 2
+
+
+@each_level
 def test_float16(level):
     layer = Layer(80, 24, zero_points="float", dtype=np.float16)
     proto, name = layer.model(level)

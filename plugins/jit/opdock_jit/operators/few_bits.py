@@ -102,7 +102,8 @@ class MatMulNBits(Packing):
 
 def _table_geometry(data: Array, bits: int) -> tuple[int, int, int]:
     """Its rows, their length, and the bits of a field."""
-    return (len(data), data.shape[1] * 8 // bits, bits) if data.dtype == np.uint8 else (*data.shape, 4)
+    rows, length = data.shape
+    return (rows, length * 8 // bits, bits) if data.dtype == np.uint8 else (rows, length, 4)
 
 
 def _is_plain_table(node: Node) -> str | None:

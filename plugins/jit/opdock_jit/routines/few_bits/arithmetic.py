@@ -7,6 +7,7 @@ the order in which fields come out of their words most cheaply, so the weights n
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import product
 from operator import add
 from typing import TypeAlias
 
@@ -170,14 +171,13 @@ class InBytes(_Unscaled):
         return self.layout.group // 4
 
     @property
-    def _digit_bits(self) -> int:
-        """Fields that are too large for the instruction are multiplied a nibble at a time."""
-        bits = self.layout.bits
-        return bits if self.dot.is_exact(self._words, (1 << bits) - 1, _LARGEST_BYTE) else 4
+    def digits(self) -> int:
+        """A field that is too large for the instruction is multiplied as two nibbles, each with sums of its own."""
+        return 1 if self.dot.is_exact(self._words, (1 << self.layout.bits) - 1, _LARGEST_BYTE) else 2
 
     @property
     def steps(self) -> int:
-        return self._words * self.layout.bits // self._digit_bits
+        return self._words * self.digits
 
     @property
     def record(self) -> int:
@@ -201,36 +201,33 @@ class InBytes(_Unscaled):
         record[self._words + 1] = offset
 
     def _step(self, block: Block, group: Expr, step: int, column: int) -> Expr:
-        digit, word = divmod(step, self._words)
+        (word, digit), bits = divmod(step, self.digits), self.layout.bits // self.digits
         index, place = divmod(word * self.layout.bits, 8)
-        fields = block.fields(group, index, column, self.layout.lanes) >> place + digit * self._digit_bits
-        return (fields & 0x01010101 * ((1 << self._digit_bits) - 1)).reinterpret("float32")
+        fields = block.fields(group, index, column, self.layout.lanes) >> place + digit * bits
+        return (fields & 0x01010101 * ((1 << bits) - 1)).reinterpret("float32")
 
     def accumulate(self, records: Sequence[Pointer], parts: Parts, sums: Sequence[Pointer]) -> None:
-        lanes, has_zero_points = self.layout.lanes, bool(self.layout.zero_points)
-        zero = sums[0].b.constant(0, "int32", lanes)
-        offsets = [zero if has_zero_points else self._word(record, self._words + 1) for record in records]
-        totals = self._products(records, parts, 0, offsets)
-        if self.steps > self._words:
-            highs = self._products(records, parts, self._words, [zero] * len(records))
-            totals = [[low + (high << 4) for low, high in zip(*rows)] for rows in zip(totals, highs)]
-        for record, row, start in zip(records, totals, sums):
-            for total, column in zip(row, self.columns):
-                value, scale = total.astype("float32"), parts(self.steps, column) * record[self._words]
-                if has_zero_points:
-                    value = parts(self.steps + 1, column).multiply_add(record[self._words + 1], value)
-                (start + column).store(value.multiply_add(scale, (start + column).load(lanes)))
+        for record, row, start in zip(records, self._products(records, parts), sums):
+            factor, offset = record[self._words], record[self._words + 1]
+            for column, total in zip(self.columns, row):
+                value, result = total.astype("float32"), start + column
+                if self.layout.zero_points:
+                    value = parts(self.steps + 1, column).multiply_add(offset, value)
+                result.store(value.multiply_add(parts(self.steps, column) * factor, result.load(value.lanes)))
 
-    def _products(
-        self, records: Sequence[Pointer], parts: Parts, first: int, offsets: Sequence[Expr]
-    ) -> list[list[Expr]]:
-        partials = [[self.dot.begin(offset)] * TILE_VECTORS for offset in offsets]
+    def _products(self, records: Sequence[Pointer], parts: Parts) -> list[list[Expr]]:
+        """The int32 sums, by row and vector. Without zero points, they have the centre taken off."""
+        dot, words = self.dot, [record.viewed_as("int32") for record in records]
+        zero, cells = words[0].b.constant(0, "int32", dot.lanes), list(product(range(self.digits), self.columns))
+        offsets = [zero if self.layout.zero_points else each[self._words + 1].splat(dot.lanes) for each in words]
+        initials = [[zero if digit else offset for digit, _ in cells] for offset in offsets]
+        partials = [list(map(dot.begin, row)) for row in initials]
         for word in range(self._words):
-            weights = [parts(first + word, column).reinterpret("int32") for column in self.columns]
-            for row, record in zip(partials, records):
-                factor = self._word(record, word)
-                row[:] = [self.dot.add(partial, weight, factor) for partial, weight in zip(row, weights)]
-        return [[self.dot.end(partial, offset) for partial in row] for row, offset in zip(partials, offsets)]
-
-    def _word(self, record: Pointer, index: int) -> Expr:
-        return record.viewed_as("int32")[index].splat(self.layout.lanes)
+            weights = [parts(word * self.digits + digit, column).reinterpret("int32") for digit, column in cells]
+            for row, each in zip(partials, words):
+                factor = each[word].splat(dot.lanes)
+                row[:] = [dot.add(partial, weight, factor) for partial, weight in zip(row, weights)]
+        totals = [list(map(dot.end, *rows)) for rows in zip(partials, initials)]
+        if self.digits == 1:
+            return totals
+        return [[low + (high << 4) for low, high in zip(row, row[TILE_VECTORS:])] for row in totals]

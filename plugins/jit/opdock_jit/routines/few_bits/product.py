@@ -15,11 +15,11 @@ def multiply(trace: Trace, x: Tensor, weights: Packed, output: Output, allows_in
     """[rows, depth] by the weights."""
     if x.shape[0] == 0:
         return
-    layout, dot = weights.layout, byte_dot_for(trace.target)
+    layout, in_bytes = weights.layout, InBytes(weights.layout, byte_dot_for(trace.target))
     x, output = trace.with_dense_rows(x), output.viewed(lambda view: view.with_axis(0).with_axis(0))
     if x.shape[0] < (_MANY_IN_BYTES if allows_int8 else _MANY_IN_FLOATS):
-        vector.multiply(trace, InBytes(layout, dot) if allows_int8 else InFloats(layout), x, weights, output)
+        vector.multiply(trace, in_bytes if allows_int8 else InFloats(layout), x, weights, output)
     elif allows_int8:
-        matrix.multiply(trace, InBytes(layout, dot), dot.tile_rows, x, weights, output)
+        matrix.multiply(trace, in_bytes, in_bytes.dot.tile_rows // in_bytes.digits, x, weights, output)
     else:
         matrix.multiply(trace, Dequantized(layout), trace.target.tile_rows, x, weights, output)
