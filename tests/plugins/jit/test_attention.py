@@ -81,6 +81,15 @@ def test_the_standard_operator_in_a_preallocated_cache(monkeypatch, options, que
     assert_equals_numpy(monkeypatch, *node_model("Attention", inputs, opset=25, **options))
 
 
+@pytest.mark.parametrize("queries", [1, 40])
+def test_each_row_of_a_mask_may_keep_any_range_of_keys(monkeypatch, queries):
+    first, end = np.random.default_rng(queries).integers(20, 280, (2, 2, 6, queries, 1))  # half of them are empty
+    k, v = noise(2, 2, 300, 16), noise(2, 2, 300, 16, seed=1)
+    k[:, :, :20] = v[:, :, :20] = k[:, :, 280:] = v[:, :, 280:] = np.nan
+    inputs = noise(2, 6, queries, 16), k, v, (first <= np.arange(300)) & (np.arange(300) < end)
+    assert_equals_numpy(monkeypatch, *node_model("Attention", inputs, opset=23))
+
+
 @pytest.mark.parametrize("provider", ["cpu-jit", "cpu-numpy"])
 @pytest.mark.parametrize("queries", [1, 20])
 @pytest.mark.parametrize("length", [-1, 6, 2**62])

@@ -17,7 +17,7 @@ Integers2D: TypeAlias = Annotated[Any, view("int64", 2)]
 class Angles(NamedTuple):
     cos: Pointer
     sin: Pointer
-    count: Expr
+    pairs: Expr
     interleaved: bool
 
 
@@ -29,7 +29,7 @@ def copy_row(b: Builder, x: Pointer, y: Pointer, begin: Expr | int, end: Expr) -
 
 def rotate_row(b: Builder, x: Pointer, y: Pointer, depth: Expr, angles: Angles) -> None:
     """Values beyond the pairs are copied."""
-    lanes, half = b.target.lanes, angles.count
+    lanes, half = b.target.lanes, angles.pairs
     for at in b.range(0, half, lanes):
         left = half - at
         cos, sin = ((table + at).load_up_to(lanes, left) for table in angles[:2])

@@ -16,10 +16,10 @@ def scratch_size(a: Operands, lanes: int) -> int:
 
 def compute_row(b: Builder, a: Operands, dtype: str, where: tuple[Expr, Expr, Expr], scratch: Pointer) -> None:
     """`where` is a batch, a head and a query. A query whose keys are all masked gives zeros."""
-    (batch, head, query), lanes, mixed = where, b.target.lanes, scratch.viewed_as("float64")
+    (batch, head, _), lanes, mixed = where, b.target.lanes, scratch.viewed_as("float64")
     q, bias, y = (x + dot(where, x.strides) for x in (a.q, a.bias, a.y))
     k, v = a.heads(dtype, batch, head // a.group)
-    first, end = a.seen(batch, query, a.length(b, batch))
+    first, end = a.seen(b, where, a.length(b, batch))
     peak, total = b.variable(a.sink(head).at_least(LOWEST)), b.zeros(1, "float64")
     is_masked = b.variable(b.constant(1, "bool"))
     for turn in b.range(2):  # the first only finds the peak

@@ -52,8 +52,13 @@ class Part(Launchable[_Arguments]):
         a, lanes = given.operands, b.target.lanes
         batch, shared, query, part = unravel(item, [a.k.shape[1], a.q.shape[2], given.parts])
         k, v = a.heads(self.dtype, batch, shared)
-        first, end = a.seen(batch, query, a.length(b, batch))
-        first, end = (first + (end - first) * (part + each) // given.parts for each in (0, 1))
+        length = a.length(b, batch)
+        lowest, highest = b.variable(length), b.variable(0)
+        for row in b.range(a.bias.strides[1].equals(0).select(1, a.group)):
+            first, end = a.seen(b, (batch, shared * a.group + row, query), length)
+            lowest.value, highest.value = lowest.value.at_most(first), highest.value.at_least(end)
+        seen = (highest.value - lowest.value).at_least(0)
+        first, end = (lowest.value + seen * (part + each) // given.parts for each in (0, 1))
         scores, queries = scratch, scratch + given.rows * _CHUNK
         partials = given.partials + item * given.rows * given.partial_stride
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from opdock.toolkit.recording import ceil_div, maximum, minimum, round_up
 from opdock_jit.codegen.arguments import Int
-from opdock_jit.codegen.builder import Builder, dot, unravel
+from opdock_jit.codegen.builder import Builder, across_lanes, dot, unravel
 from opdock_jit.codegen.functions import exp_of_negative
 from opdock_jit.codegen.memory import Pointer
 from opdock_jit.codegen.routine import Launchable
@@ -51,6 +51,15 @@ class _Panel:
         self.queries = start + self.HEAD * width
         self.mixed = self.queries + given.key_stride * width
 
+    @property
+    def first(self) -> Expr:
+        """The first key that any column sees."""
+        return across_lanes(self.firsts.load(self.width), Expr.at_most).astype("int64")
+
+    @property
+    def end(self) -> Expr:
+        return across_lanes(self.ends.load(self.width), Expr.at_least).astype("int64")
+
     @classmethod
     def rows(cls, given: _Arguments) -> Any:
         return given.key_stride + given.value_stride + (cls.HEAD + _SPARE)
@@ -79,17 +88,19 @@ class Block(Launchable[_Arguments]):
         def panel_at(column: Expr) -> _Panel:
             return _Panel(states + (column - begin) * _Panel.rows(given), width, given)
 
+        lowest, highest = b.variable(length), b.variable(0)
         for column in b.range(begin, stop, width):
-            _open(b, a, panel_at(column), lambda lane, column=column: place(column + lane), length)  # type: ignore[misc]
-        first, end = a.seen(batch, begin // a.group, length)[0], a.seen(batch, (stop - 1) // a.group, length)[1]
+            _open(b, a, panel := panel_at(column), place, column, length)
+            lowest.value, highest.value = lowest.value.at_most(panel.first), highest.value.at_least(panel.end)
+        first, end = lowest.value, highest.value
         for start in b.range(first, end, _CHUNK):
             count = (end - start).at_most(_CHUNK)
             _stage(b, k + start * a.k.strides[2], a.k.strides[2], count, a.depth, keys, given.key_stride)
             _stage(b, v + start * a.v.strides[2], a.v.strides[2], count, a.value_depth, values, given.value_stride)
             for column in b.range(begin, stop, width):
                 panel = panel_at(column)
-                key = panel.firsts[0].astype("int64").at_least(start)
-                seen = panel.ends[width - 1].astype("int64").at_most(start + count) - key
+                key = panel.first.at_least(start)
+                seen = panel.end.at_most(start + count) - key
                 with b.when(seen > 0):
                     rows = keys + (key - start) * given.key_stride
                     _multiply(b, rows, (given.key_stride, 1), seen, a.depth, panel.queries, scores)
@@ -113,13 +124,15 @@ class Block(Launchable[_Arguments]):
                     careful.compute_row(b, a, self.dtype, place(column + lane), scratch)
 
 
-def _open(b: Builder, a: Operands, panel: _Panel, place: Callable[[Expr], tuple[Expr, ...]], length: Expr) -> None:
+def _open(
+    b: Builder, a: Operands, panel: _Panel, place: Callable[[Expr], tuple[Expr, ...]], column: Expr, length: Expr
+) -> None:
     width, offsets = panel.width, b.array("int64", panel.width)
     for lane in b.range(width):
-        where = batch, head, query = place(lane)
+        where = place(column + lane)
         offsets[lane], panel.bias_offsets[lane] = dot(where, a.q.strides), dot(where, a.bias.strides)
-        panel.firsts[lane], panel.ends[lane] = (key.astype("int32") for key in a.seen(batch, query, length))
-        panel.peaks[lane] = a.sink(head)
+        panel.firsts[lane], panel.ends[lane] = (key.astype("int32") for key in a.seen(b, where, length))
+        panel.peaks[lane] = a.sink(where[1])
     sinks = panel.peaks.load(width)
     panel.peaks.store(sinks.at_least(LOWEST))
     panel.totals.store(exp_of_negative(sinks - sinks.at_least(LOWEST)))
@@ -142,9 +155,9 @@ def _close(b: Builder, a: Operands, panel: _Panel, offsets: Pointer) -> Pointer:
             rows = [(panel.mixed + step * width + lane + each * width).load(lanes) for each in range(lanes)]
             for each, vector in enumerate(_transposed(rows)):
                 (staged + each * lanes).store(vector)
-            for each in b.range(lanes):
-                vector = (staged + each * lanes).load(lanes)
-                (a.y + offsets[lane + each] + step).store_up_to(vector, a.value_depth - step)
+            for at in b.range(lanes):
+                vector = (staged + at * lanes).load(lanes)
+                (a.y + offsets[lane + at] + step).store_up_to(vector, a.value_depth - step)
     return flags
 
 
@@ -238,8 +251,8 @@ def _adjust(b: Builder, a: Operands, panel: _Panel, scores: Pointer, first: Expr
             bias = a.bias + first + panel.bias_offsets[0]
             for key in b.range(count):
                 (scores + key * width).store((scores + key * width).load(width) + bias[key])
-    with b.when((panel.firsts[width - 1].astype("int64") > first) | (panel.ends[0].astype("int64") < first + count)):
-        firsts, ends = panel.firsts.load(width), panel.ends.load(width)
+    firsts, ends = panel.firsts.load(width), panel.ends.load(width)
+    with b.when(((firsts > first.astype("int32")) | (ends < (first + count).astype("int32"))).any()):
         for key in b.range(count):
             position, row = (first + key).astype("int32"), scores + key * width
             row.store(((firsts <= position) & (ends > position)).select(row.load(width), -math.inf))

@@ -1,5 +1,7 @@
 """What the attention routines are given, and which keys each query sees."""
 
+import math
+from collections.abc import Sequence
 from functools import partial
 from typing import Annotated, Any, NamedTuple, TypeAlias
 
@@ -8,7 +10,7 @@ import numpy as np
 from opdock_jit.codegen import functions
 from opdock_jit.codegen.arguments import Field, Floats4D, Int, Real, read, view, write
 from opdock_jit.codegen.builder import Builder, dot
-from opdock_jit.codegen.memory import Pointer
+from opdock_jit.codegen.memory import Pointer, Variable
 from opdock_jit.codegen.values import Expr
 
 FAR = 1 << 50
@@ -61,17 +63,36 @@ class Operands(NamedTuple):
             b.leave(1)
         return length.at_most(self.bias.shape[3])
 
-    def seen(self, batch: Expr, query: Expr, length: Expr) -> tuple[Expr, Expr]:
-        """The first key that a query sees, and the one after its last. Neither falls as the query rises."""
-        shift = self.shifts[batch * self.shifts.strides[0]] + query
-        end = (self.visible + shift).at_most(length).at_least(0)
-        return (self.hidden + shift).at_least(0).at_most(end), end
+    def seen(self, b: Builder, where: Sequence[Expr], length: Expr) -> tuple[Expr, Expr]:
+        """The first key that a batch's head's query sees, and the one after its last. With none, the first is later."""
+        shift = self.shifts[where[0] * self.shifts.strides[0]] + where[2]
+        first, end = b.variable((self.hidden + shift).at_least(0)), b.variable((self.visible + shift).at_most(length))
+        with b.when(self.hides.differs(0)):
+            bias = self.bias + dot(where, self.bias.strides)
+            for step in b.target.lanes, 1:
+                _skip_masked(b, bias, first, end, step)
+        is_empty = first.value >= end.value
+        return is_empty.select(length, first.value), is_empty.select(0, end.value)
 
     def capped(self, scores: Expr) -> Expr:
         return functions.tanh(scores / self.softcap) * self.softcap
 
     def sink(self, head: Expr) -> Expr:
         return self.sinks[head * self.sinks.strides[0]]
+
+
+def _skip_masked(b: Builder, bias: Pointer, first: Variable, end: Variable, step: int) -> None:
+    """Move both ends inwards, by whole steps, over keys whose bias is -inf."""
+    for edge, offset, move in (end, -step, -step), (first, 0, step):
+
+        def is_masked(edge: Variable = edge, offset: int = offset) -> Expr:
+            masked = b.zeros(1, "bool")
+            with b.when(end.value - first.value >= step):
+                masked.value = ~(bias + edge.value + offset).load(step).differs(-math.inf).any()
+            return masked.value
+
+        with b.repeat_while(is_masked):
+            edge.value += move
 
 
 Shared: TypeAlias = Annotated[Any, Field(lambda operands: list(write(operands)), partial(read, Operands))]
