@@ -118,6 +118,28 @@ def test_an_input_can_be_its_own_outputs_buffer(session_of):
     assert (state.tolist(), before.tolist()) == ([-1, -2], [1, 2])
 
 
+def test_a_kept_binding_follows_every_change_between_runs(session_of):
+    session, memory, y = session_of(PAIR), np.float32([1, 2, 3, 4]), np.zeros(2, np.float32)
+    binding = session.io_binding()
+    binding.bind_ortvalue_output("y", OrtValue.ortvalue_from_numpy(y))
+    for x in memory[:2], memory[::2], memory.astype(">f4")[2:], y, memory[1:3]:
+        binding.bind_cpu_input("x", x)
+        for _ in range(2):
+            x += 1
+            want = -x
+            session.run_with_iobinding(binding)
+            assert y.tolist() == want.tolist()
+    binding.bind_cpu_input("x", np.zeros(2))
+    for _ in range(2):
+        with pytest.raises(InvalidArgument, match="float64"):
+            session.run_with_iobinding(binding)
+    binding.bind_cpu_input("x", memory[:2])
+    session.run_with_iobinding(binding)
+    y.flags.writeable = False
+    with pytest.raises(InvalidArgument, match="read-only"):
+        session.run_with_iobinding(binding)
+
+
 def test_a_binding_refuses_what_cannot_work():
     session = InferenceSession(model(PAIR))
     binding = session.io_binding()

@@ -7,6 +7,7 @@ import opdock
 from opdock.errors import InvalidArgument
 from opdock_jit.routines import caches
 from support import assert_same, model
+from support.guard_zones import before_forbidden_page
 
 CAPACITY, DEPTH = 200, 16
 GROUPED = """g (T[B, S, 128] x, T[B, 2, P, 16] k, T[B, 2, P, 16] v, int32[B] last, int32 total)
@@ -102,6 +103,18 @@ def test_steps_append_in_place_too_and_give_the_bits_of_run(text, copies):
     feeds["x"][:] = 0
     assert "copy" not in [launch.kernel for launch in run]
     np.testing.assert_equal([run.outputs[0], *cache.values()], want)
+    assert not copies
+
+
+@each_decoder
+@pytest.mark.parametrize("count", [1, 9])
+def test_a_cache_fills_to_its_last_row_and_nothing_beyond_is_touched(text, count, copies):
+    session, feeds = open_decoder(text), step_feeds(text, [CAPACITY - count] * 2, count)
+    cache = {name: before_forbidden_page(np.ones_like(x)) for name, x in unused_caches().items()}
+    want = open_decoder(text, "cpu-numpy").run(None, feeds | cache)
+    y = before_forbidden_page(np.zeros_like(want[0]))
+    session.run_with_iobinding(bind(session, feeds, {}, bind_in_place(session, cache, y)))
+    assert_same([y, *cache.values()], want, atol=2e-5)
     assert not copies
 
 

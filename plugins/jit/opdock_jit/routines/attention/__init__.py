@@ -11,6 +11,9 @@ from opdock_jit.routines.attention import few, many
 from opdock_jit.routines.attention.operands import FAR, Operands
 from opdock_jit.runtime.trace import Trace
 
+_MOST_OF_FEW = 4
+"""With so few queries for a head of keys, most lanes of `many` would be idle."""
+
 
 def attend(trace: Trace, inputs: AttentionInputs) -> Tensor:
     """The result is [batch, head, query, depth]."""
@@ -36,6 +39,7 @@ def attend(trace: Trace, inputs: AttentionInputs) -> Tensor:
         scale=inputs.scale,
         softcap=inputs.softcap,
     )
-    method = few if queries == 1 and keys != 1 else many  # so that an encoder compiles only one
+    has_cache = keys != queries  # so an encoder compiles only one routine, whatever its lengths
+    method = few if has_cache and (queries == 1 or queries * operands.group <= _MOST_OF_FEW) else many
     method.launch(trace, operands, ("a sequence's length is not between 0 and the number of keys, {}", keys))
     return y

@@ -252,9 +252,11 @@ def _adjust(b: Builder, a: Operands, panel: _Panel, scores: Pointer, first: Expr
             for key in b.range(count):
                 (scores + key * width).store((scores + key * width).load(width) + bias[key])
     firsts, ends = panel.firsts.load(width), panel.ends.load(width)
-    with b.when(((firsts > first.astype("int32")) | (ends < (first + count).astype("int32"))).any()):
-        for key in b.range(count):
-            position, row = (first + key).astype("int32"), scores + key * width
+    begin = across_lanes(firsts, Expr.at_least).astype("int64").at_most(first + count).at_least(first)
+    end = across_lanes(ends, Expr.at_most).astype("int64").at_least(begin)  # all columns see the keys between
+    for edge in (first, begin), (end, first + count):
+        for key in b.range(*edge):
+            position, row = key.astype("int32"), scores + (key - first) * width
             row.store(((firsts <= position) & (ends > position)).select(row.load(width), -math.inf))
 
 
