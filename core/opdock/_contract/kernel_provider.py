@@ -28,6 +28,8 @@ class KernelProvider(Provider):
     raising ValueError, IndexError or ArithmeticError, and the core adds the node and the shapes.
     """
 
+    quantization = "floats"
+
     @lazy_property
     def _uploads(self) -> WeightCache:
         return WeightCache()

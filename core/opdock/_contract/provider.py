@@ -5,13 +5,14 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from opdock._contract.device import HOST, Device
 from opdock._contract.executable import Executable
 from opdock._contract.kernels import KernelRegistry
 from opdock._ir.graph import Graph, Node, Value
 from opdock._ir.traits import shape_arguments
+from opdock.errors import OpdockError
 
 HostFunction = Callable[[Sequence[Any]], Sequence[Any]]
 """Maps a node's inputs to its outputs on the host."""
@@ -61,6 +62,10 @@ class Provider(ABC):
     widens_float16: bool = False
     """Whether it computes float16 in float32, and rounds only at a conversion. Any float16 input, constant or output
     of its partitions may then be float32. Otherwise all of them are real float16."""
+    quantization: Literal["as_written", "floats", "integers"] = "as_written"
+    """How it gets its part of a QDQ model. As written, a weight's DequantizeLinear is in its reader's partition, if it
+    accepts both. With "floats" that is folded. With "integers" it is offered ConvInteger, MatMulInteger and moves of
+    8-bit tensors, and gets floats for the rest."""
 
     def __init__(self, context: ProviderContext) -> None:
         self.name = context.name
@@ -84,6 +89,16 @@ class Provider(ABC):
         """What `placement()` shows for an accepted node."""
         found = self.kernels.resolve(node)
         return node.op_type if isinstance(found, str) else found.name
+
+
+def refusal(provider: Provider, node: Node) -> str | None:
+    """A provider's `check`, where a failure is one more reason to decline."""
+    try:
+        return provider.check(node)
+    except OpdockError:
+        raise
+    except Exception as error:
+        return f"its check failed: {type(error).__name__}: {error}"
 
 
 @dataclass(frozen=True)

@@ -87,13 +87,19 @@ def _sweep(placed: Sequence[Placed], host: Provider) -> list[Group]:
 
 
 def _delay_shape_arithmetic(groups: Sequence[Group], placed: Sequence[Placed]) -> None:
-    """Move shape arithmetic into the first partition that reads it, so that few values cross between them."""
+    """Move shape arithmetic into the first partition that reads it, so that few values cross between them.
+
+    The same goes for a weight's DequantizeLinear.
+    """
     homes = {member: position for position, item in enumerate(groups) for member in item.members}
     first_read: dict[Value, int] = {}
     for item in reversed(placed):
+        needed = min((first_read[value] for value in item.node.results if value in first_read), default=homes[item])
         if item.is_inlined and item.node.operator not in SHAPE_READERS:
-            needed = min((first_read[value] for value in item.node.results if value in first_read), default=homes[item])
             if (provider := groups[needed].provider) is not None and provider.inlines_shape_arithmetic:
+                homes[item] = needed
+        elif item.node.operator == "DequantizeLinear" and all(value.const is not None for value in item.node.operands):
+            if item.provider is not None and groups[needed].provider is item.provider:
                 homes[item] = needed
         for value in item.node.operands:
             first_read[value] = min(homes[item], first_read.get(value, len(groups)))

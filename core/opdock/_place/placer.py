@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from opdock._contract.provider import Provider
+from opdock._contract.provider import Provider, refusal
 from opdock._ir.catalog import Catalog
 from opdock._ir.editing import identity
 from opdock._ir.float16 import is_float16, with_rounded_constants
@@ -21,7 +21,7 @@ from opdock._place.shape_arithmetic import (
     needed_arithmetic,
     tensor_nodes,
 )
-from opdock.errors import NotImplemented, OpdockError
+from opdock.errors import NotImplemented
 
 _MAX_EXPANSION_DEPTH = 16
 
@@ -64,7 +64,7 @@ class Placer:
         launched, inlined = set[Node](), set[Node]()
         if providers and providers[0].launches_shape_tensors:
             falls_back = self._host in providers
-            launched = tensor_nodes(nodes, self._derived, lambda node: falls_back or not _refusal(providers[0], node))
+            launched = tensor_nodes(nodes, self._derived, lambda node: falls_back or not refusal(providers[0], node))
         self._late = late_values(nodes, self._late)
         if providers and providers[0].inlines_shape_arithmetic:
             inlined = needed_arithmetic(nodes, self._is_guarded)
@@ -101,7 +101,7 @@ class Placer:
         refusals = {}
         for provider in (each for each in takers if each in used):
             bodies = {name: self._completed(node, body, members[name], provider) for name, body in graphs.items()}
-            reason = self._split(bodies.values(), provider) or _refusal(provider, node)
+            reason = self._split(bodies.values(), provider) or refusal(provider, node)
             if reason is None:
                 return Placed(node, provider, bodies=bodies, is_guarded=self._is_guarded(node))
             refusals[provider.name] = reason
@@ -121,7 +121,7 @@ class Placer:
         copies = [identity(old, new, node, self._catalog) for old, new in zip(body.outputs, outputs) if old is not new]
         for copy in copies:
             copy.name, copy.is_internal = node.name, True
-        placed = [Placed(copy, None if _refusal(provider, copy) else provider) for copy in copies]
+        placed = [Placed(copy, None if refusal(provider, copy) else provider) for copy in copies]
         return PlacedBody(body.inputs, [*members, *placed], outputs)
 
     def _split(self, bodies: Iterable[PlacedBody], provider: Provider) -> str | None:
@@ -139,7 +139,7 @@ class Placer:
         refusals: dict[str, str] = {}
         for provider in providers:
             offered = node if provider.widens_float16 else with_rounded_constants(node)
-            reason = self._barred.get(provider.name) or _refusal(provider, offered)
+            reason = self._barred.get(provider.name) or refusal(provider, offered)
             if reason is None:
                 return [Placed(offered, provider, refusals)]
             if node.expansion is not None:
@@ -167,15 +167,6 @@ class Placer:
 
     def _runs_on_host(self, node: Node) -> bool:
         return self._host.check(node) is None
-
-
-def _refusal(provider: Provider, node: Node) -> str | None:
-    try:
-        return provider.check(node)
-    except OpdockError:
-        raise
-    except Exception as error:
-        return f"its check failed: {type(error).__name__}: {error}"
 
 
 def _expands_exactly(node: Node, widens_float16: bool) -> bool:

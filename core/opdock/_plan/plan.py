@@ -9,6 +9,7 @@ from typing import Any
 
 from opdock._contract.kernel_provider import KernelProvider
 from opdock._contract.program import Program
+from opdock._contract.provider import Provider
 from opdock._infer.inference import Inference
 from opdock._ir.catalog import Catalog
 from opdock._ir.graph import Graph, Node
@@ -34,10 +35,15 @@ class Plan:
 
 
 def prepare_graph(
-    graph: Graph, opsets: Mapping[str, int], catalog: Catalog, host: KernelProvider, level: Level
+    graph: Graph,
+    opsets: Mapping[str, int],
+    catalog: Catalog,
+    host: KernelProvider,
+    level: Level,
+    providers: Sequence[Provider] = (),
 ) -> Context:
     """Infer and simplify a graph in place, starting from its declared inputs."""
-    context = Context(catalog, opsets, Inference(catalog), partial(_evaluate, host), level)
+    context = Context(catalog, opsets, Inference(catalog), partial(_evaluate, host), level, providers)
     context.nodes_loaded = sum(1 for _ in graph.walk())
     for value, declared in zip(graph.inputs, graph.declared_inputs):
         context.inference.assume(value, declared)

@@ -65,6 +65,10 @@ class Providers:
         return [*self.listed, self.host] if self.fallback and self.host not in self.listed else list(self.listed)
 
     @property
+    def working(self) -> list[Provider]:
+        return [provider for provider in self.in_order if provider.name not in self.failed]
+
+    @property
     def everyone(self) -> list[Provider]:
         return [*self.listed, self.host]
 

@@ -34,12 +34,13 @@ class Loader:
         with self.guarded():
             return load_model(self.source, _plugins.installed().catalog, overridden, self.options._overrides)
 
-    def simplify(self, model: Model, level: Level | None = None) -> Context:
-        """In place, and by default at the level of the options."""
+    def simplify(self, model: Model, level: Level | None = None, is_portable: bool = False) -> Context:
+        """In place, and by default at the level of the options. A portable graph is rewritten for no provider."""
         model.values.clear()  # or it would keep alive every weight that simplifying replaces
         level = _LEVELS.get(self.options.graph_optimization_level, Level.ALL) if level is None else level
+        catalog, providers = _plugins.installed().catalog, () if is_portable else self.providers.working
         with self.guarded():
-            return prepare_graph(model.graph, model.opsets, _plugins.installed().catalog, self.providers.host, level)
+            return prepare_graph(model.graph, model.opsets, catalog, self.providers.host, level, providers)
 
     def plan(self, model: Model, output_names: Sequence[str], context: Context) -> Plan:
         with self.guarded():

@@ -21,7 +21,7 @@ def save_optimized(loader: Loader) -> None:
     """Save a model that any runtime can read: raised operators are spelled out again, and weights are constants."""
     path, config = Path(loader.options.optimized_model_filepath), loader.options._config
     model = loader.load()
-    catalog = loader.simplify(model).catalog
+    catalog = loader.simplify(model, is_portable=True).catalog
     with loader.guarded():
         lower(model.graph, catalog)
         weight_bytes = sum(value.const.nbytes for value in model.graph.constants() if value.const is not None)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
+from opdock._contract.provider import Provider
 from opdock._infer.inference import Inference
 from opdock._ir.catalog import Catalog
 from opdock._ir.graph import Node
@@ -31,6 +32,8 @@ class Context:
     inference: Inference
     evaluate: Evaluate
     level: Level = Level.ALL
+    providers: Sequence[Provider] = ()
+    """Those that will run the graph, in order of priority. With none, quantised weights stay as they are written."""
     removed: Counter[str] = field(default_factory=Counter)
     """The number of nodes that each pass removed."""
     nodes_loaded: int = 0

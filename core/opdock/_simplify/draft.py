@@ -21,7 +21,7 @@ class Draft:
         self.nodes: list[Node] = []
         self._serials = count()
 
-    def op(self, op_type: str, *inputs: Value, **attributes: Any) -> Value:
+    def op(self, op_type: str, *inputs: Value | None, **attributes: Any) -> Value:
         return self._add(self._node(op_type, inputs, attributes))
 
     def on_axes(self, op_type: str, source: Value, *axes: int) -> Value:
@@ -52,7 +52,7 @@ class Draft:
         self.nodes[-1].outputs = [self.result]
         self.editor.replace(node, self.nodes)
 
-    def _node(self, op_type: str, inputs: Sequence[Value], attributes: Mapping[str, Any]) -> Node:
+    def _node(self, op_type: str, inputs: Sequence[Value | None], attributes: Mapping[str, Any]) -> Node:
         name, catalog = self._name(op_type), self.editor.context.catalog
         return catalog.make_node(op_type, inputs, [Value(name)], attributes, name=name, opset=self.editor.opset)
 

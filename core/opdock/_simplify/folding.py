@@ -1,6 +1,6 @@
 """Constant folding. It goes hand in hand with inference, since each feeds the other."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 
 import numpy as np
 
@@ -16,7 +16,9 @@ _GREATEST_GROWTH = 8
 """Enough to dequantise 4-bit weights, but not to spell out a large Expand or ConstantOfShape."""
 
 
-def infer_and_fold(nodes: Sequence[Node], context: Context, visit: Callable[[Graph], None]) -> list[Node]:
+def infer_and_fold(
+    nodes: Sequence[Node], context: Context, visit: Callable[[Graph], None], spared: Container[Node] = ()
+) -> list[Node]:
     """Infer each node, and return those that remain. The outputs of the others are now constants."""
     folds = context.level >= Level.BASIC
     kept, pending = [], list(reversed(nodes))
@@ -27,7 +29,7 @@ def infer_and_fold(nodes: Sequence[Node], context: Context, visit: Callable[[Gra
             pending += reversed(branch)
             continue
         context.inference.node(node, visit)
-        if folds and (_fold_known_sizes(node, context) or _fold(node, context)):
+        if folds and node not in spared and (_fold_known_sizes(node, context) or _fold(node, context)):
             context.removed["folding constants"] += 1
         else:
             kept.append(node)

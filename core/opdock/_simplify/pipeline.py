@@ -1,11 +1,11 @@
 """The order of the passes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterable
 from functools import partial
 
 from opdock._ir.catalog import Catalog
 from opdock._ir.editing import live_nodes, splice
-from opdock._ir.graph import Graph
+from opdock._ir.graph import Graph, Node
 from opdock._simplify.attention.raising import raise_attention
 from opdock._simplify.context import Context, Level
 from opdock._simplify.conv_padding import fold_padding
@@ -18,12 +18,22 @@ from opdock._simplify.gelu import raise_gelus
 from opdock._simplify.measured import read_sizes_elsewhere
 from opdock._simplify.no_ops import drop_no_ops
 from opdock._simplify.normalization import raise_normalizations
+from opdock._simplify.quantized.movement import dequantize_after_moving, quantize_before_joining
+from opdock._simplify.quantized.products import raise_integer_products
+from opdock._simplify.quantized.weights import dequantizers, kept_dequantizers, quantized_weights
 from opdock._simplify.reshapes import fix_reshape_targets, merge_reshapes
 from opdock._simplify.sliced_masks import share_sliced_masks
 from opdock._simplify.text_labels import look_up_text_labels
 from opdock._simplify.transposes import merge_transposes
 
-_PASSES: tuple[tuple[Level, str, Callable[[Editor], None]], ...] = (
+_Pass = tuple[Level, str, Callable[[Editor], None]]
+
+_INTEGER_PASSES: tuple[_Pass, ...] = (
+    (Level.ALL, "keeping to integers", quantize_before_joining),
+    (Level.ALL, "keeping to integers", dequantize_after_moving),
+    (Level.ALL, "keeping to integers", raise_integer_products),
+)
+_PASSES: tuple[_Pass, ...] = (
     (Level.BASIC, "dropping no-ops", drop_no_ops),
     (Level.BASIC, "fixing Reshape targets", fix_reshape_targets),
     (Level.BASIC, "merging Transposes", merge_transposes),
@@ -47,9 +57,22 @@ _PASSES: tuple[tuple[Level, str, Callable[[Editor], None]], ...] = (
 def simplify(graph: Graph, context: Context) -> None:
     """Infer and rewrite, in place, a graph whose inputs are typed. Its outputs stay the same values."""
     _drop_dead_nodes(graph, context)
-    graph.nodes = infer_and_fold(graph.nodes, context, partial(simplify, context=context))
+    _fold(graph, context, spared := dequantizers(graph, context))
+    if spared and context.level >= Level.BASIC:
+        _rewrite(graph, context, _INTEGER_PASSES)
+        weights = quantized_weights(graph)
+        if len(kept := kept_dequantizers(graph, weights, context)) < len(weights):
+            _fold(graph, context, kept)
+    _rewrite(graph, context, _PASSES)
+
+
+def _fold(graph: Graph, context: Context, spared: Container[Node]) -> None:
+    graph.nodes = infer_and_fold(graph.nodes, context, partial(simplify, context=context), spared)
     _drop_dead_nodes(graph, context)
-    for level, label, rewrite in _PASSES:
+
+
+def _rewrite(graph: Graph, context: Context, passes: Iterable[_Pass]) -> None:
+    for level, label, rewrite in passes:
         if level <= context.level:
             before, editor = len(graph.nodes), Editor(graph, context)
             rewrite(editor)

@@ -48,7 +48,7 @@ class GraphCompiler:
                 raise InvalidGraph(f"Opset {opset} of the domain {domain!r} is newer than the installed onnx knows.")
         graph = _copied(graph, opsets, catalog)
         graph.declared_inputs = tuple(value.type for value in graph.inputs)
-        context = prepare_graph(graph, opsets, catalog, self._providers.host, Level.ALL)
+        context = prepare_graph(graph, opsets, catalog, self._providers.host, Level.ALL, self._providers.working)
         plan = make_plan(graph, [value.name for value in graph.outputs], context, self._providers)
         if plan.host_only:
             return plan.executable

@@ -16,6 +16,7 @@ class RecordingProvider(Provider):
     inlines_shape_arithmetic = True
     launches_shape_tensors = True
     widens_float16 = True
+    quantization = "floats"
 
     def __init__(self, context: ProviderContext) -> None:
         super().__init__(context)

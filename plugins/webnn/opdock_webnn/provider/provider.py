@@ -18,6 +18,7 @@ _OPTIONS = ("limits", "providers", "max_graphs")
 
 class WebNNProvider(Provider):
     inlines_shape_arithmetic = True
+    quantization = "floats"
 
     def __init__(self, context: ProviderContext) -> None:
         super().__init__(context)
