@@ -22,11 +22,10 @@ class JitWeights(WeightStore):
         return self.panels(b, self.narrowest(b))
 
     def filters(self, weights: Array, layer: Convolution) -> Any:
-        if weights.dtype.kind == "f":
-            if weights.shape[:2] == (layer.groups, 1) and layer.groups > 1:
-                return channelwise.pack(self, weights)
-            if self._allows_winograd and (packed := winograd.pack(self, weights, layer)):
-                return packed
+        if weights.shape[:2] == (layer.groups, 1) and layer.groups > 1:
+            return channelwise.pack(self, weights)
+        if self._allows_winograd and (packed := winograd.pack(self, weights, layer)):
+            return packed
         return pack_filters(self, as_matrices(weights, layer.groups), weights.shape[1])
 
     def forest(self, forest: Forest, dtype: str) -> tree_tables.Tables:

@@ -29,6 +29,7 @@ class Options:
 
 class JitProvider(RecordingProvider):
     takes_control_flow = True
+    quantization = "integers"
 
     def __init__(self, context: ProviderContext) -> None:
         super().__init__(context)

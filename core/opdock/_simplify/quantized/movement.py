@@ -73,7 +73,9 @@ def _sees_the_image(pool: Node) -> bool:
 def _undoes(quantize: Node, source: Node) -> bool:
     if not is_per_tensor(quantize) or quantize.results[0].dtype != source.operands[0].dtype:
         return False
-    one, other = ([node.constant(1), node.constant(2) if node.input(2) else np.zeros(())] for node in (quantize, source))
+    one, other = (
+        [node.constant(1), node.constant(2) if node.input(2) else np.zeros(())] for node in (quantize, source)
+    )
     return all(a is not None and b is not None and a.item() == b.item() for a, b in zip(one, other))
 
 

@@ -32,14 +32,9 @@ class Trace(Primitives):
         split = self.reshaped(weights, (groups, each, channels, math.prod(kernel))).permuted((0, 3, 2, 1))
         return self.matrices(self.reshaped(split, (groups, weights.size // columns, each)))
 
-    def matmul(
-        self, epilogue: Epilogue, a: Tensor, matrices: Any, b_shape: Sequence[int], depth: int | None = None
-    ) -> Tensor:
-        """NumPy's matmul by `matrices`, which were made of a tensor of `b_shape`.
-
-        `depth` is the length of `a`'s rows, where its last axis packs several values in each element.
-        """
-        if not a.shape or not b_shape or (a.shape[-1] if depth is None else depth) != b_shape[max(-2, -len(b_shape))]:
+    def matmul(self, epilogue: Epilogue, a: Tensor, matrices: Any, b_shape: Sequence[int]) -> Tensor:
+        """NumPy's matmul by `matrices`, which were made of a tensor of `b_shape`."""
+        if not a.shape or not b_shape or a.shape[-1] != b_shape[max(-2, -len(b_shape))]:
             raise ValueError("the inner dimensions of the matrices differ")
         batch, columns = broadcast_shapes(a.shape[:-2], b_shape[:-2]), b_shape[1:][-1:]
         y = self.empty((*batch, *a.shape[-2:-1], *columns), epilogue.dtype(a.dtype))
@@ -63,13 +58,13 @@ class Trace(Primitives):
         shape = images, groups, columns // groups, math.prod(size)
         self.multiply(rows, filters, output.viewed(lambda view: self.reshaped(view, shape).transposed()))
 
-    def padded(self, x: Tensor, window: Window) -> Tensor:
-        """All of [batch, channel, ...] that a window reads, with zeros for its padding."""
+    def padded(self, x: Tensor, window: Window, fill: Tensor | None = None) -> Tensor:
+        """All of [batch, channel, ...] that a window reads, with zeros or a scalar for its padding."""
         geometry = zip(window.output, window.strides, window.kernel, window.dilations)
         size = [
             maximum((count - 1) * stride + (taps - 1) * dilation + 1, 0) for count, stride, taps, dilation in geometry
         ]
-        padded = inner = self.copy(Tensor.scalar(0, x.dtype), self.image((*x.shape[:2], *size), x.dtype))
+        padded = inner = self.copy(fill or Tensor.scalar(0, x.dtype), self.image((*x.shape[:2], *size), x.dtype))
         for axis, pad in enumerate(window.pads_begin, 2):
             begin = maximum(pad, 0)
             count = maximum(minimum(pad + x.shape[axis], padded.shape[axis]) - begin, 0)

@@ -127,9 +127,9 @@ class Pointer:
         size = count * (bits(self._stored) // 8)
         self.b.external("llvm.memcpy.p0.p0.i64", ir.VoidType(), [self.ir, source.ir, size.ir, ir.IntType(1)(0)])
 
-    def clear(self, count: Expr) -> None:
-        size = count * (bits(self._stored) // 8)
-        self.b.external("llvm.memset.p0.i64", ir.VoidType(), [self.ir, ir.IntType(8)(0), size.ir, ir.IntType(1)(0)])
+    def clear(self, count: Expr, byte: Expr | None = None) -> None:
+        size, value = count * (bits(self._stored) // 8), ir.IntType(8)(0) if byte is None else byte.ir
+        self.b.external("llvm.memset.p0.i64", ir.VoidType(), [self.ir, value, size.ir, ir.IntType(1)(0)])
 
     def prefetch(self, locality: int = 3) -> None:
         """Start loading the cache line. Any address is allowed."""

@@ -1,4 +1,4 @@
-"""Products of 8-bit tensors, exactly. Both sides lose their zero points and go to the microkernel as int16 pairs."""
+"""Products of 8-bit tensors, exactly."""
 
 import math
 from collections.abc import Collection
@@ -8,10 +8,14 @@ import numpy as np
 
 from opdock.plugin import Array, Node, dtype_name
 from opdock.toolkit import sliding_window
-from opdock.toolkit.recording import Convolution, Epilogue, Packing, Tensor, per_channel, round_up
+from opdock.toolkit.recording import Epilogue, Packing, Tensor, per_channel
 from opdock_jit.codegen.values import Expr
-from opdock_jit.operators.quantization import round_to_steps
 from opdock_jit.operators.registry import producer
+from opdock_jit.routines import channelwise
+from opdock_jit.routines.eight_bits import gemm
+from opdock_jit.routines.eight_bits.rounding import round_to_steps
+from opdock_jit.routines.eight_bits.weights import ByteWeights, pack
+from opdock_jit.routines.images import channels_last, planar
 from opdock_jit.runtime.trace import Trace
 from opdock_jit.runtime.weights import WeightStore
 
@@ -40,8 +44,6 @@ def _constant_bytes(node: Node) -> str | None:
         return "its kernel takes weights for one or two dimensions that divide among the groups"
     if node.attributes.get("kernel_shape", taps) != taps:
         return "kernel_shape is not that of the weights"
-    if is_conv and math.prod(taps) > _EXACT_TAPS:
-        return "its window is too large"
     if not is_conv and values.ndim != 2:
         return "its kernel takes a matrix of weights"
     given, own = node.constant(zero_point), node.input(own_zero_point)
@@ -54,29 +56,12 @@ def _constant_bytes(node: Node) -> str | None:
     return None
 
 
-def _centred(node: Node, axis: int) -> Array:
-    """The weights less their zero point, whose values run along `axis`."""
+def _weights(node: Node, axis: int) -> tuple[Array, Array]:
+    """With their columns, which are `axis`, first, and a zero point for each of those."""
     constants: Any = map(node.constant, _positions(node)[:2])
-    weights, zero_point = constants
-    centred = np.moveaxis(weights, axis, -1).astype(np.int16)
-    return np.moveaxis(centred if zero_point is None else centred - zero_point.reshape(-1), -1, axis)
-
-
-def _paired_weights(weights: Array, axis: int) -> Array:
-    values = np.moveaxis(weights, axis, -1)
-    padded = np.zeros((*values.shape[:-1], round_up(values.shape[-1], 2)), np.int16)
-    padded[..., : values.shape[-1]] = values
-    return np.moveaxis(padded.view(np.int32), -1, axis)
-
-
-def _paired(trace: Trace, x: Tensor, zero_point: Tensor) -> Tensor:
-    """Pairs along the last axis. An odd one out is paired with anything, as its partner's weight is 0."""
-    *leading, depth = x.shape
-    padded = trace.empty((*leading, round_up(depth, 2)), "int16")
-    epilogue = Epilogue().after(_difference, x, zero_point, dtype="int16", incoming=False)
-    trace.evaluate_into(epilogue, padded.sliced(-1, 0, depth))
-    shape = (*leading, padded.shape[-1] // 2)
-    return Tensor(padded.buffer, "int32", shape, (*(stride // 2 for stride in padded.strides[:-1]), 1))
+    weights, zero_points = constants
+    zero_points = np.zeros(1, weights.dtype) if zero_points is None else zero_points.reshape(-1)
+    return np.moveaxis(weights, axis, 0), np.broadcast_to(zero_points, weights.shape[axis])
 
 
 def _single(trace: Trace, parameter: Tensor) -> Tensor:
@@ -89,12 +74,8 @@ def _zero_point(trace: Trace, given: Tensor | None, x: Tensor) -> Tensor:
     return Tensor.scalar(0, x.dtype) if given is None else _single(trace, given)
 
 
-def _difference(x: Expr, zero_point: Expr) -> Expr:
-    return x.astype("int16") - zero_point.astype("int16")
-
-
-def _float_difference(x: Expr, zero_point: Expr) -> Expr:
-    return _difference(x, zero_point).astype("float32")
+def _is_zero(x: Tensor) -> bool:
+    return x.buffer.array is not None and not x.buffer.array.any()
 
 
 def _to_integer(x: Expr) -> Expr:
@@ -108,15 +89,19 @@ def _requantized(sums: Expr, x_scale: Expr, w_scale: Expr, y_scale: Expr, zero_p
 @producer("MatMulInteger", {}, where=_constant_bytes)
 class MatMulInteger(Packing):
     def pack(self, node: Node, store: WeightStore) -> Collection[int]:
-        weights = _centred(node, 1)
-        self._packed, self._shape = store.panels(_paired_weights(weights, 0)), weights.shape
+        weights, zero_points = _weights(node, 1)
+        self._packed, self._shape = pack(store, weights[None, :, None], zero_points[None]), weights.shape
         return _positions(node)[:2]
 
     def __call__(self, trace: Trace, epilogue: Epilogue, a: Tensor, *others: Any) -> Tensor:
-        if not a.shape:
-            raise ValueError("A must not be a scalar")
-        pairs = _paired(trace, a, _zero_point(trace, others[1] if len(others) > 1 else None, a))
-        return trace.matmul(epilogue, pairs, self._packed, self._shape, a.shape[-1])
+        columns, depth = self._shape
+        if not a.shape or a.shape[-1] != depth:
+            raise ValueError("the inner dimensions of the matrices differ")
+        zero_point = _zero_point(trace, others[1] if len(others) > 1 else None, a)
+        y = trace.empty((*a.shape[:-1], columns), epilogue.dtype("int32"))
+        output = epilogue.into(y).viewed(lambda view: view.with_axis(0))
+        gemm.multiply(trace, a.with_axis(0), zero_point, self._packed, output)
+        return y
 
 
 @producer("QLinearMatMul", {}, where=_constant_bytes)
@@ -131,30 +116,40 @@ class QLinearMatMul(MatMulInteger):
 
 @producer("ConvInteger", {}, where=_constant_bytes)
 class ConvInteger(Packing):
+    _filters: channelwise.Weights | ByteWeights
+
     def __init__(self, **attributes: Any) -> None:
         self._attributes, self._groups = attributes, attributes["group"]
 
     def pack(self, node: Node, store: WeightStore) -> Collection[int]:
-        weights = _centred(node, 0)
-        self._shape, self._in_floats = weights.shape, weights.shape[:2] == (self._groups, 1) and self._groups > 1
-        weights = weights.astype(np.float32) if self._in_floats else _paired_weights(weights, 1)
-        self._filters = store.filters(weights, Convolution(self._groups))
+        (weights, zero_points), groups = _weights(node, 0), self._groups
+        (columns, channels, *kernel), taps = weights.shape, math.prod(weights.shape[2:])
+        self._shape = weights.shape
+        if (columns, channels) == (groups, 1) and groups > 1 and taps <= _EXACT_TAPS:
+            centred = weights.reshape(columns, 1, taps).astype(np.float32) - zero_points[:, None, None]
+            self._filters = channelwise.pack(store, centred)
+        else:
+            # The taps of a line are one segment if they follow each other in a dense image.
+            is_dense = groups == 1 and set(self._attributes.get("dilations", ())[-1:]) <= {1}
+            segments = taps // kernel[-1] if is_dense else taps
+            grouped = np.moveaxis(weights, 1, -1).reshape(groups, columns // groups, segments, -1)
+            self._filters = pack(store, grouped, zero_points.reshape(groups, -1))
         return _positions(node)[:2]
 
     def __call__(self, trace: Trace, epilogue: Epilogue, x: Tensor, *others: Any) -> Tensor:
-        (columns, channels, *kernel), order = self._shape, (0, *range(2, x.rank), 1)
+        columns, channels, *kernel = self._shape
         if x.rank != len(self._shape) or x.shape[1] != channels * self._groups:
             raise ValueError(f"the weights are for rank {len(self._shape)} and {channels * self._groups} channels")
         zero_point = _zero_point(trace, others[1] if len(others) > 1 else None, x)
-        if self._in_floats:
-            x, epilogue = trace.mapped(_float_difference, x, zero_point), epilogue.after(_to_integer, dtype="int32")
-        else:
-            pixels = x.permuted(order).shape[:-1]
-            pairs = _paired(trace, trace.reshaped(x.permuted(order), (*pixels, self._groups, channels)), zero_point)
-            x = trace.reshaped(pairs, (*pixels, math.prod(pairs.shape[-2:]))).unpermuted(order)
         window = sliding_window(x.shape[2:], kernel, self._attributes)
-        y = trace.image((x.shape[0], columns, *window.output), epilogue.dtype(x.dtype))
-        trace.convolve(x, self._filters, self._groups, window, epilogue.into(y))
+        y = trace.image((x.shape[0], columns, *window.output), epilogue.dtype("int32"))
+        x, window = channels_last(x), planar(window)
+        if isinstance(self._filters, channelwise.Weights):
+            output = epilogue.after(_to_integer, dtype="int32").into(y).viewed(channels_last)
+            shift = None if _is_zero(zero_point) else zero_point
+            channelwise.slide(trace, "convolve", x, window, output, self._filters.taps, shift)
+        else:
+            gemm.convolve(trace, x, zero_point, self._filters, window, epilogue.into(y).viewed(channels_last))
         return y
 
 

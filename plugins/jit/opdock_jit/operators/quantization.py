@@ -1,15 +1,16 @@
-"""Linear quantisation, for a whole tensor or along one axis."""
+"""Linear quantisation, for a whole tensor or along one axis, and MaxPool on its steps."""
 
-import numpy as np
-
-from opdock.plugin import Node, dtype_name
-from opdock.toolkit import normalize_axis
+from opdock.plugin import Node, dtype_from_onnx, dtype_name
+from opdock.toolkit import normalize_axis, pool_window
 from opdock.toolkit.recording import Epilogue, Tensor, per_channel
 from opdock_jit.codegen.values import Expr
-from opdock_jit.operators.registry import operator, producer
+from opdock_jit.operators.registry import operator, pointwise, producer
+from opdock_jit.routines.eight_bits import dynamic
+from opdock_jit.routines.eight_bits.rounding import round_to_steps
 from opdock_jit.runtime.trace import Trace
 
-_STEPS = ("int8", "uint8", "int16", "uint16")
+_BYTES = ("int8", "uint8")
+_STEPS = (*_BYTES, "int16", "uint16")
 
 
 def _types_of(node: Node) -> list[str]:
@@ -39,19 +40,39 @@ def _spread(trace: Trace, parameter: Tensor, x_shape: tuple[int, ...], axis: int
     return per_channel(parameter, x_shape[axis], len(x_shape) - axis + 1)
 
 
-def round_to_steps(steps: Expr, zero_point: Expr) -> Expr:
-    """In the zero point's type. NaN becomes 0."""
-    limits = np.iinfo(zero_point.dtype)
-    held = (steps.intrinsic("rint") + zero_point.astype("float32")).at_least(limits.min).at_most(limits.max)
-    return held.equals(held).select(held, 0).astype("int32").astype(zero_point.dtype)
-
-
 def _quantized(x: Expr, scale: Expr, zero_point: Expr) -> Expr:
     return round_to_steps(x / scale, zero_point)
 
 
 def _dequantized(x: Expr, scale: Expr, zero_point: Expr) -> Expr:
     return (x.astype("float32") - zero_point.astype("float32")) * scale
+
+
+def _is_elementwise(node: Node) -> str | None:
+    """Whether its scale and zero point broadcast as they are, so that it can join a formula."""
+    if not all(each.shape == () or (each.shape == (1,) and node.operands[0].rank) for each in node.operands[1:]):
+        return "its formula takes one scale and one zero point"
+    return None
+
+
+def _quantizes_elementwise(node: Node) -> str | None:
+    return _quantizes_plainly(node) or _is_elementwise(node)
+
+
+def _dequantizes_elementwise(node: Node) -> str | None:
+    return _dequantizes_plainly(node) or _is_elementwise(node)
+
+
+@pointwise("QuantizeLinear", {}, where=_quantizes_elementwise, replace=True)
+def quantize_elements(x: Expr, scale: Expr, zero_point: Expr | None = None, *, output_dtype: int = 0) -> Expr:
+    if zero_point is None:
+        zero_point = x.constant(0, dtype_name(dtype_from_onnx(output_dtype)) if output_dtype else "uint8")
+    return _quantized(x, scale, zero_point)
+
+
+@pointwise("DequantizeLinear", {}, where=_dequantizes_elementwise, replace=True)
+def dequantize_elements(x: Expr, scale: Expr, zero_point: Expr | None = None) -> Expr:
+    return _dequantized(x, scale, x.like(0) if zero_point is None else zero_point)
 
 
 @operator("QuantizeLinear", {}, where=_quantizes_plainly)
@@ -73,17 +94,22 @@ def dequantize(
 
 @operator("DynamicQuantizeLinear", {})
 def dynamic_quantize(trace: Trace, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    axes = range(x.rank)
-    low, high = (trace.reshaped(each, ()) for each in (trace.reduce("min", x, axes), trace.reduce("max", x, axes)))
-    scale = trace.mapped(_scale_of_range, low, high)
-    zero_point = trace.mapped(_zero_point_of_range, low, scale, dtype="uint8")
-    return trace.mapped(_quantized, x, scale, zero_point, dtype="uint8"), scale, zero_point
+    return dynamic.quantize(trace, x)
 
 
-def _scale_of_range(low: Expr, high: Expr) -> Expr:
-    width = high.at_least(0) - low.at_most(0)
-    return (width > 0).select(width / 255, 1)
+def _is_planar(node: Node) -> str | None:
+    fits = len(node.attributes["kernel_shape"]) in (1, 2) and len(node.outputs) == 1
+    return None if fits else "its kernel takes up to 2 spatial axes, and gives no indices"
 
 
-def _zero_point_of_range(low: Expr, scale: Expr) -> Expr:
-    return round_to_steps(-low.at_most(0) / scale, low.b.constant(0, "uint8", low.lanes))
+@producer("MaxPool", _BYTES, where=_is_planar)
+def max_pool_of_steps(trace: Trace, epilogue: Epilogue, x: Tensor, *, node: Node) -> Tensor:
+    window = pool_window(x.shape[2:], node)
+    epilogue = epilogue.after(_in_type_of, Tensor.scalar(0, x.dtype), dtype=x.dtype)
+    y = trace.image((*x.shape[:2], *window.output), epilogue.dtype())
+    trace.slide("max", x, window, epilogue.into(y))
+    return y
+
+
+def _in_type_of(x: Expr, model: Expr) -> Expr:
+    return x.astype("int32").astype(model.dtype)

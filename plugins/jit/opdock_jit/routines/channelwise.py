@@ -29,6 +29,7 @@ from opdock_jit.codegen.routine import Launchable
 from opdock_jit.codegen.values import Expr
 from opdock_jit.routines.formula import Finished, epilogue_cycles
 from opdock_jit.routines.plain_epilogues import PlainWords, apply_plain, as_plain
+from opdock_jit.routines.reduce import neutral
 from opdock_jit.runtime.trace import Trace, even_blocks
 from opdock_jit.runtime.weights import WeightStore
 
@@ -68,6 +69,9 @@ class Channelwise(Launchable[_Arguments]):
     dilation: int
     dtype: str
     """That of the totals."""
+    source: str = "float32"
+    is_shifted: bool = False
+    """The pixels are bytes that lose a zero point, which is the value outside the image."""
     name, arguments = "channelwise", _Arguments
 
     def item(self, b: Builder, a: _Arguments, item: Expr, scratch: Pointer) -> None:
@@ -79,11 +83,17 @@ class Channelwise(Launchable[_Arguments]):
         end = (((a.x.shape[1] - top).at_least(0) + a.row_dilation - 1) // a.row_dilation).at_most(a.kernel[0])
         stretches = a.kernel[1] // self.taps
         sources = (scratch + _PIXELS * _CHANNELS).viewed_as("int64")
+        zero_point = a.outside.viewed_as(self.source).load().astype(self.dtype) if self.is_shifted else None
         for pixel in b.range(0, width, _PIXELS):
             # The address of each pixel that is read goes into a table, which then serves all channels.
             filled = b.variable(0)
             for line in b.range(begin, end):
-                x = a.x + image * a.x.strides[0] + (top + line * a.row_dilation) * a.x.strides[1] + first
+                x = (
+                    a.x.viewed_as(self.source)
+                    + image * a.x.strides[0]
+                    + (top + line * a.row_dilation) * a.x.strides[1]
+                    + first
+                )
                 for stretch in b.range(stretches):
                     start = (left + pixel) * self.stride + stretch * self.dilation - a.pads[1]
                     for index, offset in enumerate(self.offsets):
@@ -106,7 +116,7 @@ class Channelwise(Launchable[_Arguments]):
                 totals = [b.variable(b.constant(self.neutral, self.dtype, b.target.lanes)) for _ in range(_PIXELS)]
                 tap = b.variable((first + channel) * a.kernel[0] * a.kernel[1] + begin * a.kernel[1] * b.target.lanes)
                 for entry in b.range(0, filled.value, len(self.offsets)):
-                    self._stretch(totals, sources + entry, channel, a.weights + tap.value)
+                    self._stretch(totals, sources + entry, channel, a.weights + tap.value, zero_point)
                     tap.value += self.taps * b.target.lanes
                 results = [b.variable(total.value.astype("float32")) for total in totals]
                 apply_plain(b, a.plain, [[each] for each in results], first + channel, addends)
@@ -117,7 +127,7 @@ class Channelwise(Launchable[_Arguments]):
 
     @property
     def neutral(self) -> float:
-        return -math.inf if self.kind == "max" else 0.0
+        return neutral("max" if self.kind == "max" else "sum", self.source)
 
     @property
     def offsets(self) -> list[int]:
@@ -126,7 +136,9 @@ class Channelwise(Launchable[_Arguments]):
             {pixel * self.stride + tap * self.dilation for pixel in range(_PIXELS) for tap in range(self.taps)}
         )
 
-    def _stretch(self, totals: Sequence[Variable], sources: Pointer, channel: Expr, weights: Pointer) -> None:
+    def _stretch(
+        self, totals: Sequence[Variable], sources: Pointer, channel: Expr, weights: Pointer, zero_point: Expr | None
+    ) -> None:
         lanes = channel.b.target.lanes
         factors = [
             (weights + tap * lanes).load(lanes).astype(self.dtype)
@@ -134,7 +146,8 @@ class Channelwise(Launchable[_Arguments]):
             if self.kind == "convolve"
         ]
         for index, offset in enumerate(self.offsets):
-            value = (Pointer.at(sources[index], "float32") + channel).load(lanes).astype(self.dtype)
+            value = (Pointer.at(sources[index], self.source) + channel).load(lanes).astype(self.dtype)
+            value = value if zero_point is None else value - zero_point
             for pixel, total in enumerate(totals):
                 tap, between = divmod(offset - pixel * self.stride, self.dilation)
                 if between or not 0 <= tap < self.taps:
@@ -159,7 +172,16 @@ def pack(store: WeightStore, weights: Array) -> Weights:
     return Weights(Tensor.constant(packed))
 
 
-def slide(trace: Trace, kind: Kind, x: Tensor, window: Window, output: Output, weights: Tensor | None = None) -> None:
+def slide(
+    trace: Trace,
+    kind: Kind,
+    x: Tensor,
+    window: Window,
+    output: Output,
+    weights: Tensor | None = None,
+    zero_point: Tensor | None = None,
+) -> None:
+    """`x` may be bytes, with a scalar zero point. The results are float32 all the same."""
     if 0 in output.shape:
         return
     lanes = trace.target.lanes
@@ -167,8 +189,11 @@ def slide(trace: Trace, kind: Kind, x: Tensor, window: Window, output: Output, w
     images, height, width, channels = output.shape
     taps = window.kernel[1] if window.kernel[1] <= _LONGEST_UNROLLED else 1
     dtype = "float64" if kind != "max" and math.prod(window.kernel) > _MOST_SINGLE_TAPS else "float32"
-    kernel = Channelwise(kind, taps, window.strides[1], window.dilations[1], dtype)
-    outside = Tensor.constant(np.full(_CHANNELS, kernel.neutral, np.float32))
+    dtype = "int32" if kind == "max" and x.dtype != "float32" else dtype
+    kernel = Channelwise(kind, taps, window.strides[1], window.dilations[1], dtype, x.dtype, zero_point is not None)
+    outside = Tensor.constant(np.full(_CHANNELS, kernel.neutral, x.dtype))
+    if zero_point is not None:
+        outside = trace.copy(zero_point, trace.empty(outside.shape, x.dtype))
     block = even_blocks(width, _WIDTH, _PIXELS), even_blocks(channels, _CHANNELS, 2 * lanes)
     blocks = ceil_div(width, block[0]), ceil_div(channels, block[1])
     plain = as_plain(output) if are_known([channels]) and channels % lanes == 0 else None

@@ -1,8 +1,7 @@
 """The one matrix product that every heavy kernel calls: register tiles of rows by a panel of weights.
 
 Rows are read where they lie, through a table of offsets. A row is one or more segments, such as the lines
-of a convolution's window. Weights are packed as [panel][depth][column]. Integers come as pairs of int16,
-which take the place of one float32 everywhere.
+of a convolution's window. Weights are packed as [panel][depth][column].
 """
 
 import itertools
@@ -16,7 +15,7 @@ from opdock_jit.codegen.builder import Builder
 from opdock_jit.codegen.memory import Pointer, Variable
 from opdock_jit.codegen.routine import Routine
 from opdock_jit.codegen.target import Target
-from opdock_jit.codegen.values import Expr, llvm_type
+from opdock_jit.codegen.values import Expr
 from opdock_jit.routines.plain_epilogues import Plain, apply_plain
 
 _UNROLL = 4
@@ -83,10 +82,8 @@ def folded_width(target: Target, columns: int) -> int:
 class Multiply(Routine):
     """Returns the address where prefetching stopped."""
 
-    dtype: str = "float32"
-    """That of the sums: float32 or int32."""
     weights: str = "float32"
-    """The same, float16 or bfloat16."""
+    """float32, float16 or bfloat16."""
     folded_width: int = 0
     """If not 0, there is one panel of [pair of steps][column][step], and every segment's depth is even."""
     plain: bool = False
@@ -95,11 +92,9 @@ class Multiply(Routine):
 
     def build(self, b: Builder) -> None:
         p, target = read(Product, Parameters(b.parameters)), b.target
-        rows, result = p.rows.viewed_as(self.dtype), p.result.viewed_as(self.dtype)
-        p = p._replace(rows=rows, weights=p.weights.viewed_as(self.weights), result=result)
-        if self.dtype == "float32":
-            with b.when(p.segment_count * p.segment_depth > _DEEPEST):
-                b.leave(self._in_stretches(b, p))
+        p = p._replace(weights=p.weights.viewed_as(self.weights))
+        with b.when(p.segment_count * p.segment_depth > _DEEPEST):
+            b.leave(self._in_stretches(b, p))
         ahead, row = b.variable(p.ahead.address), b.variable(0)
         widths = (
             [2 * self.folded_width // target.lanes]
@@ -155,8 +150,8 @@ class Multiply(Routine):
         return ahead.value
 
     def _heights(self, target: Target, vectors: int) -> list[int]:
-        """Those whose sums leave registers for the weights, a broadcast, and the products of integers."""
-        spare = target.registers - vectors - (3 if self.dtype == "int32" else 1)
+        """Those whose sums leave registers for the weights and a broadcast."""
+        spare = target.registers - vectors - 1
         return [height for height in (target.tile_rows, 4, 2, 1) if height * vectors <= spare]
 
     def _tile(
@@ -165,7 +160,7 @@ class Multiply(Routine):
         lanes, panel, fold = b.target.lanes, self.folded_width or b.target.panel, 2 if self.folded_width else 1
         # A small tile keeps several sets of sums, or each multiply-add would wait for the one before.
         chains = max(1, min(_UNROLL, 4 * b.target.tile_vectors // (height * vectors)))
-        sums = [[[b.zeros(lanes, self.dtype) for _ in range(vectors)] for _ in range(height)] for _ in range(chains)]
+        sums = [[[b.zeros(lanes) for _ in range(vectors)] for _ in range(height)] for _ in range(chains)]
         offsets = [p.row_offsets[row + index] for index in range(height)]
         with b.when(p.addend.address.differs(0)):
             for index in range(height):
@@ -188,7 +183,7 @@ class Multiply(Routine):
         for chain in sums[1:]:
             for total, part in zip(itertools.chain(*totals), itertools.chain(*chain)):
                 total.value += part.value
-        if self.dtype == "float32" and not self.folded_width:
+        if not self.folded_width:
             addends = [(row + index) * p.addend_stride for index in range(height)]
             apply_plain(b, Plain(None, p.bias, p.addend, p.bounds), totals, column, addends)
         for index, line in enumerate(totals):
@@ -200,7 +195,7 @@ class Multiply(Routine):
     def _load(self, weights: Pointer, vector: int) -> Expr:
         lanes = weights.b.target.lanes
         if self.weights != "bfloat16":
-            return (weights + vector * lanes).load(lanes).astype(self.dtype)
+            return (weights + vector * lanes).load(lanes).astype("float32")
         pairs = (weights + vector // 2 * 2 * lanes).viewed_as("uint32").load(lanes)
         return (pairs & 0xFFFF0000 if vector % 2 else pairs << 16).reinterpret("float32")
 
@@ -209,26 +204,8 @@ class Multiply(Routine):
         loaded = [self._load(weights, vector) for vector in range(len(sums[0]))]
         for row, element in zip(sums, elements):
             if self.folded_width:
-                factor = element.viewed_as("float64").load().splat(lanes // 2).reinterpret(self.dtype)
+                factor = element.viewed_as("float64").load().splat(lanes // 2).reinterpret("float32")
             else:
                 factor = element.load().splat(lanes)
             for total, weight in zip(row, loaded):
-                if self.dtype == "float32":
-                    total.value = factor.multiply_add(weight, total.value)
-                else:
-                    total.value += _dot_pairs(factor, weight)
-
-
-def _dot_pairs(left: Expr, right: Expr) -> Expr:
-    """For each lane, the dot product of two pairs of int16."""
-    b, lanes = left.b, left.lanes
-    feature, name = {
-        4: ("sse2", "sse2.pmadd.wd"),
-        8: ("avx2", "avx2.pmadd.wd"),
-        16: ("avx512bw", "avx512.pmaddw.d.512"),
-    }[lanes]
-    left, right = left.reinterpret("int16"), right.reinterpret("int16")
-    if b.target.is_x86 and b.target.has(feature):
-        return Expr(b, b.external(f"llvm.x86.{name}", llvm_type("int32", lanes), [left.ir, right.ir]), "int32", lanes)
-    products = left.astype("int32") * right.astype("int32")
-    return products.shuffle(range(0, 2 * lanes, 2)) + products.shuffle(range(1, 2 * lanes, 2))
+                total.value = factor.multiply_add(weight, total.value)

@@ -24,7 +24,7 @@ def pack_filters(store: WeightStore, matrices: Array, channels: int) -> Tensor:
     """A convolution's [group, depth, column], for pixels of this many channels in each group."""
     groups, depth, columns = matrices.shape
     width = folded_width(store.target, columns)
-    if not width or channels % 2 or matrices.dtype.kind != "f":
+    if not width or channels % 2:
         return store.panels(matrices)
     packed = store.zeros((groups, depth // 2, width, 2), np.dtype(np.float32))
     packed[:, :, :columns] = matrices.reshape(groups, depth // 2, 2, columns).swapaxes(2, 3)

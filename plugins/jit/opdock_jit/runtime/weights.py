@@ -39,8 +39,7 @@ class WeightStore(recording.WeightStore):
         """
         *batch, depth, columns = matrices.shape
         width, lanes = self.target.panel, self.target.lanes
-        dtype = np.dtype(storage) if matrices.dtype.kind == "f" else matrices.dtype
-        packed = self.zeros((*batch, ceil_div(columns, width), depth, width), dtype)
+        packed = self.zeros((*batch, ceil_div(columns, width), depth, width), np.dtype(storage))
         for panel, start in enumerate(range(0, columns, width)):
             part = matrices[..., start : start + width]
             if storage != "bfloat16":
