@@ -8,6 +8,7 @@ import zipfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -132,6 +133,22 @@ def tiny_mlp(folder: Path) -> Path:
     return net.add("Softmax").save(folder / "mlp.onnx", ["batch", 64])
 
 
+def quantized(build: Callable[[Path], Path]) -> Callable[[Path], Path]:
+    """An image model in the QDQ format: uint8 activations, and int8 weights with a scale for each channel."""
+
+    def quantize(folder: Path) -> Path:
+        from onnxruntime import quantization
+
+        source, samples = build(folder), iter([{"x": np.random.default_rng(0).standard_normal((1, 3, 224, 224), "f")}])
+        reader, target = SimpleNamespace(get_next=lambda: next(samples, None)), source.with_suffix(".qdq.onnx")
+        quantization.quantize_static(
+            source, target, reader, per_channel=True, activation_type=quantization.QuantType.QUInt8
+        )
+        return target
+
+    return quantize
+
+
 def from_hub(repository: str, file: str) -> Callable[[Path], Path]:
     def download(_: Path) -> Path:
         from huggingface_hub import hf_hub_download
@@ -160,11 +177,17 @@ WORKLOADS = {
     "upscaler_deconv": Workload(upscaler_deconv, partial(tensors, (1, 3, 400, 450))),
     "resnet50": Workload(resnet50, partial(tensors, (1, 3, 224, 224))),
     "mobilenet_v2": Workload(mobilenet_v2, partial(tensors, (1, 3, 224, 224))),
+    "resnet50_qdq": Workload(quantized(resnet50), partial(tensors, (1, 3, 224, 224))),
+    "mobilenet_qdq": Workload(quantized(mobilenet_v2), partial(tensors, (1, 3, 224, 224))),
     "minilm_8x128": Workload(minilm, partial(sentences, (8, 128))),
     "minilm_1x16": Workload(minilm, partial(sentences, (1, 16))),
     "minilm_new_shapes": Workload(minilm, partial(sentences, *itertools.product(range(1, 5), range(8, 129)))),
     "minilm_int8": Workload(
         from_hub("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"), partial(sentences, (8, 128))
+    ),
+    "minilm_int8_new_shapes": Workload(
+        from_hub("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
+        partial(sentences, *itertools.product([1], range(1, 33))),
     ),
     "piper": Workload(
         from_hub("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"), phonemes

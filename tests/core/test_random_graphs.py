@@ -49,12 +49,14 @@ def test_the_random_graphs_reach_every_raised_operator():
 
 def random_providers(seed, devices):
     def provider(name):
-        return claiming(
+        kind = claiming(
             lambda node: coin(seed, name, node.name, probability=0.9 if coin(seed, name, "greedy") else 0.4),
             devices[zlib.crc32(f"{seed} {name}".encode()) % len(devices)],
             inlines=coin(seed, name, "inlines"),
             on_host=lambda node: [0] * coin(seed, name, node.name, "host", probability=0.1),
         )
+        kind.quantization = "integers" if coin(seed, name, "integers") else "as_written"
+        return kind
 
     return {name: provider(name) for name in ("a", "b", "c")}
 

@@ -252,6 +252,33 @@ class _Builder:
         weights = self.op("Softmax", scores, axis=axis)
         return self.op("Where", self.op("IsNaN", weights), self.about(0), weights) if self.chance(0.4) else weights
 
+    def piece_quantized(self, x):
+        """It starts from an input, and its scales are powers of two, so that no rounding can change a step."""
+        dtype = self.one_of(np.uint8, np.int8)
+        pairs = [(self.constant(scale), self.constant(zero, dtype)) for scale, zero in ((2**-5, 90), (2**-4, 70))]
+
+        def requantized(real):
+            pair = self.one_of(*pairs)
+            return self.op("DequantizeLinear", self.op("QuantizeLinear", real, *pair), *pair)
+
+        def weights(*shape):
+            each, axis = self.one_of((), (4,)), self.one_of(0, 1)
+            steps = self.constant(self.random.integers(-128, 128, shape), np.int8)
+            scales, zeros = 2.0 ** self.random.integers(-9, -7, each), self.random.integers(-3, 3, each)
+            return self.op("DequantizeLinear", steps, self.constant(scales), self.constant(zeros, np.int8), axis=axis)
+
+        y = requantized(self.one_of("x", "z"))
+        for _ in range(2):
+            y = self.one_of(
+                lambda y: self.op("Conv", y, weights(4, 4, 3, 3), self.constant([1, 0, -1, 2]), pads=[1] * 4),
+                lambda y: self.op("MatMul", y, self.one_of(weights(4, 4), self.op("Transpose", weights(4, 4)))),
+                lambda y: self.op("MaxPool", y, kernel_shape=[3, 3], pads=[1] * 4),
+                lambda y: self.op("Transpose", y, perm=[0, 3, 1, 2]),
+                lambda y: self.op("Concat", self.part(y, 1, 1), self.part(requantized("z"), 1, 3), axis=1),
+            )(y)
+            y = requantized(self.op("Relu", y) if self.chance(0.3) else y)
+        return self.op("Add", x, y)
+
     def piece_if(self, x):
         if not self.nesting:
             return self.piece_unary(x)

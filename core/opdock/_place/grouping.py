@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from opdock._contract.provider import Provider
 from opdock._ir.editing import dependencies
-from opdock._ir.graph import Value
+from opdock._ir.graph import Node, Value
 from opdock._ir.traits import LOOPS, SHAPE_READERS
 from opdock._place.placed import Placed
 
@@ -98,12 +98,15 @@ def _delay_shape_arithmetic(groups: Sequence[Group], placed: Sequence[Placed]) -
         if item.is_inlined and item.node.operator not in SHAPE_READERS:
             if (provider := groups[needed].provider) is not None and provider.inlines_shape_arithmetic:
                 homes[item] = needed
-        elif item.node.operator == "DequantizeLinear" and all(value.const is not None for value in item.node.operands):
-            if item.provider is not None and groups[needed].provider is item.provider:
-                homes[item] = needed
+        elif _dequantizes_weights(item.node) and groups[needed].provider is item.provider:
+            homes[item] = needed
         for value in item.node.operands:
             first_read[value] = min(homes[item], first_read.get(value, len(groups)))
     for each in groups:
         each.members = []
     for item in placed:
         groups[homes[item]].members.append(item)
+
+
+def _dequantizes_weights(node: Node) -> bool:
+    return node.operator == "DequantizeLinear" and all(value.const is not None for value in node.operands)

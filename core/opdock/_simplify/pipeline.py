@@ -18,7 +18,11 @@ from opdock._simplify.gelu import raise_gelus
 from opdock._simplify.measured import read_sizes_elsewhere
 from opdock._simplify.no_ops import drop_no_ops
 from opdock._simplify.normalization import raise_normalizations
-from opdock._simplify.quantized.movement import dequantize_after_moving, quantize_before_joining
+from opdock._simplify.quantized.movement import (
+    dequantize_after_moving,
+    dequantize_for_each_reader,
+    quantize_before_joining,
+)
 from opdock._simplify.quantized.products import raise_integer_products
 from opdock._simplify.quantized.weights import dequantizers, kept_dequantizers, quantized_weights
 from opdock._simplify.reshapes import fix_reshape_targets, merge_reshapes
@@ -51,6 +55,7 @@ _PASSES: tuple[_Pass, ...] = (
     # Each layer's Attention has come with its own Transpose of the keys, and its own copy of the mask's arithmetic.
     (Level.ALL, "merging Transposes", merge_transposes),
     (Level.ALL, "merging duplicates", merge_duplicates),
+    (Level.ALL, "keeping to integers", dequantize_for_each_reader),
 )
 
 

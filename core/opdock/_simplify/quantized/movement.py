@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from opdock._ir.graph import Node, Value
+from opdock._ir.graph import Node, Value, substitute
 from opdock._ir.types import TensorType
 from opdock._simplify.editor import Editor
 from opdock._simplify.quantized.steps import is_per_tensor, wants_integers
@@ -13,6 +13,7 @@ _MOVING = frozenset(
     {"DepthToSpace", "Flatten", "Gather", "Reshape", "Slice", "SpaceToDepth", "Split", "Squeeze", "Transpose"}
     | {"Unsqueeze"}
 )
+_ARITHMETIC = "Add", "Sub", "Mul", "Div", "QuantizeLinear"
 
 
 def quantize_before_joining(editor: Editor) -> None:
@@ -51,6 +52,21 @@ def dequantize_after_moving(editor: Editor) -> None:
             if wants_integers(node, [moved, *after], {}, editor.context):
                 editor.replace(node, [moved, *after])
                 sources.update(zip(node.results, after))
+
+
+def dequantize_for_each_reader(editor: Editor) -> None:
+    """Arithmetic gets a DequantizeLinear of its own to fuse with, so that no tensor of floats is kept for it."""
+    for node in editor.nodes(*_ARITHMETIC):
+        copies = []
+        for value in dict.fromkeys(node.operands):
+            source = editor.producer(value, "DequantizeLinear")
+            if source is None or not is_per_tensor(source) or set(editor.readers(value)) == {node}:
+                continue
+            if wants_integers(node, [source], {}, editor.context):
+                copies.append(_copy(source, source.name, source.operands[0], own := replace(value)))
+                substitute(node, {value: own})
+        if copies:
+            editor.replace(node, [*copies, node])
 
 
 def _only_picks(node: Node, source: Node) -> bool:

@@ -52,9 +52,21 @@ def _can_join(node: Node, cluster: Cluster, is_pointwise: bool) -> bool:
         return False  # it would be computed again for each copy
     if not is_pointwise:
         return cluster.head is None
+    if node.operator == "QuantizeLinear" and _quantizes_another_branch(node, cluster):
+        return False  # only one branch can have its head here, and the other is best stored as its steps
     nodes = [node, *cluster.chain]
     outside = {value for each in nodes for value in each.operands} - {each.results[0] for each in nodes}
     return len(nodes) <= _MOST_NODES and len(outside) <= MOST_OPERANDS
+
+
+def _quantizes_another_branch(node: Node, cluster: Cluster) -> bool:
+    following = set(node.results)
+    for each in cluster.chain:
+        if not following.isdisjoint(each.operands):
+            following.update(each.results)
+        elif each.operator == node.operator:
+            return True
+    return False
 
 
 def _is_broadcast(value: Value, result: Value) -> bool:

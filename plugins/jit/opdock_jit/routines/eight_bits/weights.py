@@ -51,7 +51,7 @@ def pack(store: WeightStore, weights: Array, zero_points: Array) -> ByteWeights:
     """From [group, column, segment, depth], with a zero point for each [group, column]."""
     dot, (groups, columns, segments, depth) = byte_dot_for(store.target), weights.shape
     width = TILE_VECTORS * dot.lanes
-    panels, axes = ceil_div(columns, width), (2, 3)
+    panels, axes = ceil_div(columns, width) or 1, (2, 3)
     signed = np.zeros((groups, panels * width, segments, round_up(depth, STEP)), np.int8)
     heads = np.zeros((2, groups, panels * width), np.int32)
     zero_points = zero_points.astype(np.int32)
