@@ -66,7 +66,10 @@ class Inference:
         if node.operator in TREE_ENSEMBLES:
             return infer_trees(node)
         if isinstance(schema, StandardSchema):
-            return infer_standard(node, schema, self._standard_results)
+            types = infer_standard(node, schema, self._standard_results)
+            # onnx counts a linear classifier's scores by its intercepts, of which there may be one or none.
+            is_unsure = node.op_type == "LinearClassifier" and len(node.attributes.get("intercepts", ())) < 2
+            return [kind and without_shape(kind) for kind in types] if is_unsure else types
         if schema.infer is not None:
             try:
                 return schema.infer(node)

@@ -107,7 +107,7 @@ def one_hot(trace: Trace, indices: Tensor, depth: Any, values: Tensor, *, axis: 
 
 def _class_of(index: Element, wrap: Element) -> Element:
     whole = converted(index, "int64")
-    return whole if index.dtype.startswith("u") else np.where(whole < 0, whole + wrap, whole)
+    return whole if np.dtype(index.dtype).kind == "u" else np.where(whole < 0, whole + wrap, whole)
 
 
 def _marked(wanted: Element, place: Element, on: Element, off: Element) -> Element:

@@ -186,8 +186,8 @@ class Multiply(Routine):
         if not self.folded_width:
             addends = [(row + index) * p.addend_stride for index in range(height)]
             apply_plain(b, Plain(None, p.bias, p.addend, p.bounds), totals, column, addends)
-        for index, line in enumerate(totals):
-            for vector, value in enumerate(total.value for total in line):
+        for index, vectors_of_row in enumerate(totals):
+            for vector, value in enumerate(total.value for total in vectors_of_row):
                 if self.folded_width:
                     value = value.shuffle(range(0, lanes, 2)) + value.shuffle(range(1, lanes, 2))
                 (p.result + (row + index) * p.result_stride + column + vector * value.lanes).store(value)

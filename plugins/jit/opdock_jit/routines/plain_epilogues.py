@@ -64,7 +64,7 @@ def as_plain(output: Output) -> Plain | None:
         return None
     bias = added.pop(0) if added and _is_for_columns(added[0]) else None
     bounds = None if (low, high) == (-math.inf, math.inf) else Tensor.constant(np.array([low, high], np.float32))
-    return Plain(output.views[0], bias, *added or [None], bounds) if len(added) < 2 else None
+    return Plain(output.views[0], bias, added[0] if added else None, bounds) if len(added) < 2 else None
 
 
 def apply_plain(

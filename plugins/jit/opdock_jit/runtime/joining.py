@@ -7,7 +7,7 @@ each, in order.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from opdock.toolkit.recording import Buffer, Output, Size, Tensor
+from opdock.toolkit.recording import Buffer, Output, Tensor, are_known
 
 _MOST_JOINED = 8
 
@@ -58,4 +58,4 @@ def _layout(x: Tensor) -> list[int]:
 
 def _identical(one: Sequence[int], other: Sequence[int]) -> bool:
     """In every run, with no guard: a tape has each expression once."""
-    return len(one) == len(other) and all(a is b if Size in (type(a), type(b)) else a == b for a, b in zip(one, other))
+    return len(one) == len(other) and all(a == b if are_known((a, b)) else a is b for a, b in zip(one, other))
