@@ -45,7 +45,7 @@ class WeightStore(recording.WeightStore):
             if storage != "bfloat16":
                 packed[..., panel, :, : columns - start] = part
                 continue
-            target = packed[..., panel, :, :].view(np.uint16).reshape(*batch, depth, -1, lanes, 2)
+            target = packed[..., panel, :, :].view(np.uint16).reshape(*batch, depth, width // (2 * lanes), lanes, 2)
             for vector, first in enumerate(range(0, part.shape[-1], lanes)):
                 bits = part[..., first : first + lanes].view(np.uint32)
                 target[..., vector // 2, : bits.shape[-1], vector % 2] = bits >> 16
