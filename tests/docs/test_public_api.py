@@ -16,6 +16,8 @@ CORE_ONLY = {
     "Kernel": {"allowed", "covers"},
     "Node": {"is_internal"},
     "Schema": {"allowed", "input_parameters", "output_parameters"},
+    "Size": {"sources", "terms", "value"},
+    "SizeArray": {"holding"},
     "Value": {"set_constant"},
 }
 """Members that the core's own modules share. They are private, though they have no underscore."""
