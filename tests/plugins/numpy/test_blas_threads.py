@@ -22,7 +22,8 @@ FEEDS = {"x": np.eye(2, dtype=np.float32)}
 
 
 def blas_threads():
-    return max(info["num_threads"] for info in threadpoolctl.threadpool_info() if info["user_api"] == "blas")
+    """The lowest count, since SciPy brings a BLAS of its own, which NumPy never calls."""
+    return min(info["num_threads"] for info in threadpoolctl.threadpool_info() if info["user_api"] == "blas")
 
 
 def session(threads, model=SQUARE):
