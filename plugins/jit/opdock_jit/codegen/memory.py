@@ -118,7 +118,7 @@ class Pointer:
 
     @property
     def _maskable(self) -> bool:
-        return bits(self._stored) >= 32
+        return self.dtype != "bool" and bits(self.dtype) >= (8 if self.b.target.has("avx512bw") else 32)
 
     def _mask(self, lanes: int, count: Expr) -> Any:
         return (self.b.lane_numbers(lanes) < count.astype("int32")).ir

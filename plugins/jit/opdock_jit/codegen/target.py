@@ -38,6 +38,10 @@ class Target:
     def converts_float16(self) -> bool:
         return not self.is_x86 or self.has("f16c")
 
+    @property
+    def fuses_multiply_add(self) -> bool:
+        return not self.is_x86 or self.has("fma")
+
     def has(self, feature: str) -> bool:
         return f"+{feature}," in f"{self.features},"
 

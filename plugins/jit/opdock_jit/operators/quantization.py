@@ -6,7 +6,7 @@ from opdock.toolkit.recording import Epilogue, Tensor, per_channel
 from opdock_jit.codegen.values import Expr
 from opdock_jit.operators.registry import operator, pointwise, producer
 from opdock_jit.routines.eight_bits import dynamic
-from opdock_jit.routines.eight_bits.rounding import round_to_steps
+from opdock_jit.routines.eight_bits.rounding import divide_into_steps, round_to_steps
 from opdock_jit.runtime.trace import Trace
 
 _BYTES = ("int8", "uint8")
@@ -67,7 +67,7 @@ def _dequantizes_elementwise(node: Node) -> str | None:
 def quantize_elements(x: Expr, scale: Expr, zero_point: Expr | None = None, *, output_dtype: int = 0) -> Expr:
     if zero_point is None:
         zero_point = x.constant(0, dtype_name(dtype_from_onnx(output_dtype)) if output_dtype else "uint8")
-    return _quantized(x, scale, zero_point)
+    return divide_into_steps(x, scale, zero_point)
 
 
 @pointwise("DequantizeLinear", {}, where=_dequantizes_elementwise, replace=True)

@@ -61,7 +61,7 @@ def cycles_of(target: Target, rows: int, depth: int, columns: int) -> int:
 
 def takes_plain_epilogue(target: Target, depth: int, columns: int) -> bool:
     """Then no tile has columns to spare, and no sum is made in stretches."""
-    return are_known((depth, columns)) and depth <= _DEEPEST and columns % (target.panel // 2) == 0
+    return are_known((depth, columns)) and depth <= _DEEPEST and columns % target.lanes == 0
 
 
 def is_plain(depth: int) -> bool:
@@ -75,7 +75,7 @@ def folded_width(target: Target, columns: int) -> int:
     of 8 where they would leave a quarter of two empty.
     """
     width = round_up(columns, target.lanes // 2)
-    return width if width < round_up(columns, target.panel // 2) and 2 * width <= 3 * target.lanes else 0
+    return width if width < round_up(columns, target.lanes) and 2 * width <= 3 * target.lanes else 0
 
 
 @dataclass(frozen=True)
@@ -96,18 +96,14 @@ class Multiply(Routine):
         with b.when(p.segment_count * p.segment_depth > _DEEPEST):
             b.leave(self._in_stretches(b, p))
         ahead, row = b.variable(p.ahead.address), b.variable(0)
-        widths = (
-            [2 * self.folded_width // target.lanes]
-            if self.folded_width
-            else [target.tile_vectors, target.tile_vectors // 2]
-        )
+        widths = [2 * self.folded_width // target.lanes] if self.folded_width else range(target.tile_vectors, 0, -1)
         if self.plain:
             p = p._replace(segment_count=b.integer(1))
         for column in b.range(0, p.columns, target.panel):
             row.value = 0
             with b.repeat_while(lambda: row.value < p.row_count), b.cases() as case:
                 for vectors in widths:
-                    wide_enough = p.columns - column > (0 if vectors == widths[-1] else target.panel // 2)
+                    wide_enough = p.columns - column > (0 if self.folded_width else (vectors - 1) * target.lanes)
                     for height in self._heights(target, vectors):
                         with case(wide_enough & (p.row_count - row.value >= height)):
                             self._tile(b, p, row.value, column, height, vectors, ahead)
@@ -150,9 +146,11 @@ class Multiply(Routine):
         return ahead.value
 
     def _heights(self, target: Target, vectors: int) -> list[int]:
-        """Those whose sums leave registers for the weights and a broadcast."""
+        """Those whose sums leave registers for the weights and a broadcast. A rare width gets fewer to compile."""
         spare = target.registers - vectors - 1
-        return [height for height in (target.tile_rows, 4, 2, 1) if height * vectors <= spare]
+        is_rare = not self.folded_width and vectors % (target.tile_vectors // 2)
+        heights = (target.tile_rows, 2, 1) if is_rare else (target.tile_rows, 4, 2, 1)
+        return [height for height in heights if height * vectors <= spare]
 
     def _tile(
         self, b: Builder, p: Product, row: Expr, column: Expr, height: int, vectors: int, ahead: Variable

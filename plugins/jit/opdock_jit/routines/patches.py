@@ -33,6 +33,7 @@ ONE_PIXEL = Window((1, 1), (1, 1), (1, 1), (0, 0), (0, 0), ())
 _INPUT_BLOCK = 56 << 10
 """The input values of an item, which stay in the second-level cache while the weights stream by."""
 _ITEMS_PER_THREAD = 10
+_COLOURS = 3
 
 
 def fill_offsets(table: Pointer, counts: Sequence[Expr], steps: Sequence[Expr]) -> None:
@@ -59,10 +60,21 @@ def stage(
             with case(deep.equals(1)):
                 for pixel in b.range(begin, end):
                     (target + pixel * channels).copy_from(source + pixel * across, channels)
+            with case(across.equals(1) & channels.equals(_COLOURS) & (end - begin >= b.target.lanes)):
+                for pixel in b.range(begin, end, b.target.lanes):
+                    start = pixel.at_most(end - b.target.lanes)
+                    (target + start * _COLOURS).store(_interleaved_colours(source + start, deep))
             with case():
                 for channel in b.range(channels):
                     for pixel in b.range(begin, end):
                         target[pixel * channels + channel] = source[pixel * across + channel * deep]
+
+
+def _interleaved_colours(planes: Pointer, stride: Expr) -> Expr:
+    lanes = planes.b.target.lanes
+    red, green, blue = ((planes + stride * colour).load(lanes) for colour in range(_COLOURS))
+    first, second = red.shuffle(range(2 * lanes), green), blue.shuffle(range(2 * lanes), blue)
+    return first.shuffle([colour * lanes + lane for lane in range(lanes) for colour in range(_COLOURS)], second)
 
 
 def finish_rows(

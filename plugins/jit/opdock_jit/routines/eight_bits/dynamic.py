@@ -9,7 +9,7 @@ from opdock_jit.codegen.builder import Builder, across_lanes
 from opdock_jit.codegen.memory import Pointer
 from opdock_jit.codegen.routine import Launchable
 from opdock_jit.codegen.values import Expr
-from opdock_jit.routines.eight_bits.rounding import round_to_steps
+from opdock_jit.routines.eight_bits.rounding import divide_into_steps, round_to_steps
 from opdock_jit.runtime.trace import Trace
 
 _MOST_PARTS, _SHORTEST_PART = 64, 8192
@@ -70,7 +70,7 @@ class QuantizeToRange(Launchable[_Arguments]):
             a.scale[0], a.zero_point[0] = scale, zero_point
         begin, whole, end = _part(a, item, lanes)
         for at in b.range(begin, whole, lanes):
-            (a.y + at).store(round_to_steps((a.x + at).load(lanes) / scale, zero_point.splat(lanes)))
+            (a.y + at).store(divide_into_steps((a.x + at).load(lanes), scale, zero_point))
         for at in b.range(whole, end):
             a.y[at] = round_to_steps(a.x[at] / scale, zero_point)
 

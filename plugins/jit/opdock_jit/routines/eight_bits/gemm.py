@@ -2,18 +2,21 @@
 
 import math
 import operator
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, NamedTuple
 
 from opdock.toolkit import Window
 from opdock.toolkit.recording import Buffer, Output, Tensor, ceil_div, coincide, maximum, minimum, round_up
+from opdock_jit.codegen import matrix_registers
 from opdock_jit.codegen.arguments import Bytes, Callee, Int, Offsets, Pair, Triple, view
 from opdock_jit.codegen.builder import Builder, across_lanes, dot, unravel
-from opdock_jit.codegen.byte_dots import TILE_VECTORS
+from opdock_jit.codegen.byte_dots import TILE_VECTORS, FourWay
 from opdock_jit.codegen.memory import Pointer
 from opdock_jit.codegen.routine import Launchable
 from opdock_jit.codegen.values import Expr
 from opdock_jit.routines import gemm, patches
+from opdock_jit.routines.eight_bits.matrix_microkernel import TILE_ROWS, MultiplyByteMatrices, gather_row
 from opdock_jit.routines.eight_bits.microkernel import MultiplyBytes, Product
 from opdock_jit.routines.eight_bits.weights import DIRECTORY_WORDS, STEP, ByteWeights
 from opdock_jit.routines.formula import Finished, epilogue_cycles
@@ -21,11 +24,13 @@ from opdock_jit.routines.images import channels_last
 from opdock_jit.runtime.joining import Tiling
 from opdock_jit.runtime.trace import Trace
 
-_ROWS, _WIDEST_SPAN = 24, 128
+_ROWS, _WIDEST_SPAN = 32, 128
 """The sums that one call of the microkernel gives. A narrower span gets more rows."""
 _SPAN_WEIGHTS = 64 << 10
 """The weights that every tile of an item is multiplied by in turn, while the next as many are prefetched."""
-_CHUNK = 64
+_LEAST_GATHERED = 128, 64
+"""The depth and the columns from which matrix registers repay their latency and the gathering of rows."""
+_CHUNK = matrix_registers.ROW_BYTES
 """The bytes of a patch that are walked at a time, and so may be touched beyond its end."""
 
 
@@ -61,7 +66,13 @@ class ByteGemm(Launchable[_Arguments]):
     """The input has the other type, so a patch's values and the zero point move by 128."""
     sums_rows: bool
     tile: tuple[int, int]
+    gathers: bool
+    """The microkernel works in matrix registers."""
     name, arguments = "integer gemm", _Arguments
+
+    def build(self, b: Builder) -> None:
+        with matrix_registers.configured(b) if self.gathers else nullcontext():
+            super().build(b)
 
     def item(self, b: Builder, a: _Arguments, item: Expr, scratch: Pointer) -> None:
         image, group, *block = unravel(item, [a.groups, *a.blocks])
@@ -71,7 +82,11 @@ class ByteGemm(Launchable[_Arguments]):
         offsets, row_sums = scratch.viewed_as("int64"), scratch.viewed_as("int32") + 2 * patches.MOST_PIXELS
         sums = row_sums + patches.MOST_PIXELS
         segments = (sums + _ROWS * _WIDEST_SPAN).viewed_as("int64")
-        patch = (segments + (segment_count + 7 & -8)).viewed_as("uint8")
+        patch = gathered = (segments + (segment_count + 7 & -8)).viewed_as("uint8")
+        depth = a.segment_depth + (STEP - 1) & -STEP
+        whole_depth = segment_count * depth + (_CHUNK - 1) & -_CHUNK
+        if self.gathers:
+            patch += (pixels + (tile_rows - 1) & -tile_rows) * (whole_depth + _CHUNK)
         patches.fill_offsets(segments, a.segments, a.segment_steps)
         patches.fill_offsets(offsets, (height, width), a.pixel_steps)
 
@@ -87,9 +102,15 @@ class ByteGemm(Launchable[_Arguments]):
         for pixel in b.range(pixels) if self.sums_rows else ():
             row = (rows + offsets[pixel]).viewed_as(self.dtype)
             row_sums[pixel] = _sum(row, segments, segment_count, a.segment_depth)
+        if self.gathers:
+            for pixel in b.range(pixels):
+                place = pixel * (whole_depth + _CHUNK)
+                gather_row(rows + offsets[pixel], segments, segment_count, depth, gathered + place)
+                offsets[pixel] = place
+            rows, depth = gathered, whole_depth
 
-        tiles, most_rows = ceil_div(pixels, tile_rows), b.integer(_WIDEST_SPAN) // a.span * _ROWS
-        depth = a.segment_depth + (STEP - 1) & -STEP
+        tiles = ceil_div(pixels, tile_rows)
+        most_rows = b.integer(_WIDEST_SPAN) // a.span * (_ROWS // tile_rows * tile_rows)
         for column in b.range(first, first + columns, a.span):
             span = (first + columns - column).at_most(a.span)
             directory = a.directory + (group * ceil_div(a.size[2], panel) + column // panel) * DIRECTORY_WORDS
@@ -161,8 +182,10 @@ def _flipped(x: Expr) -> Expr:
 def _launch(trace: Trace, zero_point: Tensor, weights: ByteWeights, window: Window, x: Tensor, output: Output) -> None:
     (images, height, width, columns), groups, step = output.shape, weights.directory.shape[0], weights.dot
     channels, columns, depth = x.shape[3] // groups, columns // groups, weights.segments * weights.segment_depth
-    tile = step.tile_rows, TILE_VECTORS * step.lanes
-    values = ceil_div(channels * math.prod(window.strides), STEP)
+    is_large = depth >= _LEAST_GATHERED[0] and columns >= _LEAST_GATHERED[1]
+    gathers = is_large and isinstance(step, FourWay) and matrix_registers.are_usable(trace.target)
+    tile = TILE_ROWS if gathers else step.tile_rows, TILE_VECTORS * step.lanes
+    values = ceil_div(depth if gathers else channels * math.prod(window.strides), STEP)
     block = patches.block(trace, tile, images * groups, (height, width, columns), values, ceil_div(depth, STEP))
     segments = window.kernel[0], weights.segments // window.kernel[0]
     patch, (down, across), flips = [0, 0], x.strides[1:3], x.dtype != step.dtype
@@ -175,6 +198,7 @@ def _launch(trace: Trace, zero_point: Tensor, weights: ByteWeights, window: Wind
         trace.pinned.add(x.buffer)  # only in the arena may it be read beyond its end
     blocks = [ceil_div(size, most) for size, most in zip((height, width, columns), block)]
     span = minimum(min(_WIDEST_SPAN, max(1, _SPAN_WEIGHTS // (max(depth, 1) * tile[1])) * tile[1]), block[2])
+    has_zero_points = weights.has_zero_points
     arguments = _Arguments(
         x=x.sliced(3, 0, channels),
         zero_point=zero_point,
@@ -192,12 +216,15 @@ def _launch(trace: Trace, zero_point: Tensor, weights: ByteWeights, window: Wind
         block=block,
         blocks=blocks,
         span=span,
-        multiply=MultiplyBytes(step, weights.has_zero_points),
+        multiply=MultiplyByteMatrices(has_zero_points) if gathers else MultiplyBytes(step, has_zero_points),
         finish=(output, "int32"),
     )
     cycles = images * groups * maximum(height * width, 4) * depth * columns // (STEP * step.lanes)
     scratch = 3 * patches.MOST_PIXELS + _ROWS * _WIDEST_SPAN + 2 * round_up(weights.segments, 8)
     scratch += ceil_div(math.prod(patch) * channels + _CHUNK, 4)
-    kernel, items = ByteGemm(step.dtype, flips, weights.has_zero_points, tile), images * groups * math.prod(blocks)
+    if gathers:
+        row_bytes = round_up(weights.segments * round_up(weights.segment_depth, STEP), _CHUNK) + _CHUNK
+        scratch += round_up(block[0] * block[1], TILE_ROWS) * row_bytes // 4
+    kernel, items = ByteGemm(step.dtype, flips, has_zero_points, tile, gathers), images * groups * math.prod(blocks)
     tiling = Tiling(x, output, (groups, *block))
     trace.launch(kernel, arguments, items, cycles + epilogue_cycles(output), scratch, tiling=tiling)

@@ -18,6 +18,7 @@ import numpy as np
 
 from opdock.plugin import Array
 from opdock.toolkit.recording import Tensor, ceil_div, round_up
+from opdock_jit.codegen import matrix_registers
 from opdock_jit.codegen.byte_dots import TILE_VECTORS, WINDOW, ByteDot, InPairsOnX86, byte_dot_for
 from opdock_jit.runtime.arena import ALIGNMENT
 from opdock_jit.runtime.weights import WeightStore
@@ -71,7 +72,8 @@ def pack(store: WeightStore, weights: Array, zero_points: Array) -> ByteWeights:
     spans = list(map(slice, starts[:-1:TILE_VECTORS], starts[TILE_VECTORS::TILE_VECTORS]))
     parts = [(heads[:, at], steps[at], entries[span], positions[span]) for at, span in enumerate(spans)]
     ends = np.cumsum([0, *(round_up(sum(each.nbytes for each in part), ALIGNMENT) for part in parts)])
-    packed = store.zeros((int(ends[-1]),), np.dtype(np.uint8))
+    # A matrix register reads on beyond the last step.
+    packed = store.zeros((int(ends[-1]) + matrix_registers.ROW_BYTES * width,), np.dtype(np.uint8))
     for at, part in zip(ends, parts):
         for array in part:
             np.ndarray(array.shape, array.dtype, packed, at)[...] = array
