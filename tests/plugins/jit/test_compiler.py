@@ -127,7 +127,7 @@ def test_the_cache_is_bounded(compiles, monkeypatch):
 
 
 @x86_only
-@pytest.mark.parametrize("routine", [Multiply(), Multiply("int32"), Winograd(), Block("float32")])
+@pytest.mark.parametrize("routine", [Multiply(), Multiply("int32"), Winograd(), Block("float32", 64)])
 def test_code_for_avx512_compiles(compiles, routine):
     features = "+avx2,+fma,+f16c,+avx512f,+avx512bw,+avx512vl,+avx512dq"
     assert compiles(routine, dataclasses.replace(host_target(16), cpu="skylake-avx512", features=features))

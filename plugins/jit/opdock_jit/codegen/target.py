@@ -39,6 +39,11 @@ class Target:
         return not self.is_x86 or self.has("f16c")
 
     @property
+    def widens_for_free(self) -> bool:
+        """Zen has ports beside those that multiply."""
+        return self.cpu.startswith("znver")
+
+    @property
     def fuses_multiply_add(self) -> bool:
         return not self.is_x86 or self.has("fma")
 

@@ -15,6 +15,7 @@ from opdock.toolkit.recording import (
     ceil_div,
     coalesce,
     coincide,
+    if_less,
     maximum,
     minimum,
     round_up,
@@ -35,7 +36,15 @@ from opdock_jit.codegen.values import Expr
 from opdock_jit.routines import patches
 from opdock_jit.routines.formula import Finished, epilogue_cycles
 from opdock_jit.routines.images import channels_last
-from opdock_jit.routines.microkernel import Multiply, Product, cycles_of, is_plain, prefetch_step, takes_plain_epilogue
+from opdock_jit.routines.microkernel import (
+    Multiply,
+    Product,
+    Widen,
+    cycles_of,
+    is_plain,
+    prefetch_step,
+    takes_plain_epilogue,
+)
 from opdock_jit.routines.plain_epilogues import Plain, PlainWords, as_plain
 from opdock_jit.runtime.joining import Tiling
 from opdock_jit.runtime.trace import Trace
@@ -44,6 +53,8 @@ _ROWS, _WIDEST_SPAN = 12, 128
 """The sums that one call of the microkernel gives."""
 _SPAN_WEIGHTS = 32 << 10
 """The weights that every tile of an item is multiplied by in turn, while the next as many are prefetched."""
+_FEWEST_WIDENING, _DEEPEST_WIDENING = 42, 2048
+"""The pixels that repay a copy of narrow weights, and the depth up to which that stays in the cache."""
 
 
 class _Arguments(NamedTuple):
@@ -70,6 +81,10 @@ class _Arguments(NamedTuple):
     blocks: Triple
     span: Int
     multiply: Callee
+    widen: Callee
+    """If given, an item of many pixels widens its weights once, and then calls `multiply_widened`."""
+    multiply_widened: Callee
+    widened_size: Int
     plain: PlainWords
     """If given, a block's pixels are evenly spaced in it."""
     finish: Finished
@@ -87,7 +102,8 @@ class Gemm(Launchable[_Arguments]):
         pixels, depth = height * width, segment_count * a.segment_depth
         offsets, sums = scratch.viewed_as("int64"), scratch + 2 * patches.MOST_PIXELS
         segments = (sums + _ROWS * _WIDEST_SPAN).viewed_as("int64")
-        patch = (segments + (segment_count + 7 & -8)).viewed_as("float32")
+        widened = (segments + (segment_count + 7 & -8)).viewed_as("float32")
+        patch, widens = widened + a.widened_size, a.widen.differs(0) & (pixels >= _FEWEST_WIDENING)
         patches.fill_offsets(segments, a.segments, a.segment_steps)
         patches.fill_offsets(offsets, (height, width), a.pixel_steps)
 
@@ -105,6 +121,8 @@ class Gemm(Launchable[_Arguments]):
             weights = a.weights + (dot((image, top, group), a.weight_strides) + column * depth) * a.weight_size
             ahead = b.variable((weights + a.span * depth * a.weight_size).address)
             position = b.variable(top), b.variable(0)
+            with b.when(widens):
+                b.call(a.widen, weights, widened, (span + (b.target.panel - 1) & -b.target.panel) * depth)
             for pixel in b.range(0, pixels, _ROWS):
                 count, where = (pixels - pixel).at_most(_ROWS), (image, top, left + pixel, group * a.size[2] + column)
                 y, bias, addend, bounds = a.plain
@@ -115,7 +133,7 @@ class Gemm(Launchable[_Arguments]):
                     segment_offsets=segments,
                     segment_count=segment_count,
                     segment_depth=a.segment_depth,
-                    weights=weights,
+                    weights=widened.only_if(widens, weights),
                     columns=span,
                     result=(y + dot(where, y.strides)).only_if(is_direct, sums),
                     result_stride=is_direct.select(y.strides[2], a.span),
@@ -126,7 +144,7 @@ class Gemm(Launchable[_Arguments]):
                     addend_stride=addend.strides[2],
                     bounds=bounds,
                 )
-                ahead.value = b.call(a.multiply, *product)
+                ahead.value = b.call(widens.select(a.multiply_widened, a.multiply), *product)
                 with b.when(~is_direct):
                     patches.finish_rows(a.finish, sums, a.span, (image, left, where[3]), position, width, count, span)
 
@@ -201,6 +219,9 @@ def _launch(
     microkernel = Multiply(weights.dtype, weights.shape[-1] % target.panel, is_simple)
     direct = not microkernel.folded_width and takes_plain_epilogue(target, depth, columns)
     plain = _evenly_spaced(as_plain(output)) if direct else None
+    widens = weights.item_size < 4 and not target.widens_for_free and depth <= _DEEPEST_WIDENING
+    widens = widens and not (are_known((height, width)) and height * width < _FEWEST_WIDENING)
+    widened_size = if_less(block[0] * block[1], _FEWEST_WIDENING, 0, span * depth) if widens else 0
     arguments = _Arguments(
         x=x.sliced(3, 0, channels),
         strides=window.strides,
@@ -219,6 +240,9 @@ def _launch(
         blocks=blocks,
         span=span,
         multiply=microkernel,
+        widen=Widen(weights.dtype) if widens else 0,
+        multiply_widened=replace(microkernel, weights="float32") if widens else 0,
+        widened_size=widened_size,
         plain=plain,
         finish=None if plain else (output, "float32"),
     )
@@ -227,6 +251,7 @@ def _launch(
         2 * patches.MOST_PIXELS
         + _ROWS * _WIDEST_SPAN
         + 2 * round_up(math.prod(segments), 8)
+        + widened_size
         + math.prod(patch) * channels
     )
     tiling = Tiling(x, output, (groups, *block))

@@ -190,16 +190,9 @@ class Multiply(Routine):
                     value = value.shuffle(range(0, lanes, 2)) + value.shuffle(range(1, lanes, 2))
                 (p.result + (row + index) * p.result_stride + column + vector * value.lanes).store(value)
 
-    def _load(self, weights: Pointer, vector: int) -> Expr:
-        lanes = weights.b.target.lanes
-        if self.weights != "bfloat16":
-            return (weights + vector * lanes).load(lanes).astype("float32")
-        pairs = (weights + vector // 2 * 2 * lanes).viewed_as("uint32").load(lanes)
-        return (pairs & 0xFFFF0000 if vector % 2 else pairs << 16).reinterpret("float32")
-
     def _step(self, sums: Sequence[Sequence[Variable]], elements: Sequence[Pointer], weights: Pointer) -> None:
         lanes = weights.b.target.lanes
-        loaded = [self._load(weights, vector) for vector in range(len(sums[0]))]
+        loaded = [_load(weights, vector) for vector in range(len(sums[0]))]
         for row, element in zip(sums, elements):
             if self.folded_width:
                 factor = element.viewed_as("float64").load().splat(lanes // 2).reinterpret("float32")
@@ -207,3 +200,26 @@ class Multiply(Routine):
                 factor = element.load().splat(lanes)
             for total, weight in zip(row, loaded):
                 total.value = factor.multiply_add(weight, total.value)
+
+
+@dataclass(frozen=True)
+class Widen(Routine):
+    """Copies whole rows of panels to float32."""
+
+    weights: str
+    parameter_count = 3
+
+    def build(self, b: Builder) -> None:
+        source, target, count = b.parameters
+        for at in b.range(0, count, b.target.panel):
+            for vector in range(b.target.tile_vectors):
+                widened = _load(Pointer.at(source, self.weights) + at, vector)
+                (Pointer.at(target, "float32") + at + vector * b.target.lanes).store(widened)
+
+
+def _load(weights: Pointer, vector: int) -> Expr:
+    lanes = weights.b.target.lanes
+    if weights.dtype != "bfloat16":
+        return (weights + vector * lanes).load(lanes).astype("float32")
+    pairs = (weights + vector // 2 * 2 * lanes).viewed_as("uint32").load(lanes)
+    return (pairs & 0xFFFF0000 if vector % 2 else pairs << 16).reinterpret("float32")

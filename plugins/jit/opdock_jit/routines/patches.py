@@ -30,8 +30,8 @@ from opdock_jit.runtime.trace import Trace, even_blocks
 
 MOST_PIXELS = 192
 ONE_PIXEL = Window((1, 1), (1, 1), (1, 1), (0, 0), (0, 0), ())
-_INPUT_BLOCK = 56 << 10
-"""The input values of an item, which stay in the second-level cache while the weights stream by."""
+_INPUT_VECTORS = 7 << 10
+"""The input of an item, which stays in the second-level cache while the weights stream by. That grows with the vectors."""
 _ITEMS_PER_THREAD = 10
 _COLOURS = 3
 
@@ -154,10 +154,11 @@ def block(
     """
     (tile_rows, panel), (height, width, columns) = tile, size
     wanted = 1 if trace.threads == 1 else ceil_div(_ITEMS_PER_THREAD * trace.threads, images)
-    pixels = minimum(MOST_PIXELS, maximum(8 * tile_rows, _INPUT_BLOCK // maximum(values, 1)))
+    cached = _INPUT_VECTORS * trace.target.lanes
+    pixels = minimum(MOST_PIXELS, maximum(8 * tile_rows, cached // maximum(values, 1)))
     # While the weights stay in the cache, small blocks cost nothing.
     small = minimum(pixels, maximum(2 * tile_rows, height * width // wanted))
-    pixels = if_less(depth * columns, _INPUT_BLOCK, small, pixels)
+    pixels = if_less(depth * columns, cached, small, pixels)
     share = images * ceil_div(columns, panel) * height * width // trace.threads  # so that no thread is left idle
     pixels = minimum(pixels, maximum(tile_rows, share)) // tile_rows * tile_rows
     down, across = (

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from opdock.toolkit.recording import ceil_div, maximum, minimum, round_up
+from opdock.toolkit.recording import are_known, ceil_div, maximum, minimum, round_up
 from opdock_jit.codegen.arguments import Int
 from opdock_jit.codegen.builder import Builder, across_lanes, dot, unravel
 from opdock_jit.codegen.functions import exp_of_negative
@@ -21,10 +21,10 @@ from opdock_jit.routines.attention import careful
 from opdock_jit.routines.attention.operands import LOWEST, Operands, Shared
 from opdock_jit.runtime.trace import Trace
 
-_CHUNK = 96
+_CHUNK = 132
 """The keys whose scores are held at once."""
-_VECTORS, _TALL, _SHORT = 2, 6, 4
-"""A register tile's width, and its two heights."""
+_TALL, _SHORT = 6, 4
+"""A register tile's two heights."""
 _UNROLL = 4
 _MOST_PANELS = 16
 _SPARE = 16
@@ -68,10 +68,12 @@ class _Panel:
 @dataclass(frozen=True)
 class Block(Launchable[_Arguments]):
     dtype: str
+    width: int
+    """The columns of a panel, and of a register tile."""
     name, arguments = "attention", _Arguments
 
     def item(self, b: Builder, given: _Arguments, item: Expr, scratch: Pointer) -> None:
-        a, width = given.operands, _VECTORS * b.target.lanes
+        a, width = given.operands, self.width
         batch, shared, turn = unravel(item, [a.k.shape[1], given.blocks])
         begin = (given.blocks - 1 - turn) * given.panels * width  # later queries see more keys, so they go first
         stop = (begin + given.panels * width).at_most(a.q.shape[2] * a.group)
@@ -103,7 +105,7 @@ class Block(Launchable[_Arguments]):
                 seen = panel.end.at_most(start + count) - key
                 with b.when(seen > 0):
                     rows = keys + (key - start) * given.key_stride
-                    _multiply(b, rows, (given.key_stride, 1), seen, a.depth, panel.queries, scores)
+                    _multiply(b, rows, (given.key_stride, 1), seen, a.depth, panel.queries, width, scores)
                     _adjust(b, a, panel, scores, key, seen)
                     line, is_value = unravel((column - begin) // width, [b.integer(2)])
                     stride = is_value.equals(0).select(a.k.strides[2], a.v.strides[2])
@@ -112,7 +114,9 @@ class Block(Launchable[_Arguments]):
                     )
                     factors = _weigh(b, panel, scores, seen, ahead, (start + count < end).select(stride, 0))
                     rows = values + (key - start) * given.value_stride
-                    _multiply(b, rows, (1, given.value_stride), a.value_depth, seen, scores, panel.mixed, factors)
+                    _multiply(
+                        b, rows, (1, given.value_stride), a.value_depth, seen, scores, width, panel.mixed, factors
+                    )
         for column in b.range(begin, stop, width):
             panel, count = panel_at(column), (stop - column).at_most(width)
             offsets = b.array("int64", width)
@@ -137,7 +141,7 @@ def _open(
     panel.peaks.store(sinks.at_least(LOWEST))
     panel.totals.store(exp_of_negative(sinks - sinks.at_least(LOWEST)))
     panel.mixed.clear((a.value_depth + _SPARE) * width)
-    _read_transposed(b, a.q, offsets, a.depth, panel.queries, lambda x, _: x * a.scale)
+    _read_transposed(b, a.q, offsets, a.depth, panel.queries, width, lambda x, _: x * a.scale)
 
 
 def _close(b: Builder, a: Operands, panel: _Panel, offsets: Pointer) -> Pointer:
@@ -162,11 +166,17 @@ def _close(b: Builder, a: Operands, panel: _Panel, offsets: Pointer) -> Pointer:
 
 
 def _read_transposed(
-    b: Builder, x: Pointer, offsets: Pointer, count: Expr, target: Pointer, combine: Callable[[Expr, Expr], Expr]
+    b: Builder,
+    x: Pointer,
+    offsets: Pointer,
+    count: Expr,
+    target: Pointer,
+    width: int,
+    combine: Callable[[Expr, Expr], Expr],
 ) -> None:
     """Each column has `count` elements at its offset. They are combined with what the rows of `target` hold."""
     lanes = b.target.lanes
-    width, staged = _VECTORS * lanes, b.array("float32", lanes * lanes)
+    staged = b.array("float32", lanes * lanes)
     for lane in b.range(0, width, lanes):
         for step in b.range(0, count, lanes):
             rows = [b.zeros(lanes) for _ in range(lanes)]
@@ -209,12 +219,12 @@ def _multiply(
     rows: Expr,
     steps: Expr,
     panel: Pointer,
+    width: int,
     result: Pointer,
     factors: Expr | None = None,
 ) -> None:
     """[row, step] by [step, column]. With `factors`, it is added to the result times those."""
-    lanes, row = b.target.lanes, b.variable(0)
-    width, unrolled = _VECTORS * lanes, steps // _UNROLL * _UNROLL
+    row, unrolled = b.variable(0), steps // _UNROLL * _UNROLL
 
     def tile(height: int) -> None:
         lines = [x + row.value * strides[0] + each * strides[0] for each in range(height)]
@@ -246,7 +256,7 @@ def _adjust(b: Builder, a: Operands, panel: _Panel, scores: Pointer, first: Expr
             (scores + at).store(a.capped((scores + at).load(lanes)))
     with b.when(a.has_bias.differs(0)), b.cases() as case:
         with case(panel.bias_offsets.load(width).differs(panel.bias_offsets[0]).any()):
-            _read_transposed(b, a.bias + first, panel.bias_offsets, count, scores, lambda x, score: score + x)
+            _read_transposed(b, a.bias + first, panel.bias_offsets, count, scores, width, lambda x, score: score + x)
         with case():
             bias = a.bias + first + panel.bias_offsets[0]
             for key in b.range(count):
@@ -281,13 +291,15 @@ def _weigh(b: Builder, panel: _Panel, scores: Pointer, count: Expr, ahead: Point
 
 
 def launch(trace: Trace, a: Operands, complaint: tuple[Any, ...]) -> None:
-    (batch, groups, _, depth), lanes = a.k.shape, trace.target.lanes
-    width = _VECTORS * lanes
-    count = ceil_div(a.q.shape[2] * a.group, width)
+    (batch, groups, _, depth), columns, target = a.k.shape, a.q.shape[2] * a.group, trace.target
+    # The widest tile is faster, but a short run would leave most of it empty.
+    is_wide = are_known([columns]) and -columns % target.panel * 8 < columns
+    width = target.panel if is_wide else 2 * target.lanes
+    count = ceil_div(columns, width)
     blocks = maximum(ceil_div(count, _MOST_PANELS), minimum(ceil_div(4 * (trace.threads - 1), batch * groups), count))
     panels = ceil_div(count, blocks)
     given = _Arguments(a, panels, ceil_div(count, panels), round_up(depth, 16), round_up(a.value_depth, 32) + 16)
     scratch = (_CHUNK + _SPARE) * (width + given.key_stride + given.value_stride) + panels * width * _Panel.rows(given)
     keys = minimum(a.bias.shape[3], maximum(a.visible - a.hidden, 0))
     cycles = batch * groups * count * (keys + 16) * (depth + a.value_depth + 16)
-    trace.launch(Block(a.k.dtype), given, batch * groups * given.blocks, cycles, scratch, complaint)
+    trace.launch(Block(a.k.dtype, width), given, batch * groups * given.blocks, cycles, scratch, complaint)
