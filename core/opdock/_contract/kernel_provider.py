@@ -9,7 +9,7 @@ from opdock._contract.bound_kernel import BoundKernel, bind_kernel
 from opdock._contract.device import HOST
 from opdock._contract.executable import Executable
 from opdock._contract.program import Instruction, Program
-from opdock._contract.provider import Partition, Provider
+from opdock._contract.provider import Partition, Provider, Quantization
 from opdock._contract.weights import WeightCache
 from opdock._interrupts import lazy_property
 from opdock._ir.graph import Node, Value
@@ -28,7 +28,7 @@ class KernelProvider(Provider):
     raising ValueError, IndexError or ArithmeticError, and the core adds the node and the shapes.
     """
 
-    quantization = "floats"
+    quantization: Quantization = "floats"
 
     @lazy_property
     def _uploads(self) -> WeightCache:

@@ -17,6 +17,8 @@ from opdock.errors import OpdockError
 HostFunction = Callable[[Sequence[Any]], Sequence[Any]]
 """Maps a node's inputs to its outputs on the host."""
 
+Quantization = Literal["as_written", "floats", "integers"]
+
 
 @dataclass(eq=False, slots=True)
 class Partition(Graph):
@@ -62,7 +64,7 @@ class Provider(ABC):
     widens_float16: bool = False
     """Whether it computes float16 in float32, and rounds only at a conversion. Any float16 input, constant or output
     of its partitions may then be float32. Otherwise all of them are real float16."""
-    quantization: Literal["as_written", "floats", "integers"] = "as_written"
+    quantization: Quantization = "as_written"
     """How it gets its part of a QDQ model. As written, a weight's DequantizeLinear is in its reader's partition, if it
     accepts both. With "floats" that is folded. With "integers" it is offered ConvInteger, MatMulInteger and moves of
     8-bit tensors, and gets floats for the rest."""

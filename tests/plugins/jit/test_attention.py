@@ -104,3 +104,9 @@ def test_a_position_beyond_the_rotary_tables_is_refused(position):
     inputs = noise(1, 2, 1, 8), noise(5, 4), noise(5, 4), np.array([[position]])
     with pytest.raises(InvalidArgument, match="out of range for a cache of 5"):
         run(*node_model("RotaryEmbedding", inputs, opset=23), "cpu-jit")
+
+
+@pytest.mark.parametrize("options", [{}, {"is_causal": 1}], ids=str)
+def test_a_fixed_length_in_the_widest_tiles(monkeypatch, options):
+    inputs = [noise(1, 2, 440, 40), noise(1, 2, 210, 40), noise(1, 2, 210, 24), noise(440, 210)]
+    assert_equals_numpy(monkeypatch, *node_model("Attention", inputs, opset=23, **options), vector_width=16)

@@ -11,6 +11,7 @@ from opdock_jit.codegen.builder import Builder
 from opdock_jit.codegen.byte_dots import BYTE_DOTS, FourWay, InPairsOnX86, byte_dot_for
 from opdock_jit.codegen.target import Target
 from opdock_jit.routines.eight_bits import weights
+from opdock_jit.routines.eight_bits.matrix_microkernel import MultiplyByteMatrices
 from opdock_jit.routines.eight_bits.microkernel import MultiplyBytes
 from opdock_jit.routines.few_bits import product
 from opdock_jit.routines.few_bits.arithmetic import InBytes
@@ -36,23 +37,32 @@ MACHINES = [
 ]
 
 
+def assembly_of(routine, target):
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    machine = llvm.Target.from_triple(target.triple).create_target_machine(target.cpu, target.features, opt=0)
+    b = Builder("routine", routine.parameter_count, target)
+    routine.build(b)
+    b.ir.ret(b.integer(0).ir)
+    module = llvm.parse_assembly(str(b.module))
+    module.verify()
+    return machine.emit_assembly(module)
+
+
 @pytest.mark.parametrize(
     ("triple", "cpu", "features", "lanes", "instruction"), MACHINES, ids=lambda each: str(each)[:14]
 )
 def test_each_processor_gets_its_instruction(triple, cpu, features, lanes, instruction):
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
     target = Target(triple, cpu, features, lanes, 32)
-    machine = llvm.Target.from_triple(triple).create_target_machine(cpu=cpu, features=features, opt=1)
     dot = byte_dot_for(target)
     arithmetic = InBytes(Layout(4, 32, lanes, "uint16", None), dot)
     for routine in MultiplyVectors(arithmetic), MultiplyMatrix(arithmetic, dot.tile_rows), MultiplyBytes(dot, True):
-        b = Builder("routine", routine.parameter_count, target)
-        routine.build(b)
-        b.ir.ret(b.integer(0).ir)
-        module = llvm.parse_assembly(str(b.module))
-        module.verify()
-        assert re.search(instruction, machine.emit_assembly(module))
+        assert re.search(instruction, assembly_of(routine, target))
+
+
+def test_a_processor_with_matrix_registers_multiplies_in_them():
+    target = Target(X86, "sapphirerapids", "+amx-int8", 16, 32)
+    assert "tdpbusd" in assembly_of(MultiplyByteMatrices(True), target)
 
 
 def added_neighbours(left, right, count):

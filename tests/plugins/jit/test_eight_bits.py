@@ -25,13 +25,15 @@ def assert_exact(monkeypatch, proto, *stream):
 @pytest.mark.parametrize("weight_type", ["uint8", "int8"])
 def test_the_largest_products_do_not_saturate(monkeypatch, dtype, weight_type):
     ends, other_ends = (np.array([np.iinfo(each).min, np.iinfo(each).max], each) for each in (dtype, weight_type))
-    x, w = np.repeat(ends[:, None], 2001, 1), np.tile(other_ends, (2001, 9))
+    x, w = np.repeat(ends[:, None], 2001, 1), np.tile(other_ends, (2001, 39))
     proto = model(f"g ({dtype}[2,2001] x) => (y) {{ y = MatMulInteger(x, w) }}", constants={"w": w})
     np.testing.assert_array_equal(run_guarded(monkeypatch, proto, {"x": x})[0], x.astype(int) @ w.astype(int))
 
 
 @each_type
-@pytest.mark.parametrize(("depth", "columns"), [(0, 5), (5, 0), (1, 1), (3, 40), (17, 9), (64, 300), (4500, 33)])
+@pytest.mark.parametrize(
+    ("depth", "columns"), [(0, 5), (5, 0), (1, 1), (3, 40), (17, 9), (64, 300), (130, 300), (128, 64), (4500, 65)]
+)
 @pytest.mark.parametrize("weight_type", ["uint8", "int8"])
 def test_a_product_is_exact_for_any_rows_and_a_fed_zero_point(monkeypatch, dtype, depth, columns, weight_type):
     constants = {"w": whole_range(weight_type, depth, columns), "wz": whole_range(weight_type, columns)}
@@ -45,8 +47,10 @@ def test_a_product_is_exact_for_any_rows_and_a_fed_zero_point(monkeypatch, dtype
 @pytest.mark.parametrize(
     ("filters", "attributes"),
     [
-        ((20, 3, 7, 7), "pads = [3, 3, 3, 3], strides = [2, 2]"),
+        ((70, 3, 7, 7), "pads = [3, 3, 3, 3], strides = [2, 2]"),
         ((33, 8, 3, 3), "strides = [1, 2]"),
+        ((80, 15, 3, 3), "pads = [1, 1, 1, 1]"),
+        ((130, 30, 2, 3), "group = 2, dilations = [1, 2]"),
         ((40, 24, 1, 1), "strides = [2, 2]"),
         ((5, 6, 1, 1), "pads = [1, 0, 0, 2]"),
         ((6, 5, 2, 3), "group = 3, pads = [0, 1, 1, 0]"),
@@ -83,6 +87,18 @@ def test_quantising_rounds_to_even_and_saturates(dtype):
     proto = model(f"g (float[n] x) => (y) <float s = {{1}}, {dtype} z = {{3}}> {{ y = QuantizeLinear(x, s, z) }}")
     expected = np.nan_to_num(np.clip(np.rint(x) + 3, np.iinfo(dtype).min, np.iinfo(dtype).max)).astype(dtype)
     np.testing.assert_array_equal(run(proto, {"x": x}, "cpu-jit")[0], expected)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "int16"])
+def test_quantising_divides_exactly_beside_every_tie(dtype):
+    proto = model(f"g (float[n] x, float s) => (y) <{dtype} z = {{101}}> {{ y = QuantizeLinear(x, s, z) }}", opset=21)
+    session, limits = session_of(proto), np.iinfo(dtype)
+    ties = np.arange(max(limits.min, -3000) - 104, min(limits.max, 3000)) + 0.5
+    nearly_two = np.nextafter(np.float32(2), 0)
+    for scale in np.float32([*np.exp(np.random.default_rng(0).uniform(-40, 40, 500)), nearly_two, -0.3, 1e-40, 1e34]):
+        x = ((ties * scale).astype(np.float32).view(np.int32) + np.int32([[-1], [0], [1]])).view(np.float32).ravel()
+        (y,) = session.run(None, {"x": x, "s": np.array(scale)})
+        np.testing.assert_array_equal(y, np.clip(np.rint(x / scale) + 101, limits.min, limits.max))
 
 
 def test_dynamic_quantisation_finds_the_range_of_all_parts(monkeypatch):

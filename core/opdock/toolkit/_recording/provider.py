@@ -1,6 +1,6 @@
 """What recording providers have in common."""
 
-from opdock._contract.provider import Partition, Provider, ProviderContext
+from opdock._contract.provider import Partition, Provider, ProviderContext, Quantization
 from opdock._contract.weights import WeightCache
 from opdock._ir.graph import Node
 from opdock._ir.traits import LOOPS
@@ -16,7 +16,7 @@ class RecordingProvider(Provider):
     inlines_shape_arithmetic = True
     launches_shape_tensors = True
     widens_float16 = True
-    quantization = "floats"
+    quantization: Quantization = "floats"
 
     def __init__(self, context: ProviderContext) -> None:
         super().__init__(context)

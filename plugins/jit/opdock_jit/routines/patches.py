@@ -31,7 +31,10 @@ from opdock_jit.runtime.trace import Trace, even_blocks
 MOST_PIXELS = 192
 ONE_PIXEL = Window((1, 1), (1, 1), (1, 1), (0, 0), (0, 0), ())
 _INPUT_VECTORS = 7 << 10
-"""The input of an item, which stays in the second-level cache while the weights stream by. That grows with the vectors."""
+"""The input of an item, which stays in the second-level cache while the weights stream by.
+
+Processors with wider vectors have a larger one.
+"""
 _ITEMS_PER_THREAD = 10
 _COLOURS = 3
 

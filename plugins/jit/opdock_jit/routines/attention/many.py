@@ -21,12 +21,12 @@ from opdock_jit.routines.attention import careful
 from opdock_jit.routines.attention.operands import LOWEST, Operands, Shared
 from opdock_jit.runtime.trace import Trace
 
-_CHUNK = 132
+_CHUNK = 96
 """The keys whose scores are held at once."""
 _TALL, _SHORT = 6, 4
 """A register tile's two heights."""
 _UNROLL = 4
-_MOST_PANELS = 16
+_MOST_PANELS, _MOST_COLUMNS = 16, 384
 _SPARE = 16
 """Rows for a tile or a transposition to run on into."""
 
@@ -296,7 +296,8 @@ def launch(trace: Trace, a: Operands, complaint: tuple[Any, ...]) -> None:
     is_wide = are_known([columns]) and -columns % target.panel * 8 < columns
     width = target.panel if is_wide else 2 * target.lanes
     count = ceil_div(columns, width)
-    blocks = maximum(ceil_div(count, _MOST_PANELS), minimum(ceil_div(4 * (trace.threads - 1), batch * groups), count))
+    most = min(_MOST_PANELS, _MOST_COLUMNS // width)
+    blocks = maximum(ceil_div(count, most), minimum(ceil_div(4 * (trace.threads - 1), batch * groups), count))
     panels = ceil_div(count, blocks)
     given = _Arguments(a, panels, ceil_div(count, panels), round_up(depth, 16), round_up(a.value_depth, 32) + 16)
     scratch = (_CHUNK + _SPARE) * (width + given.key_stride + given.value_stride) + panels * width * _Panel.rows(given)
