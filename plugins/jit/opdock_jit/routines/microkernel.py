@@ -19,7 +19,6 @@ from opdock_jit.codegen.values import Expr
 from opdock_jit.routines.plain_epilogues import Plain, apply_plain
 
 _UNROLL = 4
-_STEPS_PER_PREFETCH = 2
 _DEEPEST, _STRETCH = 4096, 1024
 """A float32 sum drifts as it grows, so a deeper product is made in stretches, which are added in float64."""
 
@@ -48,10 +47,15 @@ class Product(NamedTuple):
     """These four are a plain epilogue, for a product that `takes_plain_epilogue`."""
 
 
+def _steps_per_prefetch(target: Target) -> int:
+    """A prefetch brings one cache line, and a step of the widest panel reads four."""
+    return 1 if target.panel >= 64 else 2
+
+
 def prefetch_step(target: Target, rows: Expr, weight_size: Expr | int = 4) -> Expr:
     """The pace at which all tiles of these rows prefetch as many weights as they multiply by."""
     tiles = (rows + (target.tile_rows - 1)) // target.tile_rows
-    return ((tiles + (weight_size * _STEPS_PER_PREFETCH * target.panel - 1)) // tiles).at_most(64)
+    return ((tiles + (weight_size * _steps_per_prefetch(target) * target.panel - 1)) // tiles).at_most(64)
 
 
 def cycles_of(target: Target, rows: int, depth: int, columns: int) -> int:
@@ -170,7 +174,7 @@ class Multiply(Routine):
             weights = p.weights + (column * p.segment_count + segment * panel) * p.segment_depth
             for depth in b.range(0, unrolled, _UNROLL * fold):
                 for step in range(_UNROLL):
-                    if step % _STEPS_PER_PREFETCH == 0:
+                    if step % _steps_per_prefetch(b.target) == 0:
                         Pointer.at(ahead.value, "uint8").prefetch(2)
                         ahead.value += p.ahead_step
                     elements = [line + depth + step * fold for line in lines]
