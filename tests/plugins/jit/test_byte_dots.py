@@ -40,7 +40,7 @@ MACHINES = [
 def assembly_of(routine, target):
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    machine = llvm.Target.from_triple(target.triple).create_target_machine(target.cpu, target.features, opt=0)
+    machine = llvm.Target.from_triple(target.triple).create_target_machine(target.cpu, target.features, opt=1)
     b = Builder("routine", routine.parameter_count, target)
     routine.build(b)
     b.ir.ret(b.integer(0).ir)

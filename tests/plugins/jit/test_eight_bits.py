@@ -23,16 +23,18 @@ def assert_exact(monkeypatch, proto, *stream):
 
 @each_type
 @pytest.mark.parametrize("weight_type", ["uint8", "int8"])
-def test_the_largest_products_do_not_saturate(monkeypatch, dtype, weight_type):
+@pytest.mark.parametrize("pairs", [9, 39])  # only the wider reaches the matrix registers
+def test_the_largest_products_do_not_saturate(monkeypatch, dtype, weight_type, pairs):
     ends, other_ends = (np.array([np.iinfo(each).min, np.iinfo(each).max], each) for each in (dtype, weight_type))
-    x, w = np.repeat(ends[:, None], 2001, 1), np.tile(other_ends, (2001, 39))
+    x, w = np.repeat(ends[:, None], 2001, 1), np.tile(other_ends, (2001, pairs))
     proto = model(f"g ({dtype}[2,2001] x) => (y) {{ y = MatMulInteger(x, w) }}", constants={"w": w})
     np.testing.assert_array_equal(run_guarded(monkeypatch, proto, {"x": x})[0], x.astype(int) @ w.astype(int))
 
 
 @each_type
 @pytest.mark.parametrize(
-    ("depth", "columns"), [(0, 5), (5, 0), (1, 1), (3, 40), (17, 9), (64, 300), (130, 300), (128, 64), (4500, 65)]
+    ("depth", "columns"),
+    [(0, 5), (5, 0), (1, 1), (3, 40), (17, 9), (64, 300), (130, 300), (128, 64), (4500, 33), (4500, 65)],
 )
 @pytest.mark.parametrize("weight_type", ["uint8", "int8"])
 def test_a_product_is_exact_for_any_rows_and_a_fed_zero_point(monkeypatch, dtype, depth, columns, weight_type):
@@ -47,6 +49,7 @@ def test_a_product_is_exact_for_any_rows_and_a_fed_zero_point(monkeypatch, dtype
 @pytest.mark.parametrize(
     ("filters", "attributes"),
     [
+        ((20, 3, 7, 7), "pads = [3, 3, 3, 3], strides = [2, 2]"),
         ((70, 3, 7, 7), "pads = [3, 3, 3, 3], strides = [2, 2]"),
         ((33, 8, 3, 3), "strides = [1, 2]"),
         ((80, 15, 3, 3), "pads = [1, 1, 1, 1]"),

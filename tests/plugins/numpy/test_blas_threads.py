@@ -15,6 +15,7 @@ import opdock_numpy
 import support
 from opdock.errors import InvalidArgument
 from opdock.plugin import KernelSet
+from opdock_numpy.blas import _libraries
 from support.fake_providers import install, plugin
 
 SQUARE = support.model("g (float[m,n] x) => (float[m,n] y) { y = MatMul(x, x) }")
@@ -22,8 +23,7 @@ FEEDS = {"x": np.eye(2, dtype=np.float32)}
 
 
 def blas_threads():
-    """The lowest count, since SciPy brings a BLAS of its own, which NumPy never calls."""
-    return min(info["num_threads"] for info in threadpoolctl.threadpool_info() if info["user_api"] == "blas")
+    return max(info["num_threads"] for info in threadpoolctl.threadpool_info() if info["user_api"] == "blas")
 
 
 def session(threads, model=SQUARE):
@@ -37,6 +37,7 @@ def seen(monkeypatch):
     """BLAS's thread count at each product, in a process where it is 3."""
     if not threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers:
         pytest.skip("this NumPy's BLAS has no thread count")
+    _libraries.cache_clear()  # another test may since have imported SciPy, which brings a BLAS of its own
     counts, kernels = [], KernelSet({"": 21})
 
     @kernels.kernel("MatMul", uses_blas=True, replace=True)

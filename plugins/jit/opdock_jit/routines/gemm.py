@@ -122,7 +122,7 @@ class Gemm(Launchable[_Arguments]):
             ahead = b.variable((weights + a.span * depth * a.weight_size).address)
             position = b.variable(top), b.variable(0)
             with b.when(widens):
-                b.call(a.widen, weights, widened, (span + (b.target.panel - 1) & -b.target.panel) * depth)
+                b.call(a.widen, weights, widened, round_up(span, b.target.panel) * depth)
             for pixel in b.range(0, pixels, _ROWS):
                 count, where = (pixels - pixel).at_most(_ROWS), (image, top, left + pixel, group * a.size[2] + column)
                 y, bias, addend, bounds = a.plain

@@ -83,10 +83,10 @@ class ByteGemm(Launchable[_Arguments]):
         sums = row_sums + patches.MOST_PIXELS
         segments = (sums + _ROWS * _WIDEST_SPAN).viewed_as("int64")
         patch = gathered = (segments + (segment_count + 7 & -8)).viewed_as("uint8")
-        depth = a.segment_depth + (STEP - 1) & -STEP
-        whole_depth = segment_count * depth + (_CHUNK - 1) & -_CHUNK
+        depth = round_up(a.segment_depth, STEP)
+        whole_depth = round_up(segment_count * depth, _CHUNK)
         if self.gathers:
-            patch += (pixels + (tile_rows - 1) & -tile_rows) * (whole_depth + _CHUNK)
+            patch += round_up(pixels, tile_rows) * (whole_depth + _CHUNK)
         patches.fill_offsets(segments, a.segments, a.segment_steps)
         patches.fill_offsets(offsets, (height, width), a.pixel_steps)
 
