@@ -1,6 +1,7 @@
 """For providers that fuse kernels, record a run from its shapes, and replay it. docs/recording.md explains it."""
 
 from opdock._plan.trips import Trips
+from opdock.toolkit._operators import families
 from opdock.toolkit._operators.arithmetic import converted
 from opdock.toolkit._operators.attention import by_head, joined_heads
 from opdock.toolkit._operators.declare import Primitive
@@ -74,6 +75,7 @@ __all__ = [
     "coincide",
     "converted",
     "erf",
+    "families",
     "if_less",
     "joined_heads",
     "maximum",

@@ -1,92 +1,14 @@
-"""LSTM and GRU with their usual activations: one product for all inputs, and then the time steps."""
+"""The toolkit's LSTM and GRU, over cpu-jit's routine."""
 
-from collections.abc import Collection
-from typing import Any
-
-import numpy as np
-
-from opdock.plugin import Node
-from opdock.toolkit.recording import Epilogue, Packing, Tensor
-from opdock_jit.operators.registry import operator
-from opdock_jit.routines.recurrent import Cell, Recurrence, run_steps
-from opdock_jit.runtime.trace import Trace
+from opdock.plugin import Array
+from opdock.toolkit.recording import Tensor, families
+from opdock_jit.operators.registry import OPERATORS
+from opdock_jit.routines.recurrent import Recurrence, run_steps
 from opdock_jit.runtime.weights import WeightStore
 
-_GATES = {"LSTM": 4, "GRU": 3}
-_ACTIVATIONS = {"LSTM": ("sigmoid", "tanh", "tanh"), "GRU": ("sigmoid", "tanh")}
-_DIRECTIONS = {"forward": 1, "reverse": 1, "bidirectional": 2}
+
+def _pack(store: WeightStore, gates: Array, candidate: Array, candidate_bias: Array) -> Recurrence:
+    return Recurrence(store.panels(gates), store.panels(candidate), Tensor.constant(candidate_bias))
 
 
-def _is_plain(node: Node) -> str | None:
-    get, (w, r, bias) = node.attributes.get, map(node.constant, (1, 2, 3))
-    directions, activations = _DIRECTIONS.get(get("direction", ""), 0), tuple(map(str.lower, get("activations", ())))
-    if activations not in ((), _ACTIVATIONS[node.op_type] * directions) or "clip" in node.attributes:
-        return "its kernel has only the default activations, with no clip"
-    if get("input_forget") or node.input(7):
-        return "its kernel has no peepholes or coupled gates"
-    if w is None or r is None or (bias is None and node.input(3)) or w.ndim != 3 or r.ndim != 3:
-        return "its kernel needs constant weights of rank 3"
-    rows = (directions, _GATES[node.op_type] * r.shape[2])
-    fits = w.shape[:2] == r.shape[:2] == rows and (bias is None or bias.shape == (directions, 2 * rows[1]))
-    return None if fits and get("hidden_size", r.shape[2]) == r.shape[2] > 0 else "the weights' shapes do not agree"
-
-
-def _narrowed(x: Any) -> Any:
-    return x.astype("int32")
-
-
-@operator("LSTM", since=7, where=_is_plain)
-@operator("GRU", since=7, where=_is_plain)
-class RecurrentLayer(Packing):
-    def __init__(self, *, node: Node, direction: str, layout: int = 0, linear_before_reset: int = 0) -> None:
-        self._cell: Cell = (
-            "lstm" if node.op_type == "LSTM" else "gru_linear_before_reset" if linear_before_reset else "gru"
-        )
-        self._first_backward, self._batch_first = int(direction != "reverse"), layout
-
-    def pack(self, node: Node, store: WeightStore) -> Collection[int]:
-        constants: Any = map(node.constant, (1, 2, 3))
-        w, r, bias = constants
-        self._directions, rows, self._units = r.shape
-        gated = rows if self._cell == "lstm" else 2 * self._units
-        bias = np.zeros((self._directions, 2 * rows), np.float32) if bias is None else bias.astype(np.float32)
-        outer, inner = bias[:, :rows].copy(), bias[:, rows:]
-        outer[:, :gated] += inner[:, :gated]
-        matrix = w.reshape(self._directions * rows, w.shape[2]).T
-        self._projection, self._bias = (store.panels(matrix), matrix.shape), Tensor.constant(outer.reshape(-1))
-        self._weights = Recurrence(
-            store.panels(r[:, :gated].mT), store.panels(r[:, gated:].mT), Tensor.constant(inner[:, gated:])
-        )
-        return 1, 2, 3
-
-    def __call__(self, trace: Trace, x: Tensor, *others: Tensor | None) -> tuple[Tensor, ...]:
-        lengths, *initial = (*others[3:], None, None, None)[: 3 if self._cell == "lstm" else 2]
-        if x.rank != 3:
-            raise ValueError("X must have rank 3")
-        swap = (1, 0, 2) if self._batch_first else (0, 1, 2)
-        (steps, batch, _), directions, units = x.permuted(swap).shape, self._directions, self._units
-        if lengths is not None and lengths.shape != (batch,):
-            raise ValueError(f"sequence_lens must have the shape [{batch}]")
-        states = [trace.empty((directions, batch, units)) for _ in initial]
-        for given, state in zip(initial, states):
-            if given is not None and given.shape != state.permuted(swap).shape:
-                raise ValueError(f"an initial state must have the shape {list(state.permuted(swap).shape)}")
-            trace.copy(Tensor.scalar(0) if given is None else given, state.permuted(swap))
-        y = trace.empty((steps, directions, batch, units))
-        if steps or lengths is not None:
-            projected = trace.matmul(Epilogue().after(np.add, self._bias), x.permuted(swap), *self._projection)
-            projected = trace.reshaped(projected, (steps, batch, directions, projected.shape[2] // directions))
-            lengths = trace.contiguous(
-                lengths or trace.tabulated(_narrowed, trace.ramp(batch, steps, 0), dtype="int32")
-            )
-            run_steps(
-                trace,
-                self._cell,
-                projected.permuted((0, 2, 1, 3)),
-                self._weights,
-                lengths,
-                states,
-                y,
-                self._first_backward,
-            )
-        return y.permuted((2, 0, 1, 3)) if self._batch_first else y, *(state.permuted(swap) for state in states)
+families.add_recurrent_layers(OPERATORS, families.Recurrence(_pack, run_steps))

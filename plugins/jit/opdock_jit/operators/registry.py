@@ -20,4 +20,4 @@ OPERATORS = OperatorSet(
     spatial_axes=2,
     limits={"Cast": _rounds_once},
 )
-pointwise, operator, producer = OPERATORS.pointwise, OPERATORS.operator, OPERATORS.producer
+pointwise, operator = OPERATORS.pointwise, OPERATORS.operator

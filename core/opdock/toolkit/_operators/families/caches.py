@@ -1,20 +1,51 @@
 """The standard operators that a decoder has around its Attention."""
 
-from opdock.plugin import Node
-from opdock.toolkit import normalize_axis
-from opdock.toolkit.recording import ELEMENTS, Tensor, by_head, joined_heads
-from opdock_jit.operators.registry import operator
-from opdock_jit.routines import caches, rotary
-from opdock_jit.runtime.trace import Trace
+from collections.abc import Callable
+from typing import Any
+
+from opdock._ir.geometry import normalize_axis
+from opdock._ir.graph import Node
+from opdock.toolkit._operators.attention import by_head, joined_heads
+from opdock.toolkit._operators.families.binding import using
+from opdock.toolkit._recording.operator_set import OperatorSet
+from opdock.toolkit._recording.tensors import Tensor
+from opdock.toolkit._recording.trace import Trace
+from opdock.toolkit._recording.type_groups import ELEMENTS
+
+_Scatter = Callable[[Any, Tensor, Tensor, Tensor, int, bool], None]
+_Rotate = Callable[[Any, Tensor, Tensor, Tensor, Tensor, bool], Tensor]
+
+
+def add_tensor_scatter(operators: OperatorSet, scatter: _Scatter) -> None:
+    """`scatter(trace, cache, update, starts, axis, wraps)` writes into a contiguous cache of the update's type.
+
+    Unless it wraps, a start that leaves no room for the update must fail the run, and write nothing.
+    """
+    operators.operator("TensorScatter", ELEMENTS, where=_known_mode, as_stored=[0])(using(scatter, tensor_scatter))
+
+
+def add_rotary_embedding(operators: OperatorSet, rotate: _Rotate) -> None:
+    """`rotate(trace, x, cos, sin, positions, interleaved)` turns [batch, head, token, depth].
+
+    The tables broadcast to [batch, token, position, angle]. A position that they lack must fail the run.
+    """
+    operators.operator("RotaryEmbedding")(using(rotate, rotary_embedding))
 
 
 def _known_mode(node: Node) -> str | None:
     return None if node.attributes["mode"] in ("linear", "circular") else "its mode is unknown"
 
 
-@operator("TensorScatter", ELEMENTS, where=_known_mode, as_stored=[0])
 def tensor_scatter(
-    trace: Trace, past: Tensor, update: Tensor, starts: Tensor | None = None, *, node: Node, axis: int, mode: str
+    scatter: _Scatter,
+    trace: Trace,
+    past: Tensor,
+    update: Tensor,
+    starts: Tensor | None = None,
+    *,
+    node: Node,
+    axis: int,
+    mode: str,
 ) -> Tensor:
     axis = normalize_axis(axis, past.rank)
     others = [(*x.shape[:axis], *x.shape[axis + 1 :]) for x in (past, update)]
@@ -27,12 +58,12 @@ def tensor_scatter(
     if update.dtype != past.dtype:
         update = trace.copy(update, trace.empty(update.shape, past.dtype), "narrow")
     starts = starts or Tensor.scalar(0, "int64").broadcast_to(past.shape[:1])
-    caches.scatter(trace, present, update, starts, axis, mode == "circular")
+    scatter(trace, present, update, starts, axis, mode == "circular")
     return present
 
 
-@operator("RotaryEmbedding")
 def rotary_embedding(
+    rotate: _Rotate,
     trace: Trace,
     x: Tensor,
     cos: Tensor,
@@ -51,5 +82,5 @@ def rotary_embedding(
         cos, sin, positions = cos.with_axis(2), sin.with_axis(2), Tensor.scalar(0, "int64")
     elif positions.rank != 2:
         raise ValueError("position_ids must have an axis for the batch, and one for the tokens")
-    y = rotary.rotate(trace, heads, cos, sin, positions, bool(interleaved))
+    y = rotate(trace, heads, cos, sin, positions, bool(interleaved))
     return joined_heads(trace, y) if x.rank == 3 else y

@@ -1,23 +1,48 @@
 """com.microsoft's MatMulNBits and GatherBlockQuantized. Other forms than these run through the operators' bodies."""
 
 import math
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from opdock.plugin import Array, Node
-from opdock.toolkit.recording import AS_FLOAT32, Epilogue, Packing, Tensor, ceil_div
-from opdock_jit.operators.registry import operator, producer
-from opdock_jit.packing import JitWeights
-from opdock_jit.routines.few_bits.layout import Packed, pack
-from opdock_jit.routines.few_bits.lookup import look_up
-from opdock_jit.routines.few_bits.product import multiply
-from opdock_jit.runtime.trace import Trace
+from opdock._ir.graph import Node
+from opdock._ir.types import Array
+from opdock.toolkit._operators.families.binding import using
+from opdock.toolkit._recording.epilogues import Epilogue, Output
+from opdock.toolkit._recording.operator_set import OperatorSet
+from opdock.toolkit._recording.sizes import ceil_div
+from opdock.toolkit._recording.tensors import Tensor
+from opdock.toolkit._recording.trace import Trace
+from opdock.toolkit._recording.type_groups import AS_FLOAT32
+from opdock.toolkit._recording.weights import Packing
 
 _INT8_LEVEL = 4
 """The `accuracy_level` that permits activations in int8."""
 _ODD_BLOCKS = "its kernel needs fields of 2, 4 or 8 bits, in blocks of a multiple of 16"
+
+
+class FewBits(NamedTuple):
+    pack: Callable[[Any, Array, Array, Array | None, int, int], Any]
+    """`(store, fields, scales, zero_points, bits, block_size)`. Its result must allow weak references.
+
+    The fields are [column, byte], lowest bits first, and may end within a block. The others are [column, block].
+    Without zero points, each is the middle of the fields' range.
+    """
+    multiply: Callable[[Any, Tensor, Any, Output, bool], None]
+    """`(trace, x, packed, output, allows_int8)`, where `x` is [rows, depth]."""
+    look_up: Callable[[Any, Any, int, int, Tensor], Tensor]
+    """`(trace, packed, columns, depth, indices)` gives those columns as rows. An index out of range gives zeros."""
+
+
+def add_few_bits(operators: OperatorSet, routines: FewBits) -> None:
+    """The store needs a `WeightCache` as its `shared`, through which a table and a product share their weights."""
+    domain = {"domain": "com.microsoft", "until": 1}
+    product, table = {"T1": AS_FLOAT32}, {"T1": ("uint8", "int4", "uint4"), "T2": AS_FLOAT32}
+    operators.producer("MatMulNBits", product, where=_is_plain_product, **domain)(using(routines, MatMulNBits))
+    operators.operator("GatherBlockQuantized", table, where=_is_plain_table, **domain)(
+        using(routines, GatherBlockQuantized)
+    )
 
 
 def _constants(node: Node, *positions: int) -> Any:
@@ -26,11 +51,13 @@ def _constants(node: Node, *positions: int) -> Any:
     return None if any(array is None and node.input(at) for array, at in zip(arrays, positions)) else arrays
 
 
-def _packed(store: JitWeights, constants: Any, columns: int, depth: int, bits: int, block: int) -> Packed:
+def _packed(
+    pack: Callable[..., Any], store: Any, constants: Any, columns: int, depth: int, bits: int, block: int
+) -> Any:
     """A table that is tied to a product is the same memory in another shape, and so is packed once for both."""
     fields, scales, zero_points = (None if array is None else array.reshape(columns, -1) for array in constants)
 
-    def make() -> Packed:
+    def make() -> Any:
         assert fields is not None and scales is not None
         if fields.dtype != np.uint8:
             return pack(store, _in_bytes(fields), scales, _for_nibbles(zero_points, fields, scales), bits, block)
@@ -79,14 +106,18 @@ def _is_plain_product(node: Node) -> str | None:
     return None if fits else "its weights do not fit K and N"
 
 
-@producer("MatMulNBits", {"T1": AS_FLOAT32}, domain="com.microsoft", where=_is_plain_product)
 class MatMulNBits(Packing):
+    routines: FewBits
+
     def __init__(self, *, K: int, N: int, block_size: int, bits: int, accuracy_level: int) -> None:
         self._depth, self._columns, self._block, self._bits = K, N, block_size, bits
         self._allows_int8 = accuracy_level == _INT8_LEVEL
 
-    def pack(self, node: Node, store: JitWeights) -> Collection[int]:
-        self._weights = _packed(store, _constants(node, 1, 2, 3), self._columns, self._depth, self._bits, self._block)
+    def pack(self, node: Node, store: Any) -> Collection[int]:
+        constants = _constants(node, 1, 2, 3)
+        self._weights = _packed(
+            self.routines.pack, store, constants, self._columns, self._depth, self._bits, self._block
+        )
         return 1, 2, 3
 
     def __call__(self, trace: Trace, epilogue: Epilogue, a: Tensor, *others: Tensor | None) -> Tensor:
@@ -96,7 +127,7 @@ class MatMulNBits(Packing):
             epilogue = epilogue.after(np.add, others[4])
         y, rows = trace.empty((*a.shape[:-1], self._columns), epilogue.dtype()), math.prod(a.shape[:-1])
         output = epilogue.into(y).viewed(lambda view: trace.reshaped(view, (rows, self._columns)))
-        multiply(trace, trace.reshaped(a, (rows, self._depth)), self._weights, output, self._allows_int8)
+        self.routines.multiply(trace, trace.reshaped(a, (rows, self._depth)), self._weights, output, self._allows_int8)
         return y
 
 
@@ -118,21 +149,17 @@ def _is_plain_table(node: Node) -> str | None:
     return None if fits else "its scales or zero points do not fit its data"
 
 
-@operator(
-    "GatherBlockQuantized",
-    {"T1": ("uint8", "int4", "uint4"), "T2": AS_FLOAT32},
-    domain="com.microsoft",
-    where=_is_plain_table,
-)
 class GatherBlockQuantized(Packing):
+    routines: FewBits
+
     def __init__(self, *, bits: int, block_size: int) -> None:
         self._bits, self._block = bits, block_size
 
-    def pack(self, node: Node, store: JitWeights) -> Collection[int]:
+    def pack(self, node: Node, store: Any) -> Collection[int]:
         constants = _constants(node, 0, 2, 3)
         self._rows, self._depth, bits = _table_geometry(constants[0], self._bits)
-        self._table = _packed(store, constants, self._rows, self._depth, bits, self._block)
+        self._table = _packed(self.routines.pack, store, constants, self._rows, self._depth, bits, self._block)
         return 0, 2, 3
 
     def __call__(self, trace: Trace, data: None, indices: Tensor, *others: None) -> Tensor:
-        return look_up(trace, self._table, self._rows, self._depth, indices)
+        return self.routines.look_up(trace, self._table, self._rows, self._depth, indices)

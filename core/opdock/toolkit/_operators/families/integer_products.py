@@ -1,27 +1,42 @@
 """Products of 8-bit tensors, exactly."""
 
-import math
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from opdock.plugin import Array, Node, dtype_name
-from opdock.toolkit import sliding_window
-from opdock.toolkit.recording import Epilogue, Packing, Tensor, per_channel
-from opdock_jit.codegen.values import Expr
-from opdock_jit.operators.registry import producer
-from opdock_jit.routines import channelwise
-from opdock_jit.routines.eight_bits import gemm
-from opdock_jit.routines.eight_bits.rounding import round_to_steps
-from opdock_jit.routines.eight_bits.weights import ByteWeights, pack
-from opdock_jit.routines.images import channels_last, planar
-from opdock_jit.runtime.trace import Trace
-from opdock_jit.runtime.weights import WeightStore
+from opdock._ir.geometry import Window, sliding_window
+from opdock._ir.graph import Node
+from opdock._ir.types import Array, dtype_name
+from opdock.toolkit._operators.families.binding import using
+from opdock.toolkit._operators.families.quantization import round_to_steps
+from opdock.toolkit._recording.epilogues import Epilogue, Output
+from opdock.toolkit._recording.expressions import Element
+from opdock.toolkit._recording.images import per_channel
+from opdock.toolkit._recording.operator_set import OperatorSet
+from opdock.toolkit._recording.tensors import Tensor
+from opdock.toolkit._recording.trace import Trace
+from opdock.toolkit._recording.weights import Packing, WeightStore
 
 _BYTES = ("int8", "uint8")
-_EXACT_TAPS = 2**24 // 255**2
-"""A depthwise window of up to this many taps has sums that float32 holds exactly."""
+
+
+class IntegerProducts(NamedTuple):
+    """Weights have their columns first, and a zero point for each. Epilogues get the sums as int32."""
+
+    pack_matrix: Callable[[Any, Array, Array], Any]
+    """`(store, weights, zero_points)`"""
+    multiply: Callable[[Any, Tensor, Tensor, Any, Output], None]
+    """`(trace, x, zero_point, packed, output)`, where `x` is [..., rows, depth]."""
+    pack_filters: Callable[[Any, Array, Array, Mapping[str, Any]], Any]
+    """`(store, weights, zero_points, attributes)`, for one or two spatial axes."""
+    convolve: Callable[[Any, Tensor, Tensor, Any, Window, Output], None]
+    """`(trace, x, zero_point, packed, window, output)`. The padding counts as the zero point."""
+
+
+def add_integer_products(operators: OperatorSet, routines: IntegerProducts) -> None:
+    for kernel in MatMulInteger, QLinearMatMul, ConvInteger, QLinearConv:
+        operators.producer(kernel.__name__, {}, where=_constant_bytes)(using(routines, kernel))
 
 
 def _positions(node: Node) -> tuple[int, int, int]:
@@ -74,23 +89,16 @@ def _zero_point(trace: Trace, given: Tensor | None, x: Tensor) -> Tensor:
     return Tensor.scalar(0, x.dtype) if given is None else _single(trace, given)
 
 
-def _is_zero(x: Tensor) -> bool:
-    return x.buffer.array is not None and not x.buffer.array.any()
-
-
-def _to_integer(x: Expr) -> Expr:
-    return x.astype("int32")
-
-
-def _requantized(sums: Expr, x_scale: Expr, w_scale: Expr, y_scale: Expr, zero_point: Expr) -> Expr:
+def _requantized(sums: Element, x_scale: Element, w_scale: Element, y_scale: Element, zero_point: Element) -> Element:
     return round_to_steps(sums.astype("float32") * (x_scale * w_scale / y_scale), zero_point)
 
 
-@producer("MatMulInteger", {}, where=_constant_bytes)
 class MatMulInteger(Packing):
+    routines: IntegerProducts
+
     def pack(self, node: Node, store: WeightStore) -> Collection[int]:
         weights, zero_points = _weights(node, 1)
-        self._packed, self._shape = pack(store, weights[None, :, None], zero_points[None]), weights.shape
+        self._packed, self._shape = self.routines.pack_matrix(store, weights, zero_points), weights.shape
         return _positions(node)[:2]
 
     def __call__(self, trace: Trace, epilogue: Epilogue, a: Tensor, *others: Any) -> Tensor:
@@ -100,11 +108,10 @@ class MatMulInteger(Packing):
         zero_point = _zero_point(trace, others[1] if len(others) > 1 else None, a)
         y = trace.empty((*a.shape[:-1], columns), epilogue.dtype("int32"))
         output = epilogue.into(y).viewed(lambda view: view.with_axis(0))
-        gemm.multiply(trace, a.with_axis(0), zero_point, self._packed, output)
+        self.routines.multiply(trace, a.with_axis(0), zero_point, self._packed, output)
         return y
 
 
-@producer("QLinearMatMul", {}, where=_constant_bytes)
 class QLinearMatMul(MatMulInteger):
     def __call__(self, trace: Trace, epilogue: Epilogue, a: Tensor, *others: Any) -> Tensor:
         a_scale, a_zero_point, _, b_scale, _, y_scale, y_zero_point = others
@@ -114,26 +121,16 @@ class QLinearMatMul(MatMulInteger):
         return super().__call__(trace, epilogue, a, None, a_zero_point)
 
 
-@producer("ConvInteger", {}, where=_constant_bytes)
 class ConvInteger(Packing):
-    _filters: channelwise.Weights | ByteWeights
+    routines: IntegerProducts
 
     def __init__(self, **attributes: Any) -> None:
         self._attributes, self._groups = attributes, attributes["group"]
 
     def pack(self, node: Node, store: WeightStore) -> Collection[int]:
-        (weights, zero_points), groups = _weights(node, 0), self._groups
-        (columns, channels, *kernel), taps = weights.shape, math.prod(weights.shape[2:])
+        weights, zero_points = _weights(node, 0)
         self._shape = weights.shape
-        if (columns, channels) == (groups, 1) and groups > 1 and taps <= _EXACT_TAPS:
-            centred = weights.reshape(columns, 1, taps).astype(np.float32) - zero_points[:, None, None]
-            self._filters = channelwise.pack(store, centred)
-        else:
-            # The taps of a line are one segment if they follow each other in a dense image.
-            is_dense = groups == 1 and set(self._attributes.get("dilations", ())[-1:]) <= {1}
-            segments = taps // kernel[-1] if is_dense else taps
-            grouped = np.moveaxis(weights, 1, -1).reshape(groups, columns // groups, segments, -1)
-            self._filters = pack(store, grouped, zero_points.reshape(groups, -1))
+        self._filters = self.routines.pack_filters(store, weights, zero_points, self._attributes)
         return _positions(node)[:2]
 
     def __call__(self, trace: Trace, epilogue: Epilogue, x: Tensor, *others: Any) -> Tensor:
@@ -143,17 +140,10 @@ class ConvInteger(Packing):
         zero_point = _zero_point(trace, others[1] if len(others) > 1 else None, x)
         window = sliding_window(x.shape[2:], kernel, self._attributes)
         y = trace.image((x.shape[0], columns, *window.output), epilogue.dtype("int32"))
-        x, window = channels_last(x), planar(window)
-        if isinstance(self._filters, channelwise.Weights):
-            output = epilogue.after(_to_integer, dtype="int32").into(y).viewed(channels_last)
-            shift = None if _is_zero(zero_point) else zero_point
-            channelwise.slide(trace, "convolve", x, window, output, self._filters.taps, shift)
-        else:
-            gemm.convolve(trace, x, zero_point, self._filters, window, epilogue.into(y).viewed(channels_last))
+        self.routines.convolve(trace, x, zero_point, self._filters, window, epilogue.into(y))
         return y
 
 
-@producer("QLinearConv", {}, where=_constant_bytes)
 class QLinearConv(ConvInteger):
     def __call__(self, trace: Trace, epilogue: Epilogue, x: Tensor, *others: Any) -> Tensor:
         x_scale, x_zero_point, _, w_scale, _, y_scale, y_zero_point = others[:7]

@@ -1,28 +1,67 @@
 """com.microsoft's GroupQueryAttention. Other forms than this one run through the operator's body."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from opdock.plugin import Node, Value
-from opdock.toolkit.recording import (
-    AS_FLOAT32,
-    AttentionInputs,
-    Epilogue,
-    SizeArray,
-    Tensor,
-    by_head,
-    joined_heads,
-    maximum,
-    minimum,
-)
-from opdock_jit.operators.registry import operator
-from opdock_jit.routines import caches
-from opdock_jit.runtime.trace import Trace
+from opdock._ir.graph import Node, Value
+from opdock.toolkit._operators.attention import by_head, joined_heads
+from opdock.toolkit._operators.families.binding import using
+from opdock.toolkit._recording.epilogues import Epilogue
+from opdock.toolkit._recording.operator_set import OperatorSet
+from opdock.toolkit._recording.primitives import AttentionInputs
+from opdock.toolkit._recording.size_arrays import SizeArray
+from opdock.toolkit._recording.sizes import maximum, minimum
+from opdock.toolkit._recording.tensors import Tensor
+from opdock.toolkit._recording.trace import Trace
+from opdock.toolkit._recording.type_groups import AS_FLOAT32
 
 _PASTS, _TOTAL_LENGTH = (3, 4), 6
 _LONGEST_WINDOW = 1 << 40
+
+
+class CacheUpdate(NamedTuple):
+    """One step of a decoder. The tensors of heads are [batch, head, position, depth]."""
+
+    q: Tensor
+    k: Tensor
+    v: Tensor
+    keys: Tensor
+    values: Tensor
+    """The caches, which take `k` and `v` at each sequence's start. They may be float16, and the caller's memory."""
+    lasts: Tensor
+    """The int32 position of each sequence's last token, which must be below `total`."""
+    added: Tensor | None
+    """How many of its tokens are new, as int32. Without it, all the queries that it has room for are."""
+    total: int
+    latest_start: int
+    angles: tuple[Tensor, Tensor] | None
+    """The cosines and sines to turn `q` and `k` by, as [position, angle]."""
+    ids: Tensor | None
+    """The int64 position of each [batch, query] in those tables. Without it, they count on from the start."""
+    interleaved: bool
+
+
+_Append = Callable[[Any, CacheUpdate], tuple[Tensor, Tensor, Tensor]]
+
+
+def add_group_query_attention(operators: OperatorSet, append: _Append) -> None:
+    """`append(trace, update)` gives the turned queries, and each sequence's start and length as int64.
+
+    A sequence that breaks a limit must fail the run, and write nothing. The set needs the primitive "decoding".
+    """
+    operators.operator(
+        "GroupQueryAttention",
+        {"T": AS_FLOAT32, "T_CACHE": AS_FLOAT32},
+        domain="com.microsoft",
+        until=1,
+        where=_has_plain_cache,
+        host_inputs=[_TOTAL_LENGTH],
+        takes_sizes=True,
+        as_stored=_PASTS,
+    )(using(append, group_query_attention))
 
 
 def _has_plain_cache(node: Node) -> str | None:
@@ -32,16 +71,9 @@ def _has_plain_cache(node: Node) -> str | None:
     return "its local_window_size is 0" if get("local_window_size") == 0 else None
 
 
-@operator(
-    "GroupQueryAttention",
-    {"T": AS_FLOAT32, "T_CACHE": AS_FLOAT32},
-    domain="com.microsoft",
-    where=_has_plain_cache,
-    host_inputs=[_TOTAL_LENGTH],
-    takes_sizes=True,
-    as_stored=_PASTS,
-)
-def group_query_attention(trace: Trace, *inputs: Any, node: Node, **options: Any) -> tuple[Tensor, Tensor, Tensor]:
+def group_query_attention(
+    append: _Append, trace: Trace, *inputs: Any, node: Node, **options: Any
+) -> tuple[Tensor, Tensor, Tensor]:
     query, key, value, past_key, past_value, lasts, total_length, *optional = inputs
     cos, sin, ids, bias, sinks, _, _, q_norm, k_norm, added = optional + [None] * (10 - len(optional))
     if (key is None) != (value is None) or (past_key is None) != (past_value is None):
@@ -57,42 +89,24 @@ def group_query_attention(trace: Trace, *inputs: Any, node: Node, **options: Any
     if rotates:
         _check_angles(cos, sin, q, k)
 
-    has_ids, nothing = rotates and ids is not None, Tensor.scalar(0, "int64")
-    step = caches.Step(
-        lasts=(lasts := trace.contiguous(lasts)),
-        added=trace.contiguous(added or lasts),
-        has_added=added is not None,
-        ids=(_positions(trace, ids, queries, total) if has_ids else nothing).broadcast_to((batch, queries)),
-        has_ids=has_ids,
-        total=total,
-        latest_start=minimum(capacity, rows - k.shape[2]),
-        angle_rows=cos.shape[0] if rotates else -1,
-        starts=trace.empty((batch,), "int64"),
-        lengths=trace.empty((batch,), "int64"),
-        positions=trace.empty((batch, queries), "int64"),
-    )
-    caches.locate(trace, step)
-
+    ids = _positions(trace, ids, queries, total).broadcast_to((batch, queries)) if rotates and ids is not None else None
     outputs = [*node.outputs, None, None]
     dtype = past_key.dtype if past_key and past_key.dtype == past_value.dtype else "float32"
-    keys = _present(trace, past_key, k, rows, dtype, outputs[1])
-    values = _present(trace, past_value, v, rows, dtype, outputs[2])
-    turned = trace.empty(q.shape, order=(0, 2, 1, 3)) if rotates else q
-    cos, sin = (trace.contiguous(table) if rotates else nothing for table in (cos, sin))
-    appending = caches.Appending(
-        q=q if rotates else q.sliced(1, 0, 0),
+    update = CacheUpdate(
+        q=q,
         k=k,
         v=v,
-        turned_q=turned,
-        keys=keys,
-        values=values,
-        cos=cos,
-        sin=sin,
-        angles=cos.shape[1] if rotates else 0,
-        starts=step.starts,
-        positions=step.positions,
+        keys=(keys := _present(trace, past_key, k, rows, dtype, outputs[1])),
+        values=(values := _present(trace, past_value, v, rows, dtype, outputs[2])),
+        lasts=trace.contiguous(lasts),
+        added=added and trace.contiguous(added),
+        total=total,
+        latest_start=minimum(capacity, rows - k.shape[2]),
+        angles=(trace.contiguous(cos), trace.contiguous(sin)) if rotates else None,
+        ids=ids,
+        interleaved=rotates and bool(options["rotary_interleaved"]),
     )
-    caches.append(trace, appending, rotates and bool(options["rotary_interleaved"]))
+    turned, starts, lengths = append(trace, update)
 
     if bias is not None and bias.rank:
         bias = bias.sliced(-1, 0, minimum(bias.shape[-1], total))
@@ -106,8 +120,8 @@ def group_query_attention(trace: Trace, *inputs: Any, node: Node, **options: Any
         visible=1 if options["causal"] else total,
         mask="none" if bias is None else "float",
         hidden=1 - window if window > 0 else None,
-        lengths=step.lengths,
-        shifts=step.starts,
+        lengths=lengths,
+        shifts=starts,
         softcap=options["softcap"],
         sinks=sinks or (Tensor.scalar(0) if options["smooth_softmax"] == 1 else None),
     )
@@ -120,10 +134,10 @@ def _heads(trace: Trace, query: Tensor, key: Any, value: Any, heads: int, groups
     if any(x is not None and x.rank != 3 for x in (query, key, value)):
         raise ValueError("the query, the key and the value must have rank 3")
     if key is None:
-        packed = by_head(trace, trace.with_dense_rows(query), heads + 2 * groups)
+        packed = by_head(trace, query, heads + 2 * groups)
         return [packed.sliced(1, *part) for part in ((0, heads), (heads, groups), (heads + groups, groups))]
     parts = (query, heads), (key, groups), (value, groups)
-    q, k, v = (by_head(trace, trace.with_dense_rows(x), count) for x, count in parts)
+    q, k, v = (by_head(trace, x, count) for x, count in parts)
     if k.shape[:3] != v.shape[:3] or (q.shape[0], q.shape[3]) != (k.shape[0], k.shape[3]):
         raise ValueError("the heads, lengths or sizes of the queries, keys and values do not suit each other")
     return [q, k, v]
