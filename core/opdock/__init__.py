@@ -3,14 +3,33 @@
 Each name is imported when it is first used, because NumPy and onnx are slow to import.
 """
 
-import importlib
 from typing import TYPE_CHECKING
+
+from opdock._lazy import lazy_names
 
 __version__ = "0.1.0"
 
-if TYPE_CHECKING:
+_HOMES = {
+    "_custom_op": "custom_op",
+    "_interrupts": "uninterrupted",
+    "_session.binding": "IOBinding",
+    "_session.environment": "disable_telemetry_events enable_telemetry_events get_device preload_dlls",
+    "_session.logs": "set_default_logger_severity set_default_logger_verbosity",
+    "_session.metadata": "ModelMetadata NodeArg",
+    "_session.options": "ExecutionMode ExecutionOrder GraphOptimizationLevel RunOptions SessionOptions",
+    "_session.ort_value": "OrtValue",
+    "_session.providers": "get_all_providers get_available_providers",
+    "_session.restoring": "restore",
+    "_session.session": "InferenceSession",
+    "_session.stepping": "SteppedRun",
+    "_tools.dropin.importer": "install_as_onnxruntime",
+    "errors": "errors",
+}
+
+if TYPE_CHECKING:  # which would take __getattr__ to mean that every name exists
     from opdock import errors as errors
     from opdock._custom_op import custom_op as custom_op
+    from opdock._interrupts import uninterrupted as uninterrupted
     from opdock._session.binding import IOBinding as IOBinding
     from opdock._session.environment import disable_telemetry_events as disable_telemetry_events
     from opdock._session.environment import enable_telemetry_events as enable_telemetry_events
@@ -32,45 +51,5 @@ if TYPE_CHECKING:
     from opdock._session.session import InferenceSession as InferenceSession
     from opdock._session.stepping import SteppedRun as SteppedRun
     from opdock._tools.dropin.importer import install_as_onnxruntime as install_as_onnxruntime
-
-_HOMES = {
-    "ExecutionMode": "_session.options",
-    "ExecutionOrder": "_session.options",
-    "GraphOptimizationLevel": "_session.options",
-    "IOBinding": "_session.binding",
-    "InferenceSession": "_session.session",
-    "ModelMetadata": "_session.metadata",
-    "NodeArg": "_session.metadata",
-    "OrtValue": "_session.ort_value",
-    "RunOptions": "_session.options",
-    "SessionOptions": "_session.options",
-    "SteppedRun": "_session.stepping",
-    "custom_op": "_custom_op",
-    "disable_telemetry_events": "_session.environment",
-    "enable_telemetry_events": "_session.environment",
-    "get_all_providers": "_session.providers",
-    "get_available_providers": "_session.providers",
-    "get_device": "_session.environment",
-    "install_as_onnxruntime": "_tools.dropin.importer",
-    "preload_dlls": "_session.environment",
-    "restore": "_session.restoring",
-    "set_default_logger_severity": "_session.logs",
-    "set_default_logger_verbosity": "_session.logs",
-}
-
-if not TYPE_CHECKING:  # a type checker would take __getattr__ to mean that every name exists
-    __all__ = [*_HOMES, "errors"]
-
-    def __getattr__(name):
-        if name == "errors":
-            return importlib.import_module("opdock.errors")
-        if name not in _HOMES:
-            raise AttributeError(f"module 'opdock' has no attribute {name!r}")
-        from opdock._interrupts import uninterrupted
-
-        with uninterrupted():  # NumPy and onnx cannot be imported again after half an import
-            globals()[name] = getattr(importlib.import_module(f"opdock.{_HOMES[name]}"), name)
-        return globals()[name]
-
-    def __dir__():
-        return [*__all__, "__version__"]
+else:
+    __all__, __getattr__, __dir__ = lazy_names(globals(), _HOMES)

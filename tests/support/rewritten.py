@@ -7,7 +7,7 @@ import opdock
 from opdock import _plugins
 from opdock._load.model import load_model
 from opdock._load.source import Source
-from opdock._plan.plan import prepare_graph
+from opdock._plan.planning import prepare_graph
 from opdock._session.providers import create_provider
 from opdock._simplify.context import Level
 from support import assert_same, model

@@ -1,8 +1,8 @@
 """Attributes, from their protobuf form to plain Python values."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import onnx
 from onnx import AttributeProto
@@ -11,8 +11,6 @@ from opdock._ir.types import Array, type_from_proto
 from opdock.errors import InvalidGraph
 
 TensorReader = Callable[[onnx.TensorProto | onnx.SparseTensorProto], Array]
-
-_Choice = TypeVar("_Choice")
 
 
 def attribute_from_proto(proto: AttributeProto, read_tensor: TensorReader | None = None) -> Any:
@@ -39,13 +37,6 @@ def attribute_from_proto(proto: AttributeProto, read_tensor: TensorReader | None
         case AttributeProto.TENSORS if read_tensor:
             return tuple(map(read_tensor, proto.tensors))
     raise InvalidGraph(f"Attribute {proto.name!r} has a type that opdock cannot read ({proto.type}).")
-
-
-def choose(choices: Mapping[str, _Choice], value: str, name: str) -> _Choice:
-    """What the value of the attribute `name` stands for."""
-    if value not in choices:
-        raise ValueError(f"{name} is {value!r}; expected one of {', '.join(map(repr, choices))}")
-    return choices[value]
 
 
 def _text(data: bytes) -> str:

@@ -9,9 +9,9 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto
 
 from opdock._ir.graph import Node, Value
+from opdock._ir.types import dtype_to_onnx
 
 _CONVERSIONS = frozenset(
     {"BitCast", "Cast", "CastLike", "DequantizeLinear", "DynamicQuantizeLinear", "QLinearMatMul", "QuantizeLinear"}
@@ -50,5 +50,5 @@ def with_rounded_constants(node: Node) -> Node:
 def as_computed(node: Node) -> Node:
     """The node to bind a kernel to. A Cast inside an operator's body must not round, as a kernel would not."""
     if node.operator == "Cast" and not rounds(node) and is_float16(node.results[0]):
-        return replace(node, attributes={**node.attributes, "to": TensorProto.FLOAT})
+        return replace(node, attributes={**node.attributes, "to": dtype_to_onnx(np.dtype(np.float32))})
     return node

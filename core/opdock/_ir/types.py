@@ -1,20 +1,22 @@
-"""The types of values, and their names."""
+"""The types of values, and their names. onnx and ml_dtypes take a second to import, so NumPy's types need neither."""
 
 from __future__ import annotations
 
+import importlib
 import math
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeAlias, final
+from typing import TYPE_CHECKING, Any, TypeAlias, final
 
-import ml_dtypes
 import numpy as np
-import onnx
-from numpy.typing import NDArray
 
+from opdock._interrupts import uninterrupted
 from opdock.errors import InvalidGraph
 
-Array: TypeAlias = NDArray[Any]
+if TYPE_CHECKING:
+    import onnx
+
+Array: TypeAlias = np.ndarray[tuple[Any, ...], np.dtype[Any]]
 DType: TypeAlias = np.dtype[Any]
 Dim: TypeAlias = int | str | None
 """A size, a symbol (equal symbols are equal sizes in any one run), or None for unknown."""
@@ -94,11 +96,22 @@ def dtype_name(dtype: DType) -> str:
     return "string" if dtype.kind in "OUS" else dtype.name
 
 
+_NUMPY_NAMES = (
+    "float32 uint8 int8 uint16 int16 int32 int64 object bool float16 float64 uint32 uint64 complex64 complex128"
+)
+_NUMPY_TYPES = dict(enumerate(map(np.dtype, _NUMPY_NAMES.split()), 1))
+"""By their `TensorProto.DataType`."""
+_NUMPY_CODES = {dtype: code for code, dtype in _NUMPY_TYPES.items()}
+_ONNX_NAMES = {"float32": "float", "float64": "double"}
+
+
 @cache
 def dtype_from_onnx(code: int) -> DType:
     """The element type for a `TensorProto.DataType`, such as Cast's `to`."""
+    if code in _NUMPY_TYPES:
+        return _NUMPY_TYPES[code]
     try:
-        return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code))
+        return np.dtype(_imported("onnx").helper.tensor_dtype_to_np_dtype(code))
     except KeyError:
         raise InvalidGraph(f"{code} is not an ONNX element type.") from None
 
@@ -106,12 +119,26 @@ def dtype_from_onnx(code: int) -> DType:
 @cache
 def dtype_to_onnx(dtype: DType) -> int:
     """The `TensorProto.DataType` for an element type."""
-    return onnx.helper.np_dtype_to_tensor_dtype(dtype)
+    return _NUMPY_CODES.get(dtype) or _imported("onnx").helper.np_dtype_to_tensor_dtype(dtype)
+
+
+def onnx_type_name(dtype: DType) -> str:
+    """As in "tensor(float)"."""
+    if dtype in _NUMPY_CODES:
+        return _ONNX_NAMES.get(dtype.name, dtype_name(dtype))
+    return _imported("onnx").TensorProto.DataType.Name(dtype_to_onnx(dtype)).lower()
 
 
 @cache
 def dtype_from_name(name: str) -> DType:
+    if name != "string" and name not in np.sctypeDict:
+        _imported("ml_dtypes")
     return np.dtype(object if name == "string" else name)
+
+
+@uninterrupted()
+def _imported(module: str) -> Any:
+    return importlib.import_module(module)
 
 
 def is_float(dtype: DType) -> bool:
@@ -126,8 +153,9 @@ def is_narrow_float(dtype: DType) -> bool:
 
 def type_bits(dtype: DType) -> int:
     """The width of an element. One that is narrower than a byte is packed in a file, and not in an array."""
-    if dtype.itemsize > 1 or dtype.kind == "b":
+    if dtype.itemsize > 1 or dtype in _NUMPY_CODES:
         return 8 * dtype.itemsize
+    ml_dtypes = _imported("ml_dtypes")
     return (ml_dtypes.finfo if is_float(dtype) else ml_dtypes.iinfo)(dtype).bits
 
 
@@ -182,11 +210,12 @@ def _dim_from_proto(dim: onnx.TensorShapeProto.Dimension) -> Dim:
 
 
 def type_to_proto(kind: ValueType) -> onnx.TypeProto:
+    helper = _imported("onnx").helper
     if isinstance(kind, TensorType):
-        return onnx.helper.make_tensor_type_proto(dtype_to_onnx(kind.dtype), kind.shape)
+        return helper.make_tensor_type_proto(dtype_to_onnx(kind.dtype), kind.shape)
     element = type_to_proto(kind.element)
     if isinstance(kind, SequenceType):
-        return onnx.helper.make_sequence_type_proto(element)
+        return helper.make_sequence_type_proto(element)
     if isinstance(kind, OptionalType):
-        return onnx.helper.make_optional_type_proto(element)
-    return onnx.helper.make_map_type_proto(dtype_to_onnx(kind.key), element)
+        return helper.make_optional_type_proto(element)
+    return helper.make_map_type_proto(dtype_to_onnx(kind.key), element)

@@ -1,25 +1,53 @@
-"""From a loaded model to something that runs."""
+"""Something that runs, and the providers that it runs on."""
 
-import logging
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from opdock._contract.kernel_provider import KernelProvider
 from opdock._contract.program import Program
 from opdock._contract.provider import Provider
-from opdock._infer.inference import Inference
-from opdock._ir.catalog import Catalog
-from opdock._ir.graph import Graph, Node
 from opdock._plan.account import Account
-from opdock._plan.scheduler import Placement, Providers, Scheduler
-from opdock._simplify.context import Context, Level
-from opdock._simplify.pipeline import simplify
-from opdock.errors import OpdockError
 
-log = logging.getLogger("opdock")
+SHAPE_ARITHMETIC = "shape arithmetic stays on the host"
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where one node runs, and why not earlier in the priority list."""
+
+    node: str
+    op_type: str
+    provider: str
+    """A provider's name, or "core" for control flow that none takes."""
+    kernel: str
+    reason: str
+    """Empty if the first provider took the node."""
+
+
+@dataclass(frozen=True)
+class Providers:
+    """The providers that a plan may use."""
+
+    listed: Sequence[Provider]
+    host: KernelProvider
+    """Runs shape arithmetic and constant folding, and with `fallback` whatever else is left."""
+    fallback: bool = True
+    failed: Mapping[str, str] = field(default_factory=dict)
+    """The names of those that could not build their code in a run, with the reason. They get no more nodes."""
+    cut_before: Collection[tuple[str, str]] = ()
+    """A provider's name and an operator: each such node starts a partition."""
+
+    @property
+    def in_order(self) -> list[Provider]:
+        return [*self.listed, self.host] if self.fallback and self.host not in self.listed else list(self.listed)
+
+    @property
+    def working(self) -> list[Provider]:
+        return [provider for provider in self.in_order if provider.name not in self.failed]
+
+    @property
+    def everyone(self) -> list[Provider]:
+        return [*self.listed, self.host]
 
 
 @dataclass(frozen=True)
@@ -32,45 +60,3 @@ class Plan:
     host_only: bool
     """If so, the inputs must be on the host and the outputs will be. Otherwise inputs may be anywhere."""
     account: Account
-
-
-def prepare_graph(
-    graph: Graph,
-    opsets: Mapping[str, int],
-    catalog: Catalog,
-    host: KernelProvider,
-    level: Level,
-    providers: Sequence[Provider] = (),
-) -> Context:
-    """Infer and simplify a graph in place, starting from its declared inputs."""
-    context = Context(catalog, opsets, Inference(catalog), partial(_evaluate, host), level, providers)
-    context.nodes_loaded = sum(1 for _ in graph.walk())
-    for value, declared in zip(graph.inputs, graph.declared_inputs):
-        context.inference.assume(value, declared)
-    simplify(graph, context)
-    return context
-
-
-def make_plan(graph: Graph, output_names: Sequence[str], context: Context, providers: Providers) -> Plan:
-    """Compile a prepared graph. This uses the graph up: its constants are gone afterwards."""
-    account = Account(context.nodes_loaded, +context.removed, graph.inputs, graph.outputs)
-    scheduler = Scheduler(providers, context, account)
-    program = scheduler.compile(graph)
-    scheduler.release_constants()
-    log.info("Simplifying removed: %s", _tally(account.removed, "{} nodes by {}"))
-    log.info("Nodes: %s", _tally(Counter(row.provider for row in scheduler.placements), "{} on {}"))
-    log.info("Weights: %s", _tally(account.weight_bytes, "{:,} bytes on {}"))
-    input_names = [value.name for value in graph.inputs]
-    host_only = scheduler.roaming_home is not None
-    return Plan(program, input_names, output_names, scheduler.placements, host_only, account)
-
-
-def _evaluate(host: KernelProvider, node: Node, inputs: Sequence[Any]) -> Sequence[Any] | None:
-    try:
-        return host.bind(node)(inputs)
-    except OpdockError:
-        return None  # the run reports it, if it ever reaches this node
-
-
-def _tally(counts: Counter[str], form: str) -> str:
-    return ", ".join(form.format(count, name) for name, count in counts.most_common()) or "none"

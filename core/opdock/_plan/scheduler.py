@@ -3,12 +3,11 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from opdock._contract.device import HOST, Device
-from opdock._contract.kernel_provider import KernelProvider
 from opdock._contract.program import Program
 from opdock._contract.provider import Partition, Provider
 from opdock._ir.editing import identity, live_nodes
@@ -24,53 +23,13 @@ from opdock._plan.account import Account, Compiled
 from opdock._plan.builder import ProgramBuilder
 from opdock._plan.control import CONTROL_FLOW_CLASSES
 from opdock._plan.partitions import Need, make_partition
+from opdock._plan.plan import SHAPE_ARITHMETIC, Placement, Providers
 from opdock._simplify.context import Context, Level
 from opdock._simplify.folding import infer_and_fold
 from opdock._simplify.pipeline import simplify
 from opdock.errors import EPFail, InvalidArgument, InvalidGraph, NotImplemented
 
 log = logging.getLogger("opdock")
-
-SHAPE_ARITHMETIC = "shape arithmetic stays on the host"
-
-
-@dataclass(frozen=True)
-class Placement:
-    """Where one node runs, and why not earlier in the priority list."""
-
-    node: str
-    op_type: str
-    provider: str
-    """A provider's name, or "core" for control flow that none takes."""
-    kernel: str
-    reason: str
-    """Empty if the first provider took the node."""
-
-
-@dataclass(frozen=True)
-class Providers:
-    """The providers that a plan may use."""
-
-    listed: Sequence[Provider]
-    host: KernelProvider
-    """Runs shape arithmetic and constant folding, and with `fallback` whatever else is left."""
-    fallback: bool = True
-    failed: Mapping[str, str] = field(default_factory=dict)
-    """The names of those that could not build their code in a run, with the reason. They get no more nodes."""
-    cut_before: Collection[tuple[str, str]] = ()
-    """A provider's name and an operator: each such node starts a partition."""
-
-    @property
-    def in_order(self) -> list[Provider]:
-        return [*self.listed, self.host] if self.fallback and self.host not in self.listed else list(self.listed)
-
-    @property
-    def working(self) -> list[Provider]:
-        return [provider for provider in self.in_order if provider.name not in self.failed]
-
-    @property
-    def everyone(self) -> list[Provider]:
-        return [*self.listed, self.host]
 
 
 class Scheduler:

@@ -3,10 +3,9 @@
 import ctypes
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-from opdock._ir.types import Array
+from opdock._ir.types import Array, dtype_from_name
 
 HOST_DEVICE = (1, 0)
 _UNSIGNED, _BFLOAT = 1, 4
@@ -57,11 +56,11 @@ def from_dlpack(producer: Any) -> Array:
     """An array on the memory of another library's CPU tensor."""
     importer = _Importer(producer)
     array = np.from_dlpack(importer)
-    return array.view(ml_dtypes.bfloat16) if importer.is_bfloat else array
+    return array.view(dtype_from_name("bfloat16")) if importer.is_bfloat else array
 
 
 def to_dlpack(array: Array, **options: Any) -> Any:
-    if array.dtype != ml_dtypes.bfloat16:
+    if array.dtype.name != "bfloat16":
         return array.__dlpack__(**options)
     capsule = array.view(np.uint16).__dlpack__(**options)
     _tensor(capsule).type_code = _BFLOAT

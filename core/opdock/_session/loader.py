@@ -9,8 +9,8 @@ from opdock import _plugins
 from opdock._load.model import Model, load_model
 from opdock._load.private_copy import dropping_pages
 from opdock._load.source import Source
-from opdock._plan.plan import Plan, make_plan, prepare_graph
-from opdock._plan.scheduler import Providers
+from opdock._plan.plan import Plan, Providers
+from opdock._plan.planning import make_plan, prepare_graph
 from opdock._session.logs import at_severity
 from opdock._session.options import GraphOptimizationLevel, SessionOptions
 from opdock._session.process_state import without_collecting

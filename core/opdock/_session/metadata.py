@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-
-import onnx
+from typing import TYPE_CHECKING
 
 from opdock._ir.graph import Graph
-from opdock._ir.types import Dim, DType, MapType, OptionalType, SequenceType, TensorType, ValueType, dtype_to_onnx
+from opdock._ir.types import Dim, MapType, OptionalType, SequenceType, TensorType, ValueType, onnx_type_name
+
+if TYPE_CHECKING:
+    import onnx
 
 
 @dataclass(frozen=True)
@@ -43,14 +45,10 @@ def node_arg(name: str, kind: ValueType | None) -> NodeArg:
 
 def type_string(kind: ValueType) -> str:
     if isinstance(kind, TensorType):
-        return f"tensor({element_string(kind.dtype)})"
+        return f"tensor({onnx_type_name(kind.dtype)})"
     if isinstance(kind, MapType):
-        return f"map({element_string(kind.key)},{type_string(kind.element)})"
+        return f"map({onnx_type_name(kind.key)},{type_string(kind.element)})"
     return f"{'seq' if isinstance(kind, SequenceType) else 'optional'}({type_string(kind.element)})"
-
-
-def element_string(dtype: DType) -> str:
-    return onnx.TensorProto.DataType.Name(dtype_to_onnx(dtype)).lower()
 
 
 def model_metadata(header: onnx.ModelProto) -> ModelMetadata:

@@ -10,8 +10,7 @@ from typing import Any
 
 from opdock._contract.executable import Launches, RunContext
 from opdock._contract.provider import Provider
-from opdock._ir.types import TensorType
-from opdock._session.metadata import element_string
+from opdock._ir.types import TensorType, onnx_type_name
 from opdock._session.timing import MAX_LAUNCHES, Timed, time_launches
 from opdock._writing import write_files
 
@@ -69,4 +68,4 @@ class Profiler:
 
 
 def _shapes(types: Iterable[TensorType]) -> list[dict[str, Any]]:
-    return [{element_string(kind.dtype): kind.shape} for kind in types]
+    return [{onnx_type_name(kind.dtype): kind.shape} for kind in types]

@@ -12,7 +12,7 @@ from opdock._contract.device import HOST, Device
 from opdock._contract.kernel_provider import KernelProvider
 from opdock._contract.provider import Provider, ProviderContext
 from opdock._interrupts import uninterrupted
-from opdock._plan.scheduler import Providers
+from opdock._plan.plan import Providers
 from opdock._session.arguments import instance, integer, items
 from opdock._session.cores import usable_cores
 from opdock.errors import EPFail, InvalidArgument, OpdockError, ProviderUnavailable

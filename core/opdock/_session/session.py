@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from opdock._contract.executable import CompileFailure, Launches, Recordings, RunContext
 from opdock._load.source import ModelLike
-from opdock._plan.scheduler import Placement
+from opdock._plan.plan import Placement
 from opdock._session import background
 from opdock._session.arguments import instance, items, wrong_type
 from opdock._session.binding import IOBinding

@@ -9,7 +9,7 @@ from opdock._contract.executable import Executable
 from opdock._contract.program import Instruction, Program
 from opdock._ir.catalog import Catalog, newest_opsets
 from opdock._ir.graph import Graph, Node, Value
-from opdock._plan.plan import make_plan, prepare_graph
+from opdock._plan.planning import make_plan, prepare_graph
 from opdock._plan.transfers import Transfer
 from opdock._session.providers import ProviderList, open_exactly
 from opdock._simplify.context import Level

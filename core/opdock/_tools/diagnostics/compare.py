@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from opdock._load.source import ModelLike, Source
-from opdock._plan.scheduler import SHAPE_ARITHMETIC
+from opdock._plan.plan import SHAPE_ARITHMETIC
 from opdock._session.loader import Loader
 from opdock._session.planner import Planner
 from opdock._session.providers import ProviderList

@@ -11,7 +11,7 @@ from opdock._ir.graph import Value
 from opdock._ir.types import TensorType, byte_count
 from opdock._load.source import ModelLike, Source
 from opdock._plan.account import Account, Move
-from opdock._plan.scheduler import SHAPE_ARITHMETIC, Placement
+from opdock._plan.plan import SHAPE_ARITHMETIC, Placement
 from opdock._session.loader import Loader
 from opdock._session.planner import Planner
 from opdock._session.providers import ProviderList

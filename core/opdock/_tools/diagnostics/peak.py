@@ -9,7 +9,7 @@ import numpy as np
 from opdock._contract.device import move
 from opdock._ir.types import Array
 from opdock._load.source import Source
-from opdock._plan.scheduler import Providers
+from opdock._plan.plan import Providers
 from opdock._session.loader import Loader
 from opdock._session.options import NEVER_CANCELLED
 from opdock._session.planner import Planner

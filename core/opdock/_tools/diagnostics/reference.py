@@ -9,7 +9,8 @@ from opdock._contract.executable import Executable
 from opdock._ir.graph import Graph, Node, Value
 from opdock._ir.traits import is_deterministic
 from opdock._plan.account import Account
-from opdock._plan.scheduler import Providers, Scheduler
+from opdock._plan.plan import Providers
+from opdock._plan.scheduler import Scheduler
 from opdock._session.feeds import convert
 from opdock._session.options import NEVER_CANCELLED
 from opdock._session.planner import Planner

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from opdock._ir.types import TensorType
-from opdock._plan.scheduler import Providers
+from opdock._plan.plan import Providers
 from opdock._session.arguments import items
 from opdock._session.providers import ProviderList, open_exactly, open_providers
 from opdock._session.request import Feeds

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opdock._ir.attributes import choose
+from opdock._ir.choices import choose
 from opdock._ir.graph import Node
 from opdock._ir.types import Array
 from opdock.toolkit._ml.attributes import class_labels

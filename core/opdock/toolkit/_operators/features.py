@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from opdock._ir.attributes import choose
+from opdock._ir.choices import choose
 from opdock.toolkit._ml.attributes import per_feature, typed_list
 from opdock.toolkit._operators.declare import ml_operator
 from opdock.toolkit._recording.expressions import Element

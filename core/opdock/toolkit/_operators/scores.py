@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from opdock._ir.attributes import choose
+from opdock._ir.choices import choose
 from opdock._ir.types import Array
 from opdock.toolkit._recording.epilogues import Epilogue
 from opdock.toolkit._recording.expressions import Element, sigmoid
