@@ -1,6 +1,7 @@
 """Saying a node in other operators."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from itertools import count, zip_longest
 from typing import Any, Protocol, TypeAlias
 
@@ -56,6 +57,17 @@ class BodyBuilder:
         outputs = [self.Identity(result) for result in build(*formals)]
         inner, self._nodes = self._nodes, outer
         return Graph(formals, inner, outputs, declared_inputs=(None,) * inputs, declared_outputs=(None,) * len(outputs))
+
+    def inline(self, graph: Graph, *arguments: Value) -> list[Value]:
+        """Add the nodes of one of the node's own subgraphs, and return its outputs. Each may be inlined once."""
+        if len(arguments) != (count := len(graph.inputs) - len(self.node.captures)):
+            raise ValueError(f"its subgraph {graph.name!r} has {count} inputs; expected {len(arguments)}")
+        values = dict(zip(graph.inputs, (*arguments, *self.node.captures)))
+        for original in graph.nodes:
+            values.update({value: replace(value) for value in original.results})
+            self._nodes.append(replace(original, outputs=[value and values[value] for value in original.outputs]))
+            substitute(self._nodes[-1], values)
+        return [values.get(value, value) for value in graph.outputs]
 
     def real(self, x: Operand) -> Value:
         """A value in the body's float type."""

@@ -48,6 +48,8 @@ def _built_body(node: Node, build: Callable[[Node], Graph | None], catalog: Cata
 
 def _attach_schemas(graph: Graph, catalog: Catalog) -> None:
     for index, node in enumerate(graph.nodes):
+        if node.schema is not None:  # it is inlined from a subgraph
+            continue
         graph.nodes[index] = catalog.make_node(
             node.op_type,
             node.inputs,
