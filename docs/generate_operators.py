@@ -1,12 +1,13 @@
-"""Rewrite the table in operators.md from the kernel registry: python docs/generate_operators.py"""
+"""Rewrite the tables in operators.md from our kernels and onnxruntime's: python docs/generate_operators.py"""
 
 import re
-from importlib.metadata import distribution
+from importlib.metadata import distribution, version
 from itertools import groupby
 from pathlib import Path
 
 from opdock._ir.catalog import StandardSchema
 from opdock._ir.traits import CONTROL_FLOW
+from opdock._load.repairs import DEVICE_COPIES
 from opdock._plugins import Plugins
 from opdock._tools.cli.definitions import kernel_definitions, uncovered
 
@@ -28,7 +29,27 @@ def current_page() -> str:
             versions = list(history)
             cells = (_cell(versions, offered) for offered in definitions.values())
             lines.append(_row(op_type, ", ".join(str(schema.since_version) for schema in versions), *cells))
+    lines += _absent(plugins.catalog)
     return _TABLES.sub(lambda _: "\n".join([*lines, "", ""]), PAGE.read_text(encoding="utf-8"))
+
+
+def _absent(catalog):
+    from onnxruntime.capi._pybind_state import get_all_opkernel_def
+
+    theirs = {(each.domain, each.op_name) for each in get_all_opkernel_def() if each.provider == "CPUExecutionProvider"}
+    absent = sorted(key for key in theirs if not catalog.history(*key) and key[1] not in DEVICE_COPIES)
+    release = ".".join(version("onnxruntime").split(".")[:2])
+    lines = [
+        "",
+        "### Absent",
+        "",
+        f"onnxruntime {release} has CPU kernels for these operators, and opdock has none.",
+        "",
+    ]
+    lines += [_row("domain", "operators"), _row("---", "---")]
+    for domain, keys in groupby(absent, lambda key: key[0]):
+        lines.append(_row(domain or "ai.onnx", ", ".join(op_type for _, op_type in keys)))
+    return lines
 
 
 def _row(*cells):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from types import UnionType
 from typing import Any, TypeVar
 
-from opdock.plugin import Graph, KernelSet, Node, Schema, Value
+from opdock.plugin import Graph, KernelSet, Node, Schema, Value, ValueType
 from opdock_microsoft.body import Body
 
 DOMAIN = "com.microsoft"
@@ -23,6 +23,8 @@ def operator(
     domain: str = DOMAIN,
     widen: bool = False,
     exact: bool = True,
+    opset: int = 25,
+    infer: Callable[[Node], Sequence[ValueType | None]] | None = None,
     **types: Collection[str],
 ) -> Callable[[_Expansion], _Expansion]:
     """Offer a schema whose body the decorated function builds.
@@ -42,7 +44,7 @@ def operator(
             for name, value in node.attributes.items():
                 if not _is_instance(value, attributes[name].annotation):
                     raise ValueError(f"its attribute {name!r} has the wrong type")
-            g = Body(node, widen=widen)
+            g = Body(node, opset, widen=widen)
             results = expansion(g, *g.inputs, *[None] * (len(formals) - len(g.inputs)), **node.attributes)
             if results is None:
                 return None
@@ -58,6 +60,7 @@ def operator(
                 types=types,
                 attributes=defaults,
                 required=required,
+                infer=infer,
                 body=body,
                 exact_body=exact,
                 ignores_unknown_attributes=not domain,  # onnxruntime checks few of those that it adds to that domain
@@ -66,6 +69,10 @@ def operator(
         return expansion
 
     return declare
+
+
+def like_first_input(node: Node) -> list[ValueType | None]:
+    return [node.operands[0].type]
 
 
 def _is_instance(value: Any, annotation: Any) -> bool:

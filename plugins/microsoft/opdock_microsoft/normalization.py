@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from opdock.plugin import Value, dtype_to_onnx
-from opdock_microsoft.body import FLOAT, Body
+from opdock.plugin import Value
+from opdock_microsoft.body import FLOAT, INT32, Body
 from opdock_microsoft.declaration import operator
-from opdock_microsoft.type_groups import FLOAT16_OR_32, FLOATS, FLOATS_UP_TO_32
+from opdock_microsoft.type_groups import BYTES, FLOAT16_OR_32, FLOATS, FLOATS_UP_TO_32
 
 _SKIP_OUTPUTS = "output: T, mean?: U, inv_std_var?: U, input_skip_bias_sum?: T"
 
@@ -114,12 +114,41 @@ def embed_layer_normalization(
         raise ValueError("segment_ids and segment_embedding must be given together")
     position = g.Gather(positions, position_ids or g.count(g.size(ids, 1)))
     total = g.plus(g.Gather(words, ids), position, segments and g.Gather(segments, segment_ids))
-    int32 = dtype_to_onnx(np.dtype(np.int32))
+    return g.LayerNormalization(total, gamma, beta, epsilon=epsilon), _mask_index(g, ids, mask), total
+
+
+@operator(
+    "QEmbedLayerNormalization",
+    "input_ids: T1, segment_ids?: T1, word_embedding_quant: T2, position_embedding_quant: T2, segment_embedding?: T2, "
+    "gamma_quant: T2, beta_quant: T2, mask?: T1, word_embedding_scale: T, position_embedding_scale: T, "
+    "segment_embedding_scale?: T, gamma_scale: T, beta_scale: T, word_embedding_zero_point: T2, "
+    "position_embedding_zero_point: T2, segment_embedding_zero_point?: T2, gamma_zero_point: T2, beta_zero_point: T2",
+    "layernorm_out: T, mask_index_out: T1",
+    T=("float32",),
+    T1=("int32",),
+    T2=BYTES,
+)
+def quantized_embed_layer_normalization(
+    g: Body, ids: Value, segment_ids: Value | None, *others: Value | None, epsilon: float = 1e-12
+) -> tuple[Value, Value]:
+    """Only the rows that are looked up are dequantised."""
+    words, positions, segments, gamma, beta = zip(others[:5], others[6:11], others[11:])
+    if len({value is None for value in (segment_ids, *segments)}) > 1:
+        raise ValueError("segment_ids, segment_embedding, its scale and its zero point must be given together")
+
+    def dequantized(steps: Value | None, scale: Value | None, zero: Value | None, rows: Value | None = None) -> Value:
+        return g.DequantizeLinear(g.Gather(steps, rows) if rows else steps, g.Reshape(scale, []), g.Reshape(zero, []))
+
+    total = g.Add(dequantized(*words, ids), dequantized(*positions, g.count(g.size(ids, 1))))
+    total = g.plus(total, segment_ids and dequantized(*segments, segment_ids))
+    y = g.LayerNormalization(total, dequantized(*gamma), dequantized(*beta), epsilon=epsilon)
+    return y, _mask_index(g, ids, others[5])
+
+
+def _mask_index(g: Body, ids: Value, mask: Value | None) -> Value:
     if mask is None:
-        lengths = g.Cast(g.ConstantOfShape(g.size(ids, 0)), to=int32)
-    else:
-        lengths = g.ReduceSum(g.Cast(g.Equal(mask, g.Cast(1, to=int32)), to=int32), [1], keepdims=0)
-    return g.LayerNormalization(total, gamma, beta, epsilon=epsilon), lengths, total
+        return g.Cast(g.ConstantOfShape(g.size(ids, 0)), to=INT32)
+    return g.ReduceSum(g.Cast(g.Equal(mask, g.Cast(1, to=INT32)), to=INT32), [1], keepdims=0)
 
 
 def _inverse_rms(g: Body, x: Value, axis: int, epsilon: float) -> Value:

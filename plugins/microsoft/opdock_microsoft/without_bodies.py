@@ -28,14 +28,6 @@ OPERATORS.schemas += [
         infer=_infer_crops,
     ),
     Schema(
-        "Inverse",
-        ["X: T"],
-        ["Y: T"],
-        domain=DOMAIN,
-        types={"T": IEEE_FLOATS},
-        infer=lambda node: [node.operands[0].type],
-    ),
-    Schema(
         "Tokenizer",
         ["X: T"],
         ["Y: T"],

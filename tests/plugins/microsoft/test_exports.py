@@ -7,7 +7,7 @@ import pytest
 
 import support
 from opdock.errors import InvalidArgument
-from support.peer_nodes import Values, assert_matches_peer, run_node
+from support.peer_nodes import Values, assert_matches_peer, run_node, strings
 
 matches = partial(assert_matches_peer, domain="com.microsoft", opset=1, compare=partial(support.assert_same, atol=1e-5))
 run = partial(run_node, domain="com.microsoft", opset=1)
@@ -68,3 +68,35 @@ def test_qlinear_conv(channels_last, axes):
     x, w = v.integers(np.uint8, 2, *[4] * (1 + axes)), v.integers(np.uint8, 6, 2, *[3] * axes)
     inputs = [x, scale, zero, w, scale, zero, np.float32(0.25), zero, np.arange(6, dtype=np.int32)]
     matches("QLinearConv", inputs, constant=range(1, 9), channels_last=channels_last, group=2, pads=[1] * 2 * axes)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.float16])
+def test_small_matrices_are_inverted_by_any_provider(dtype):
+    x = np.array([[[0, 2, 1], [1e-4, 0, 3], [4, 1, 0]], [[1, 2, 3], [2, 4, 6], [0, 0, 1]], np.eye(3)[::-1]], dtype)
+    proto, feeds = support.node_model("Inverse", [x], domain="com.microsoft", opset=1)
+    support.assert_same(support.run(proto, feeds, "cpu-jit"), support.run(proto, feeds), atol=1e-6)
+
+
+@pytest.mark.parametrize("options", [{}, {"positive": 0, "seed": 2**32 - 5}], ids=["unsigned", "signed"])
+@pytest.mark.parametrize("dtype", ["int32", "uint32", "int64", "uint64", "float32", "float64", "str"])
+def test_murmur_hash(dtype, options):
+    if dtype == "str":
+        x = strings("", "a", "ab", "abc", "abcd", "naïve", "wxyz", "a longer text, 文").reshape(2, 4)
+    else:
+        x = V.floats(2, 4, dtype=dtype) if "float" in dtype else V.integers(dtype, 2, 4)
+    matches("MurmurHash3", [x], compare=partial(support.assert_same, rtol=0, atol=0), **options)
+    if dtype == "int64":
+        proto, feeds = support.node_model("MurmurHash3", [x], domain="com.microsoft", opset=1, **options)
+        support.assert_same(support.run(proto, feeds, "cpu-jit"), support.run(proto, feeds), 0, 0)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize("full", [False, True])
+def test_quantized_embed_layer_normalization(dtype, full):
+    v = Values()
+    ids, segments = (v.rng.integers(count, size=(2, 5), dtype=np.int32) for count in (9, 2))
+    tables = [v.integers(dtype, *shape) for shape in ((9, 8), (7, 8), (2, 8), (8,), (8,))]
+    inputs = [ids, segments, *tables, np.int32([[1, 1, 1, 0, 0], [1] * 5]), *v.scales(5), *v.integers(dtype, 5)]
+    for at in () if full else (1, 4, 7, 10, 15):
+        inputs[at] = None
+    matches("QEmbedLayerNormalization", inputs, outputs=2, constant=range(2, 7), epsilon=0.1)
