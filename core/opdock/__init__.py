@@ -11,7 +11,6 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "_custom_op": "custom_op",
-    "_interrupts": "uninterrupted",
     "_session.binding": "IOBinding",
     "_session.environment": "disable_telemetry_events enable_telemetry_events get_device preload_dlls",
     "_session.logs": "set_default_logger_severity set_default_logger_verbosity",
@@ -29,7 +28,6 @@ _HOMES = {
 if TYPE_CHECKING:  # which would take __getattr__ to mean that every name exists
     from opdock import errors as errors
     from opdock._custom_op import custom_op as custom_op
-    from opdock._interrupts import uninterrupted as uninterrupted
     from opdock._session.binding import IOBinding as IOBinding
     from opdock._session.environment import disable_telemetry_events as disable_telemetry_events
     from opdock._session.environment import enable_telemetry_events as enable_telemetry_events
