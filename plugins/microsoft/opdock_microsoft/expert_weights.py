@@ -21,11 +21,12 @@ class Projection:
 
     def __call__(self, x: Value, expert: Value) -> Value:
         g = self.g
-        return g.plus(self._product(x, expert), self.bias and g.real(g.Gather(self.bias, expert)))
+        return g.plus(g.Transpose(self._product(x, expert)), self.bias and g.real(g.Gather(self.bias, expert)))
 
     def _product(self, x: Value, expert: Value) -> Value:
+        """[outputs, tokens]. The weights come first, as providers rearrange the second factor unless it is constant."""
         g = self.g
-        return g.Gemm(x, g.shaped(g.real(g.Gather(self.weights, expert)), [-1], g.size(x, 1)), transB=1)
+        return g.Gemm(g.shaped(g.real(g.Gather(self.weights, expert)), [-1], g.size(x, 1)), x, transB=1)
 
 
 @dataclass(frozen=True)
@@ -44,16 +45,16 @@ class QuantizedProjection(Projection):
         table = g.real(self.scales) if self.float4_scale else self.scales  # Gather takes no floats of 8 bits
         scales = g.shaped(g.real(g.Gather(table, expert)), rows, [-1, 1])
         blocks = g.size(scales, 1)
-        planes = self._planes(g.shaped(g.Gather(self.weights, expert), rows, blocks, [-1]))
+        packed = g.shaped(g.Gather(self.weights, expert), rows, blocks, [-1])
         if self.float4_scale:
             scales = g.Mul(scales, g.Gather(self.float4_scale, expert))
-            planes = [g.Gather(_FLOAT4, plane) for plane in planes]
+            planes = [g.Gather(table, g.Cast(packed, to=INT32)) for table in (np.tile(_FLOAT4, 16), _FLOAT4.repeat(16))]
         else:
             zero = self._zero_points(expert, rows, blocks)
-            planes = [g.Sub(g.real(plane), zero) for plane in planes]
+            planes = [g.Sub(plane, zero) for plane in self._planes(packed)]
         columns = g.Reshape(x, [0, -1, len(planes)])
         first, *rest = (
-            g.Gemm(g.Gather(columns, at, axis=2), g.Flatten(g.Mul(plane, scales)), transB=1)
+            g.Gemm(g.Flatten(g.Mul(plane, scales)), g.Gather(columns, at, axis=2), transB=1)
             for at, plane in enumerate(planes)
         )
         return g.plus(first, *rest)
@@ -69,17 +70,15 @@ class QuantizedProjection(Projection):
             2: lambda: g.Slice(g.Reshape(fields, [-1, 1]), [0], rows),
             3: lambda: g.Slice(g.Flatten(fields), [0], blocks, [1]),
         }
-        return g.real(g.shaped(g.by_rank(self.zero_points, "a zero point", forms), rows, blocks, [1]))
+        return g.shaped(g.by_rank(self.zero_points, "a zero point", forms), rows, blocks, [1])
 
     def _planes(self, packed: Value) -> list[Value]:
         """The first field of each word along the last axis, the second, and so on. The lowest bits come first."""
-        g, word_bits = self.g, math.lcm(self.bits, 8)
-        words = g.Cast(packed, to=INT32)
+        g, word_bits, words = self.g, math.lcm(self.bits, 8), packed
         if word_bits > 8:
             places = 1 << np.arange(0, word_bits, 8, dtype=np.int32)
-            words = g.ReduceSum(g.Mul(g.Reshape(words, [0, 0, -1, len(places)]), places), [3], keepdims=0)
-        mask = np.array((1 << self.bits) - 1, np.int32)
-        shifts = range(0, word_bits, self.bits)
-        return [
-            g.BitwiseAnd(g.Div(words, np.array(1 << shift, np.int32)) if shift else words, mask) for shift in shifts
-        ]
+            words = g.Reshape(g.Cast(packed, to=INT32), [0, 0, -1, len(places)])
+            words = g.ReduceSum(g.Mul(words, places), [3], keepdims=0)
+        shifts, dtype = range(0, word_bits, self.bits), np.int32 if word_bits > 8 else np.uint8
+        fields = (g.BitwiseAnd(words, np.array((1 << self.bits) - 1 << shift, dtype)) for shift in shifts)
+        return [g.Mul(g.real(field), 0.5**shift) for field, shift in zip(fields, shifts)]

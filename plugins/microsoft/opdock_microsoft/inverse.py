@@ -7,7 +7,7 @@ from opdock_microsoft.body import Body
 from opdock_microsoft.declaration import like_first_input, operator
 from opdock_microsoft.type_groups import IEEE_FLOATS
 
-_MOST_ROWS = 64
+_MOST_ROWS = 16
 """Each row is a pass over the whole matrix, so larger ones are left to a kernel."""
 
 

@@ -77,3 +77,8 @@ def test_a_crop_needs_four_borders(attributes):
 def test_a_crop_may_not_be_larger_than_its_image(attributes):
     with pytest.raises(InvalidArgument, match="Crop"):
         run_node("Crop", [IMAGE], opset=8, **attributes)
+
+
+@pytest.mark.parametrize(("op_type", "options"), [("Affine", {"alpha": 2.0, "beta": 1.0}), ("Scale", {"scale": 3.0})])
+def test_unknown_attributes_are_ignored(op_type, options):
+    assert_matches_peer(op_type, [np.float32([1, 2])], opset=7, note="by a converter", **options)

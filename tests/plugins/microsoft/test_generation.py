@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx import numpy_helper
 
 import opdock
 import support
@@ -142,6 +143,17 @@ def test_the_model_is_compiled(op_type, model):
     matches(op_type, inputs, provider="cpu-jit", no_repeat_ngram_size=2, **MODELS[model]())
 
 
+def test_settings_may_be_constants_and_simplifying_may_be_off():
+    proto, feeds = search_model("BeamSearch", {"x": IDS, **BEAMS, **MASKS}, 2, **MODELS["t5"]())
+    want, options = run_peer(proto, feeds), opdock.SessionOptions()
+    proto.graph.initializer.extend(numpy_helper.from_array(feeds.pop(name), name) for name in list(feeds)[1:])
+    del proto.graph.input[1:]
+    options.graph_optimization_level = opdock.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = opdock.InferenceSession(proto, options, providers=["cpu-numpy"])
+    support.assert_same(session.run(None, feeds), want, 1e-4, 1e-4)
+    support.assert_same(session.run(["y1"], feeds), want[1:], 1e-4, 1e-4)
+
+
 def test_the_optimized_model_keeps_its_search(tmp_path):
     proto, feeds = search_model("BeamSearch", {"x": IDS, **BEAMS}, early_stopping=1, **MODELS["t5"]())
     options = opdock.SessionOptions()
@@ -158,6 +170,13 @@ def test_a_bad_number_is_named(provider):
     for name, value in [*bad, ("num_return_sequences", 4), ("repetition_penalty", 0.0)]:
         with pytest.raises(errors.InvalidArgument, match=f"{name} must"):
             session.run(None, search_model("BeamSearch", {**good, name: value}, decoder=gpt())[1])
+
+
+@pytest.mark.parametrize("name", [*MASKS, *ATTENTION_MASK])
+def test_a_mask_of_another_size_is_not_broadcast(name):
+    inputs = {"x": IDS, **BEAMS, name: (MASKS | ATTENTION_MASK)[name][..., :1]}
+    with pytest.raises(errors.InvalidArgument, match="Reshape"):
+        support.run(*search_model("BeamSearch", inputs, decoder=gpt()))
 
 
 @pytest.mark.parametrize(

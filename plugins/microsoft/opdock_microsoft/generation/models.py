@@ -82,9 +82,9 @@ class DecoderOnly(Model):
         super().__init__(g, ids)
         self._mask, self._layers = mask, len(self._decoder.outputs) - 1
         extra = len(self._decoder.declared_inputs) - self._layers - 3
-        if extra > 1:
+        if extra == 3:
             raise g.unsupported("a decoder with a cache_indirection")
-        if extra < 0 or self._layers < 1:
+        if extra not in (0, 1) or self._layers < 1:
             raise ValueError(
                 "its decoder must take input_ids, position_ids, attention_mask and a past for each present"
             )
