@@ -1,5 +1,6 @@
 """opencl-gpu: whole models on any OpenCL 1.2 device."""
 
+import os
 from collections.abc import Iterable
 
 from opdock.plugin import Kernel, Provider, ProviderContext, ProviderSpec, ProviderUnavailable, hookimpl
@@ -23,9 +24,20 @@ def opdock_kernels(provider: str) -> Iterable[Kernel] | None:
 
 def _create(context: ProviderContext) -> Provider:
     try:
-        import pyopencl  # noqa: F401
+        _import_pyopencl()
     except (ImportError, OSError) as error:
         raise ProviderUnavailable(f"it needs pyopencl, which cannot be imported ({error})") from error
     from opdock_opencl.provider import OpenCLProvider
 
     return OpenCLProvider(context)
+
+
+def _import_pyopencl() -> None:
+    """Without its caches: they need a home folder that can be written, and this provider keeps its own."""
+    name, is_set = "PYOPENCL_NO_CACHE", "PYOPENCL_NO_CACHE" in os.environ
+    os.environ.setdefault(name, "1")
+    try:
+        import pyopencl.invoker  # noqa: F401
+    finally:
+        if not is_set:
+            os.environ.pop(name, None)

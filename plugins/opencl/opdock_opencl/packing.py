@@ -2,25 +2,24 @@
 
 from typing import Any
 
-import numpy as np
-
 from opdock.plugin import Array
-from opdock.toolkit.recording import Convolution, round_up
+from opdock.toolkit import WeightCache
+from opdock.toolkit.recording import Convolution
 from opdock_opencl.routines import winograd
-from opdock_opencl.routines.window import Depthwise
+from opdock_opencl.routines.window import pack_depthwise
 from opdock_opencl.runtime.device import OpenCLDevice
 from opdock_opencl.runtime.weights import DeviceWeights
-from opdock_opencl.schedules import PANEL, Schedule
+from opdock_opencl.schedules import Schedule
 
 
 class OpenCLWeights(DeviceWeights):
-    def __init__(self, device: OpenCLDevice, schedule: Schedule, allows_winograd: bool) -> None:
+    def __init__(self, device: OpenCLDevice, schedule: Schedule, allows_winograd: bool, shared: WeightCache) -> None:
         super().__init__(device, schedule)
+        self.shared = shared
+        """For a table that is tied to a product. It spans the provider's partitions."""
         self._allows_winograd = allows_winograd
 
     def filters(self, weights: Array, layer: Convolution) -> Any:
-        if weights.shape[:2] == (layer.groups, 1) and layer.groups > 1:
-            taps = np.zeros((weights[0].size, round_up(layer.groups, PANEL)), np.float32)
-            taps[:, : layer.groups] = weights.reshape(layer.groups, -1).T
-            return Depthwise(self.constant(taps))
+        if depthwise := pack_depthwise(self, weights, layer.groups):
+            return depthwise
         return (self._allows_winograd and winograd.pack(self, weights, layer)) or super().filters(weights, layer)

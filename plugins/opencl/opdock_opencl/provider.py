@@ -1,22 +1,22 @@
 """The provider: what it accepts beyond having a kernel, and compiling a partition."""
 
 from dataclasses import dataclass
-from functools import partial
-from typing import Literal
+from functools import cached_property, partial
+from typing import Any, Literal
 
 import numpy as np
 
 from opdock.plugin import Executable, Node, Partition, ProviderContext
-from opdock.toolkit import parse_options
+from opdock.toolkit import WeightCache, parse_options
 from opdock.toolkit.recording import Recorder, RecordingProvider
 from opdock_opencl.executable import OpenCLExecutable
 from opdock_opencl.operators.registry import OPERATORS
 from opdock_opencl.packing import OpenCLWeights
 from opdock_opencl.runtime.device import OpenCLDevice
-from opdock_opencl.runtime.discovery import open_device
+from opdock_opencl.runtime.discovery import can_wait, open_device
 from opdock_opencl.runtime.playback import Fitted, Playback
 from opdock_opencl.runtime.trace import Choices
-from opdock_opencl.schedules import cpu_schedule, gpu_schedule
+from opdock_opencl.schedules import Schedule, cpu_schedule, gpu_schedule
 from opdock_opencl.tracing import OpenCLTrace
 from opdock_opencl.tuning import Tuner
 
@@ -36,14 +36,15 @@ class Options:
 
 
 class OpenCLProvider(RecordingProvider):
-    device: OpenCLDevice
-
     def __init__(self, context: ProviderContext) -> None:
         super().__init__(context)
-        self._options = options = parse_options(Options, context)
-        self.device = open_device(options.device or options.device_id)
-        on_gpu = not self.device.is_cpu if options.schedule == "auto" else options.schedule == "gpu"
-        self._schedule = (gpu_schedule if on_gpu else cpu_schedule)(self.device.limits)
+        self._options, self._tied = parse_options(Options, context), WeightCache()
+        if context.options or not can_wait():  # with no options, this may be no more than a listing of the providers
+            _ = self.device
+
+    @cached_property
+    def device(self) -> OpenCLDevice:  # type: ignore[override]
+        return open_device(self._options.device or self._options.device_id)
 
     def check(self, node: Node) -> str | None:
         if reason := super().check(node):
@@ -54,24 +55,31 @@ class OpenCLProvider(RecordingProvider):
         )
 
     def compile(self, graph: Partition) -> Executable:
-        weights = OpenCLWeights(self.device, self._schedule, self._options.winograd)
+        weights = OpenCLWeights(
+            self.device, self._schedule(self.device.limits.group), self._options.winograd, self._tied
+        )
         stages = self.lower(graph, OPERATORS, weights)
+        executable = OpenCLExecutable(partial(self._recorder, graph, stages), self.device.limits.group)
+        executable.weight_bytes = weights.nbytes
+        return executable
+
+    def _schedule(self, largest_group: int) -> Schedule:
+        on_gpu = not self.device.is_cpu if self._options.schedule == "auto" else self._options.schedule == "gpu"
+        return (gpu_schedule if on_gpu else cpu_schedule)(self.device.limits._replace(group=largest_group))
+
+    def _recorder(self, graph: Partition, stages: Any, largest_group: int) -> Recorder[Fitted] | Tuner:
+        schedule, layouts = self._schedule(largest_group), _LAYOUTS[self._options.layout]
         shapes_vary = any(value in graph.host_values or not _is_fixed(value.shape) for value in graph.inputs)
 
         def recorder(choices: Choices) -> Recorder[Fitted]:
-            new_trace = partial(OpenCLTrace, self._schedule, choices, shapes_vary)
+            new_trace = partial(OpenCLTrace, schedule, choices, shapes_vary)
             return Recorder(
                 graph, stages, new_trace, lambda made: Playback(self.device, len(graph.inputs), made).fitted
             )
 
-        layouts = _LAYOUTS[self._options.layout]
         if self._options.tune:
-            tuner = Tuner(self.device, self._schedule, graph, layouts, self._options.winograd, recorder)
-            executable = OpenCLExecutable(tuner)
-        else:
-            executable = OpenCLExecutable(recorder(Choices(layouts[0])))
-        executable.weight_bytes = weights.nbytes
-        return executable
+            return Tuner(self.device, schedule, graph, layouts, self._options.winograd, recorder)
+        return recorder(Choices(layouts[0]))
 
     def _computes(self, node: Node) -> bool:
         kernel = self.kernels.resolve(node)

@@ -45,6 +45,9 @@ class Schedule(NamedTuple):
     tiles: tuple[Tile, ...]
     scratch_bytes: int
     """The most that one round of Winograd's transformed tiles may take, or the parts of a long product."""
+    local_bytes: int = 0
+    has_wide_vectors: bool = False
+    """Whether a CPU has 32 registers of 16 values."""
 
 
 _GPU_TILES = (
@@ -56,16 +59,20 @@ _GPU_TILES = (
 )
 _SMALLEST_GPU_TILE = Tile(4, 4, 4, 4, 4)
 """One work-item, which is all that OpenCL promises."""
+THIN = Tile(1, PANEL, 0, 1, 4)
+"""It stands for the GPU's kernel for few rows, which has no tile in local memory."""
+_LOCAL_BYTES_OF_AN_ITEM = 160
+"""The most that a kernel takes for each item of the schedule's usual group."""
 
 
 def gpu_schedule(limits: Limits) -> Schedule:
-    group = min(128, 1 << limits.group.bit_length() - 1)
+    group = min(128, 1 << min(limits.group, limits.local_bytes // _LOCAL_BYTES_OF_AN_ITEM).bit_length() - 1)
     tiles = tuple(tile for tile in _GPU_TILES if tile.items <= limits.group and tile.local_bytes <= limits.local_bytes)
-    return Schedule(True, 4, group, limits.units, tiles or (_SMALLEST_GPU_TILE,), min(limits.allocation, 256 << 20))
+    scratch_bytes = min(limits.allocation, 256 << 20)
+    return Schedule(True, 4, group, limits.units, tiles or (_SMALLEST_GPU_TILE,), scratch_bytes, limits.local_bytes)
 
 
 def cpu_schedule(limits: Limits) -> Schedule:
-    # The sums fill 12 vector registers, whether these hold 8 values or 16.
-    rows = 12 if limits.vector_width >= 16 else 6
-    tiles = (Tile(72, 256, 0, rows, PANEL), Tile(24, 512, 0, rows, PANEL), Tile(144, 64, 0, rows, PANEL))
-    return Schedule(False, PANEL, 1, limits.units, tiles, 4 << 20)
+    # These sums fill 12 registers of 8 values.
+    tiles = (Tile(72, 256, 0, 6, PANEL), Tile(24, 512, 0, 6, PANEL), Tile(144, 64, 0, 6, PANEL))
+    return Schedule(False, PANEL, 1, limits.units, tiles, 4 << 20, has_wide_vectors=limits.vector_width >= 16)

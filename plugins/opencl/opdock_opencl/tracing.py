@@ -4,7 +4,7 @@ from typing import Any
 
 from opdock.toolkit import Window
 from opdock.toolkit.recording import Output, Reduction, Tensor
-from opdock_opencl.routines import attention, convolution, elementwise, gather, product, rows, winograd
+from opdock_opencl.routines import attention, convolution, elementwise, gather, product, rows, scatter, winograd
 from opdock_opencl.routines.reduce import KINDS, moments, reduce, scan, search
 from opdock_opencl.routines.window import Depthwise, slide
 from opdock_opencl.runtime.trace import Trace
@@ -16,6 +16,7 @@ class OpenCLTrace(Trace):
     fill_ramp = elementwise.fill_ramp
     interpolate = gather.interpolate
     read_at = gather.read_at
+    write_at = scatter.write_at
     gather = gather.gather
     matrices = product.as_panels
     multiply = product.multiply
@@ -30,6 +31,7 @@ class OpenCLTrace(Trace):
         return gather.gather(self, x, indices, axis, in_range=True)
 
     def slide(self, kind: Reduction, x: Tensor, window: Window, output: Output) -> None:
+        x = x if x.dtype == "float32" else self.mapped(_as_float, x)
         slide(self, "pool", KINDS[kind], x, window, output)
 
     def convolve(self, x: Tensor, filters: Any, groups: int, window: Window, output: Output) -> None:
@@ -39,3 +41,7 @@ class OpenCLTrace(Trace):
             winograd.convolve(self, x, filters, window, output)
         else:
             convolution.convolve(self, x, filters, window, output)
+
+
+def _as_float(x: Any) -> Any:
+    return x.astype("float32")

@@ -12,7 +12,7 @@ from opdock.toolkit import DiskCache
 from opdock.toolkit.recording import Recorder
 from opdock_opencl.runtime.device import OpenCLDevice
 from opdock_opencl.runtime.playback import Fitted
-from opdock_opencl.runtime.replay import Replay
+from opdock_opencl.runtime.replay import Aliases, Replay
 from opdock_opencl.runtime.trace import Choices
 from opdock_opencl.schedules import Schedule
 
@@ -42,12 +42,14 @@ class Tuner:
         """Those of the trials are not counted."""
         return self._recorder.recordings if self._recorder else Recordings()
 
-    def prepared(self, inputs: Sequence[Any], context: RunContext) -> Fitted:
+    def prepared(self, inputs: Sequence[Any], context: RunContext, aliases: Aliases = ()) -> Fitted:
         self._device.refuse_if_forked()  # the thread that held the lock may be gone
         with self._lock:
             if self._recorder is None:
-                self._recorder = self._new_recorder(self._winners(inputs, context))
-        return self._recorder.prepared(inputs, context)
+                shared = {at for _, at in aliases}  # these may have come as the host's arrays
+                on_device = [self._device.received(x) if at in shared else x for at, x in enumerate(inputs)]
+                self._recorder = self._new_recorder(self._winners(on_device, context))
+        return self._recorder.prepared(inputs, context, aliases)
 
     def _winners(self, inputs: Sequence[Any], context: RunContext) -> Choices:
         shapes = [tensor.shape for tensor in inputs]

@@ -113,4 +113,74 @@ def segmenter():
     return model(text, 20, constants), lambda size: {"x": noise(1, 3, size, 2 * size - size % 3 - 1)}
 
 
+def small_integers(*shape, dtype="uint8"):
+    return np.random.default_rng(shape).integers(0, 256, shape).astype(dtype)
+
+
+def language_model():
+    """As onnxruntime-genai's builder writes one: 4-bit weights, a table that is tied to them, and a cache."""
+    text = """g (int64[1, S] ids, float[1, 1, P, 16] k, float[1, 1, P, 16] v, int32[1] last, int32 total)
+    => (float[] y, float[] k2, float[] v2) <int64[2] as_rows = {70, 16}> {
+        table = Reshape(words, as_rows)
+        x = com.microsoft.GatherBlockQuantized <bits = 4, block_size = 16> (table, ids, scales)
+        qkv = com.microsoft.MatMulNBits <K = 32, N = 64, bits = 4, block_size = 32> (x, w, w_scales, w_zeros)
+        mixed, k2, v2 = com.microsoft.GroupQueryAttention <num_heads = 2, kv_num_heads = 1, do_rotary = 1> (
+            qkv, "", "", k, v, last, total, cos, sin)
+        y = com.microsoft.MatMulNBits <K = 32, N = 70, bits = 4, block_size = 16> (mixed, words, scales)
+    }"""
+    constants = {"words": small_integers(70, 2, 8), "w": small_integers(64, 1, 16), "w_zeros": small_integers(64, 1)}
+    constants |= {"scales": noise(70, 2) / 8, "w_scales": noise(64, 1) / 32}
+    constants |= {"cos": np.cos(noise(400, 8)), "sin": np.sin(noise(400, 8))}
+
+    def feeds(size):
+        """A prompt, or for an even size one token."""
+        new = size if size % 2 else 1
+        past = {name: noise(1, 1, size, 16, seed=seed) for seed, name in enumerate("kv")}
+        ids = np.arange(size, size + new)[None] % 70
+        return {"ids": ids, "last": np.int32([size + new - 1]), "total": np.array(size + new, np.int32), **past}
+
+    return model(text, 21, constants, com_microsoft=1), feeds
+
+
+def quantized():
+    text = """g (float[1, 3, H, 9] x) => (int32[] y) <float s = {0.03125}, float large = {0.5}, uint8 z = {120},
+        int8 none = {0}, int64[3] by_channel = {1, 20, -1}> {
+        steps = QuantizeLinear(x, s, z)
+        wide = QLinearConv <pads = [1, 1, 1, 1]> (steps, s, z, w0, s, none, large, z)
+        each = QLinearConv <group = 20> (wide, s, z, w1, s, z, large, z)
+        pooled = MaxPool <kernel_shape = [2, 2]> (each)
+        real = DequantizeLinear(pooled, s, z)
+        flat = Reshape(real, by_channel)
+        rows = Transpose <perm = [0, 2, 1]> (flat)
+        again, scale, zero = DynamicQuantizeLinear(rows)
+        y = MatMulInteger(again, w2, zero, z)
+    }"""
+    constants = {"w0": small_integers(20, 3, 3, 3, dtype="int8"), "w1": small_integers(20, 1, 3, 3)}
+    return model(text, 21, constants | {"w2": small_integers(20, 7)}), lambda size: {"x": noise(1, 3, size, 9)}
+
+
+def listener():
+    text = """g (float[T, 2, 5] x, int32[2] lengths) => (float[] y, float[] last, float[] cell) {
+        both, last, cell = LSTM <hidden_size = 19, direction = "bidirectional"> (x, w0, r0, b0, lengths)
+        joined = ReduceSum <keepdims = 0> (both, directions)
+        y = GRU <hidden_size = 6> (joined, w1, r1)
+    }"""
+    constants = weights(w0=(2, 76, 5), r0=(2, 76, 19), b0=(2, 152), w1=(1, 18, 19), r1=(1, 18, 6))
+    proto = model(text, 21, constants | {"directions": np.array([1])})
+    return proto, lambda size: {"x": noise(size, 2, 5), "lengths": np.int32([size, size // 3])}
+
+
+def detector():
+    text = """g (float[1, N] scores, float[1, N] boxes) => (int64[] best, float[] marked, float[] votes)
+    <int64[1] count = {5}, int64 three = {3}> {
+        values, best = TopK(scores, count)
+        marked = ScatterElements <axis = 1> (boxes, best, values)
+        classes = Mod(best, three)
+        votes = ScatterElements <axis = 1, reduction = "add"> (boxes, classes, values)
+    }"""
+    return model(text), lambda size: {"scores": noise(1, size).round(1), "boxes": noise(1, size, seed=1)}
+
+
+WITHOUT_LAYOUTS = [language_model, quantized, listener, detector]
+"""These need no test in each layout."""
 NETWORKS = [classifier, upscaler, encoder, decoder, segmenter]

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from on_device import noise, open_session
-from support import model, node_model, run
+from opdock.errors import InvalidArgument
+from support import assert_same, model, node_model, run
 
 pytestmark = [pytest.mark.usefixtures("one_gpu_tile"), pytest.mark.parametrize("schedule", ["cpu", "gpu"])]
 
@@ -92,13 +93,15 @@ def test_resize_reads_no_neighbour_whose_weight_is_zero(schedule):
     np.testing.assert_array_equal(y, [1, np.nan, np.nan, np.nan, 3])
 
 
-def test_attention_reads_no_hidden_key(schedule):
-    q, k, v, mask = noise(2, 4, 5, 6), noise(2, 2, 7, 6), noise(2, 2, 7, 19), np.ones((2, 1, 5, 7), bool)
-    mask[0, ..., 2] = mask[1, :, 3] = False
+@pytest.mark.parametrize("queries", [4, 9])
+def test_attention_reads_no_hidden_key(queries, schedule):
+    q, k, v = noise(2, 4, queries, 6), noise(2, 2, 11, 6), noise(2, 2, 11, 19)
+    mask = np.ones((2, 1, queries, 11), bool)
+    mask[0, ..., 2] = mask[1, :, 2] = False
     proto, feeds = node_model("Attention", [q, k, v, mask], is_causal=1, opset=23)
     (clean,) = run(proto, feeds)
-    k[0, :, 2] = v[0, :, 2] = k[:, :, 6] = v[:, :, 6] = np.nan
-    v[:, :, 4] = clean[:, :, 4] = np.inf
+    k[0, :, 2] = v[0, :, 2] = k[:, :, 10] = v[:, :, 10] = np.nan
+    v[:, :, queries - 1] = clean[:, :, -1] = np.inf
     np.testing.assert_allclose(open_session(proto, schedule=schedule).run(None, feeds)[0], clean, atol=1e-5)
 
 
@@ -106,3 +109,38 @@ def test_attention_reads_no_hidden_key(schedule):
 def test_only_a_mask_makes_attention_to_nothing_zero(mask, expected, schedule):
     q, k, v = (np.float32(values).reshape(1, 1, -1, 1) for values in ([np.inf], [-1, -2], [1, 1]))
     np.testing.assert_array_equal(result(schedule, "Attention", [q, k, v, np.float32([mask])], opset=23), expected)
+
+
+@pytest.mark.parametrize(("queries", "keys", "depth"), [(1, 100_000, 8), (70, 3000, 40), (9, 50, 300)])
+def test_attention_over_many_keys_or_deep_heads(queries, keys, depth, schedule):
+    q, k, v = noise(1, 2, queries, depth), noise(1, 1, keys, depth), noise(1, 1, keys, depth + 30) + 1
+    weights = np.exp(q.astype(float) @ k.mT / np.sqrt(depth))
+    wanted = weights / weights.sum(-1, keepdims=True) @ v
+    np.testing.assert_allclose(result(schedule, "Attention", [q, k, v], opset=23), wanted, atol=1e-5)
+
+
+@pytest.mark.parametrize("rows", [1, 7])
+def test_integer_products_are_exact_beyond_the_digits_of_a_float(rows, schedule):
+    a, b = (np.random.default_rng(size).integers(250, 256, size, np.uint8) for size in ((rows, 5001), (5001, 3)))
+    for constant in (), (1,):
+        np.testing.assert_array_equal(result(schedule, "MatMulInteger", [a, b], constant=constant), a.astype(int) @ b)
+
+
+@pytest.mark.parametrize(("length", "count"), [(5000, 300), (1025, 1025), (33, 1)])
+def test_top_k_puts_nan_above_all_and_the_earlier_of_equals_first(length, count, schedule):
+    x = noise(3, length).round(1)
+    x[1, ::7] = np.nan
+    for largest in 0, 1:
+        proto, feeds = node_model("TopK", [x, np.array([count])], constant=(1,), outputs=2, largest=largest)
+        assert_same(open_session(proto, schedule=schedule).run(None, feeds), run(proto, feeds), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("reduction", ["none", "add"])
+def test_updates_of_one_element_take_effect_in_order(reduction, schedule):
+    indices = np.random.default_rng(0).integers(-40, 40, (30, 50, 1))
+    proto, feeds = node_model("ScatterND", [noise(40, 3), indices, noise(30, 50, 3)], reduction=reduction)
+    session = open_session(proto, schedule=schedule)
+    assert_same(session.run(None, feeds), run(proto, feeds), rtol=0, atol=0)
+    indices[7, 7] = 40
+    with pytest.raises(InvalidArgument, match="out of range for an axis of size 40"):
+        session.run(None, feeds)

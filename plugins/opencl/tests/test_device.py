@@ -9,10 +9,13 @@ import pyopencl as cl
 import pytest
 
 import opdock
-from on_device import PROVIDER, assert_like_numpy, noise, open_session, run_bound
+from on_device import PROVIDER, assert_like_numpy, kernels_of, noise, open_session, run_bound
 from opdock.errors import EPFail, Fail, InvalidArgument
+from opdock_opencl import schedules
 from opdock_opencl.codegen.routine import Routine
-from opdock_opencl.runtime import discovery, programs, trace
+from opdock_opencl.routines import tiling
+from opdock_opencl.runtime import discovery, programs, survey, trace
+from opdock_opencl.runtime.memory import Memory
 from opdock_opencl.tuning import Tuner
 from support import count_calls, model, node_model
 
@@ -27,8 +30,9 @@ def device():
     return discovery.open_device("")
 
 
-def python(program):
-    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=200)
+def python(program, **variables):
+    command, environment = [sys.executable, "-c", program], os.environ | variables
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=200)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -189,7 +193,7 @@ def test_a_device_is_chosen_by_index_or_by_a_part_of_its_name(device):
 def test_a_discrete_gpu_comes_before_an_integrated_one_and_a_cpu():
     kinds = [(cl.device_type.CPU, 1), (cl.device_type.GPU, 1), (cl.device_type.GPU, 0)]
     devices = [types.SimpleNamespace(type=kind, host_unified_memory=unified) for kind, unified in kinds]
-    assert sorted(devices, key=discovery._rank) == devices[::-1]
+    assert sorted(devices, key=survey._rank) == devices[::-1]
 
 
 @pytest.mark.parametrize(
@@ -200,16 +204,20 @@ def test_a_wrong_option_is_an_error(options, message):
         open_session(SCALED, **options)
 
 
-def test_without_a_driver_it_is_listed_as_unusable_with_what_to_install():
-    program = """if True:
-        import sys, pyopencl, opdock._tools.cli
+def test_without_a_driver_it_is_listed_as_unusable_with_what_to_install(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("""if True:
+        import pyopencl
         def no_platforms():
             raise pyopencl.LogicError("clGetPlatformIDs failed: PLATFORM_NOT_FOUND_KHR")
-        pyopencl.get_platforms, sys.argv[1:] = no_platforms, ["providers"]
+        pyopencl.get_platforms = no_platforms
+    """)
+    program = """if True:
+        import sys, opdock._tools.cli
+        sys.argv[1:] = ["providers"]
         assert "opencl-gpu" not in opdock.get_available_providers()
         opdock._tools.cli.main()
     """
-    listing = " ".join(python(program).split())
+    listing = " ".join(python(program, PYTHONPATH=os.pathsep.join([str(tmp_path), *sys.path])).split())
     assert "no OpenCL 1.2 device" in listing and "pyopencl[pocl]" in listing
 
 
@@ -233,3 +241,59 @@ def test_a_forked_child_gets_an_error_instead_of_hanging():
     """
     child, parent = python(program).splitlines()
     assert "'spawn'" in child and child.endswith("['cpu-numpy']") and "[1., 1., 1.]" in parent
+
+
+NEGATE = """
+    import os, numpy as np, onnx.parser, opdock
+    def negate():
+        text = '<ir_version: 8, opset_import: ["": 17]> g (float[N] x) => (float[N] y) { y = Neg(x) }'
+        session = opdock.InferenceSession(onnx.parser.parse_model(text), providers=["opencl-gpu"], fallback=False)
+        print(session.run(None, {"x": np.ones(1, np.float32)})[0], flush=True)
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
+def test_listing_the_providers_leaves_opencl_usable_in_a_forked_child():
+    program = f"""if True: {NEGATE}
+    assert "opencl-gpu" in opdock.get_available_providers()
+    if not os.fork():
+        negate()
+        os._exit(0)
+    os.wait()
+    negate()
+    """
+    assert python(program).split() == ["[-1.]", "[-1.]"]
+
+
+def test_it_runs_where_the_home_folder_cannot_be_written(tmp_path):
+    folders = dict.fromkeys(("HOME", "XDG_CACHE_HOME"), f"{os.devnull}/home")
+    assert python(f"if True: {NEGATE}    negate()", POCL_CACHE_DIR=str(tmp_path), **folders).split() == ["[-1.]"]
+
+
+@pytest.mark.parametrize("most", [32, 1])
+def test_a_kernel_that_the_driver_allows_few_work_items_gets_smaller_groups(most, device, monkeypatch, one_gpu_tile):
+    real = cl.Kernel.get_work_group_info
+    monkeypatch.setattr(device.programs, "kernels", {})
+    monkeypatch.setattr(cl.Kernel, "get_work_group_info", lambda *arguments: min(real(*arguments), most))
+    assert_like_numpy(*node_model("MatMul", [noise(9, 40), noise(40, 21)], constant=(1,)), schedule="gpu")
+    assert_like_numpy(*node_model("MatMul", [noise(2, 40), noise(40, 21)], constant=(1,)), schedule="gpu")
+    assert max(routine.group for routine in device.programs.kernels) == most
+
+
+def test_large_temporaries_share_a_few_buffers(device, monkeypatch):
+    monkeypatch.setattr(device, "memory", memory := Memory(device._queue))
+    monkeypatch.setattr(memory, "_largest", 1 << 20)
+    nodes = " ".join(f"v{at + 1} = Softmax(v{at})" for at in range(9))
+    chain, fresh = model(f"g (float[N, 64] v0) => (float[] v9) {{ {nodes} }}"), count_calls(monkeypatch, cl, "Buffer")
+    assert_like_numpy(chain, {"v0": noise(4000, 64)})
+    assert not fresh and 2 << 20 < memory._largest_pool.managed_bytes <= 4 << 20
+
+
+def test_tiny_products_in_a_huge_batch_need_no_more_work_items_than_kernels_count(one_gpu_tile):
+    proto = model("g (float[N, 1, R, 4] a, float[1, M, 4, 1] b) => (float[] y) { y = MatMul(a, b) }")
+    session = assert_like_numpy(proto, {"a": noise(7, 1, 1, 4), "b": noise(1, 9, 4, 1)}, schedule="gpu")
+    for rows in 1, 5:
+        size = tiling.Dimensions(6000 * 6000, rows, 1, 4)
+        schedule = schedules.gpu_schedule(discovery.open_device("").limits)
+        assert tiling.best_tiling(schedule, size, schedule.tiles).tile is schedules.THIN
+    assert kernels_of(session, {"a": noise(7, 1, 1, 4), "b": noise(1, 9, 4, 1)})[-1] == "gemm.thin"

@@ -10,7 +10,7 @@ import pytest
 import opdock
 from on_device import PROVIDER, assert_like_numpy, noise, open_session, run_bound
 from opdock.errors import Fail, ProviderUnavailable
-from opdock_opencl.runtime import discovery
+from opdock_opencl.runtime import discovery, survey
 from opdock_opencl.runtime.programs import Programs
 from support import model
 
@@ -135,15 +135,15 @@ def broken(monkeypatch):
     class Broken:
         name, platform = "Abacus", types.SimpleNamespace(name="Beads")
 
-    device, context = Broken(), discovery._context
-    working, real = discovery.open_device("")._context.devices[0], discovery.build
+    device, context = Broken(), survey.context_of
+    working, real = discovery.open_device("")._context.devices[0], survey.build
 
     def build(context, source, options):
-        return real(context or discovery._context(working), source if context else "#error unknown CPU", options)
+        return real(context or survey.context_of(working), source if context else "#error unknown CPU", options)
 
-    monkeypatch.setattr(discovery, "_context", lambda each: None if each is device else context(each))
-    monkeypatch.setattr(discovery, "build", build)
-    monkeypatch.setattr(discovery, "_devices", lambda: [device, working])
+    monkeypatch.setattr(survey, "context_of", lambda each: None if each is device else context(each))
+    monkeypatch.setattr(survey, "build", build)
+    monkeypatch.setattr(survey, "devices", lambda: [device, working])
     return device
 
 
@@ -155,6 +155,6 @@ def test_a_device_that_cannot_build_is_passed_over(broken):
 
 
 def test_with_no_other_device_the_provider_is_unusable(broken, monkeypatch):
-    monkeypatch.setattr(discovery, "_devices", lambda: [broken])
+    monkeypatch.setattr(survey, "devices", lambda: [broken])
     assert PROVIDER not in opdock.get_available_providers()
     assert PROVIDER not in opdock.InferenceSession(TWO_KERNELS, providers=[PROVIDER, "cpu-numpy"]).get_providers()

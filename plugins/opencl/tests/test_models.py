@@ -6,6 +6,7 @@ import workloads
 import networks
 import opdock
 from on_device import PROVIDER, assert_like_numpy, in_every_setting, kernels_of, noise, open_session
+from opdock_opencl.runtime.weights import DeviceWeights
 from support import count_calls, node_model
 
 pytestmark = pytest.mark.usefixtures("one_gpu_tile")
@@ -20,6 +21,23 @@ def test_a_network_gives_numpys_results_and_a_new_shape_builds_nothing(network, 
     for size in 16, 37, 6:
         assert_like_numpy(proto, feeds(size), session)
     assert not built
+
+
+@pytest.mark.parametrize("schedule", ["cpu", "gpu"])
+@pytest.mark.parametrize("network", networks.WITHOUT_LAYOUTS)
+def test_other_kinds_of_model_need_no_fallback_and_build_nothing_for_a_new_shape(network, schedule, monkeypatch):
+    proto, feeds = network()
+    session = assert_like_numpy(proto, feeds(13), schedule=schedule)
+    built = count_calls(monkeypatch, cl, "Program")
+    for size in 16, 137, 6:
+        assert_like_numpy(proto, feeds(size), session)
+    assert not built
+
+
+def test_a_table_and_the_product_that_is_tied_to_it_stay_packed_and_share_their_memory(monkeypatch):
+    uploads = count_calls(monkeypatch, DeviceWeights, "constant")
+    open_session(networks.language_model()[0])
+    assert sorted(array.nbytes for _, array in uploads if array.dtype == np.uint32) == [64 * 16, 80 * 16]
 
 
 def test_layers_get_their_own_kernels_with_the_epilogues_inside():

@@ -44,6 +44,20 @@ def test_network(network, options, monkeypatch):
     assert_like_numpy(proto, feeds(6), **options)
 
 
+@pytest.mark.parametrize("schedule", ["cpu", "gpu"])
+@pytest.mark.parametrize("network", networks.WITHOUT_LAYOUTS)
+def test_other_network(network, schedule, monkeypatch):
+    monkeypatch.setattr(schedules, "_GPU_TILES", schedules._GPU_TILES[-1:])
+    proto, feeds = network()
+    session = assert_like_numpy(proto, feeds(5), schedule=schedule)
+    assert_like_numpy(proto, feeds(40 if network in (networks.language_model, networks.detector) else 6), session)
+
+
+def test_attention_over_several_tiles():
+    inputs = [noise(1, 1, 35, 33), noise(1, 1, 67, 33), noise(1, 1, 67, 66)]
+    assert_like_numpy(*node_model("Attention", inputs, opset=23), schedule="gpu")
+
+
 @pytest.mark.parametrize("tile", [*schedules._GPU_TILES, schedules._SMALLEST_GPU_TILE], ids=lambda tile: str(tile[:5]))
 @pytest.mark.parametrize(("extra", "splits", "dtype"), [(4, 1, "float32"), (-3, 2, "float16")])
 def test_tile(tile, extra, splits, dtype, monkeypatch):

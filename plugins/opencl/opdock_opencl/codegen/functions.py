@@ -52,6 +52,12 @@ def _magnitude(x: Term) -> Term:
     return Snippet("", "x", "fabs(x)" if x.dtype.startswith("float") else "x < (T)0 ? -x : x")(x)
 
 
+@Term.implements(recording.sigmoid)
+def _sigmoid(x: Term) -> Term:
+    in_float64 = "const T small = exp(-fabs(x)); (x < 0 ? small : 1) / (small + 1)"
+    return Snippet("", "x", "sigmoid(x)" if x.dtype == "float32" else in_float64)(x)
+
+
 @Term.implements(np.invert)
 def _inverted(x: Term) -> Term:
     return Snippet("", "x", "x ^ (T)1" if x.dtype == "bool" else "~x")(x)

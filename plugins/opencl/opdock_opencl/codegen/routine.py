@@ -20,6 +20,7 @@ class Parameter(NamedTuple):
     dtype: str = ""
     length: int = 0
     """A tensor's rank, or the number of integers."""
+    is_written: bool = False
 
     @property
     def fields(self) -> str:
@@ -79,8 +80,8 @@ class Routine(NamedTuple):
 
     def _opening(self) -> str:
         declared = ["const Arguments a"]
-        for name, _, dtype, _ in self._tensors:
-            declared.append(f"global {'const ' * (name != 'y')}{c_type(dtype)} *restrict {name}")
+        for name, _, dtype, _, is_written in self._tensors:
+            declared.append(f"global {'const ' * (not is_written)}{c_type(dtype)} *restrict {name}")
         declared += ["global int *flag", "const int first_code"] * self._has_flag
         starts = " ".join(f"{tensor.name} += a.{tensor.name}_start;" for tensor in self._tensors)
         return f"kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void run({', '.join(declared)}) {{\n{starts}"

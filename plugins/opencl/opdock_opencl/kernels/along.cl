@@ -71,10 +71,7 @@ KERNEL {
     const int length = is_real ? a.length : 0;
 
 #if defined(SOFTMAX)
-    // In causal attention each row sees one position more than the one before.
-    const int seen = a.visible + min(i3, a.length);
-#define SEEN (at + LANE_NUMBERS < seen ? value : (floats)(-INFINITY))
-    TOTAL(peak, GREATER, -INFINITY, SEEN)
+    TOTAL(peak, GREATER, -INFINITY, value)
 #if SOFTMAX == LOGARITHMIC
     // One peak's term of 1 is left out of the sum, where it would swallow the small ones.
     TOTAL(peaks, SUM, 0.0f, value - peak == 0.0f ? (floats)1.0f : 0.0f)
@@ -82,9 +79,9 @@ KERNEL {
     const float logarithm = log1p(others + (peaks - 1.0f));
     FINISH_ROW(value - peak - logarithm)
 #else
-    TOTAL(sum, SUM, 0.0f, exp(SEEN - peak))
+    TOTAL(sum, SUM, 0.0f, decay(value - peak))
     const float factor = 1.0f / sum;
-    FINISH_ROW(exp(SEEN - peak) * factor)
+    FINISH_ROW(decay(value - peak) * factor)
 #endif
 
 #elif defined(NORMALIZES)

@@ -11,6 +11,19 @@
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("unroll")
 #define KEEP_ROLLED _Pragma("unroll 1")
+// A GPU needs an array in registers. A CPU has too few for that, and gains from short code.
+#if ON_GPU
+#define UNROLL_ON_GPU UNROLL
+#else
+#define UNROLL_ON_GPU KEEP_ROLLED
+#endif
+
+// OpenCL's own prefetch does nothing on CPUs. The address need not be valid.
+#if !ON_GPU && defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
+#define PREFETCH(p) __builtin_prefetch((const void *)(size_t)(p), 0, 2)
+#else
+#define PREFETCH(p)
+#endif
 
 #if LANES == 1
 #define FROM_ARRAY(array) ((array)[0])

@@ -13,27 +13,24 @@
 #define EACH_LOAD(n, loads, vectors) \
     UNROLL for (int n = 0; n < loads; n++) if (vectors % GROUP == 0 || self + n * GROUP < vectors)
 
-#ifdef HALVED
-#define LOAD_WEIGHTS(p) vloada_half4(0, p)
-#else
-#define LOAD_WEIGHTS(p) WHOLE_float(p)
-#endif
 #define X_AT(n, depth) ((depth) < end_depth ? x[x_offsets[n] + DEPTH_OFFSET(depth)] : 0.0f)
 
 #define FETCH(slab) \
     EACH_LOAD(n, X_LOADS, X_VECTORS) { \
         const int depth = slab + x_depths[n]; \
-        if (a.x_is_dense) x_next[n] = depth < end_depth ? WHOLE_float(x + x_offsets[n] + DEPTH_OFFSET(depth)) : 0.0f; \
-        else x_next[n] = (float4)(X_AT(n, depth), X_AT(n, depth + 1), X_AT(n, depth + 2), X_AT(n, depth + 3)); \
+        float4 four; \
+        if (a.x_is_dense) four = depth < end_depth ? WHOLE_float(x + x_offsets[n] + DEPTH_OFFSET(depth)) : 0.0f; \
+        else four = (float4)(X_AT(n, depth), X_AT(n, depth + 1), X_AT(n, depth + 2), X_AT(n, depth + 3)); \
+        x_next[n] = CONVERT(NUMBER)(four); \
     } \
     EACH_LOAD(n, W_LOADS, W_VECTORS) { \
-        const int depth = slab + (self + n * GROUP) / (TILE_COLUMNS / 4); \
-        w_next[n] = depth < end_depth ? LOAD_WEIGHTS(w + w_offsets[n] + depth * a.w_strides[3]) : 0.0f; \
+        const uint depth = slab + (self + n * GROUP) / (TILE_COLUMNS / 4); \
+        w_next[n] = depth < end_depth ? CONVERT(NUMBER)(WEIGHTS_AT(w_columns[n], depth)) : 0; \
     }
 
 #define PUBLISH(side) \
     EACH_LOAD(n, X_LOADS, X_VECTORS) { \
-        local float *target = (local float *)x_slabs[side][x_depths[n]] + x_rows[n]; \
+        local NUMBER *target = (local NUMBER *)x_slabs[side][x_depths[n]] + x_rows[n]; \
         target[0] = x_next[n].s0; \
         target[TILE_ROWS + 4] = x_next[n].s1; \
         target[2 * (TILE_ROWS + 4)] = x_next[n].s2; \
@@ -46,23 +43,22 @@
 #define COLUMN(c) (first_column + 4 * ((c) * ITEMS_ACROSS + across))
 
 KERNEL {
-    local float4 x_slabs[2][TILE_DEPTH][TILE_ROWS / 4 + 1];  // the spare vector staggers the banks
-    local float4 w_slabs[2][W_VECTORS];
+    local numbers x_slabs[2][TILE_DEPTH][TILE_ROWS / 4 + 1];  // the spare vector staggers the banks
+    local numbers w_slabs[2][W_VECTORS];
     LOCATE_TILE(get_group_id(0), TILE_ROWS, TILE_COLUMNS);
     const uint self = get_local_id(0);
 
     // Neighbouring items go along whichever axis is dense in memory, both when they load and when they store.
-    int x_offsets[X_LOADS], x_rows[X_LOADS], x_depths[X_LOADS], w_offsets[W_LOADS];
+    int x_offsets[X_LOADS], x_rows[X_LOADS], x_depths[X_LOADS];
+    uint w_columns[W_LOADS];
     EACH_LOAD(n, X_LOADS, X_VECTORS) {
         const uint vector = self + n * GROUP;
         x_rows[n] = a.step == 1 ? vector / (TILE_DEPTH / 4) : vector % TILE_ROWS;
         x_depths[n] = 4 * (a.step == 1 ? vector % (TILE_DEPTH / 4) : vector / TILE_ROWS);
         ROW_OFFSET(x_offsets[n], first_row + x_rows[n])
     }
-    EACH_LOAD(n, W_LOADS, W_VECTORS) {
-        const int column = min(first_column + 4 * (int)((self + n * GROUP) % (TILE_COLUMNS / 4)), (a.columns - 1) & ~3);
-        w_offsets[n] = column / 16 * a.w_strides[2] + column % 16;
-    }
+    EACH_LOAD(n, W_LOADS, W_VECTORS)
+        w_columns[n] = min(first_column + 4 * (int)((self + n * GROUP) % (TILE_COLUMNS / 4)), (a.columns - 1) & ~3);
 #if ITEMS_ACROSS > 8 && ITEMS_DOWN % 4 == 0
     // Each 32 items cover 4 x 8, which asks local memory for the least.
     int across = self % 8 + self / 32 % (ITEMS_ACROSS / 8) * 8, down = self / 8 % 4 + self / (4 * ITEMS_ACROSS) * 4;
@@ -71,18 +67,18 @@ KERNEL {
 #endif
     if (a.y_strides[4] > 1) down = self % ITEMS_DOWN, across = self / ITEMS_DOWN;
 
-    float4 sums[ITEM_ROWS][ITEM_COLUMNS / 4], x_next[X_LOADS], w_next[W_LOADS];
+    numbers sums[ITEM_ROWS][ITEM_COLUMNS / 4], x_next[X_LOADS], w_next[W_LOADS];
     UNROLL for (int r = 0; r < ITEM_ROWS; r++)
-        UNROLL for (int c = 0; c < ITEM_COLUMNS / 4; c++) sums[r][c] = 0.0f;
+        UNROLL for (int c = 0; c < ITEM_COLUMNS / 4; c++) sums[r][c] = 0;
     FETCH(first_depth)
     for (int slab = first_depth, side = 0; slab < end_depth; slab += TILE_DEPTH, side ^= 1) {
         PUBLISH(side)
         FETCH(slab + TILE_DEPTH)
         UNROLL for (int depth = 0; depth < TILE_DEPTH; depth++) {
             UNROLL for (int r = 0; r < ITEM_ROWS; r += 4) {
-                const float4 left = x_slabs[side][depth][r / 4 * ITEMS_DOWN + down];
+                const numbers left = x_slabs[side][depth][r / 4 * ITEMS_DOWN + down];
                 UNROLL for (int c = 0; c < ITEM_COLUMNS / 4; c++) {
-                    const float4 right = w_slabs[side][depth * (TILE_COLUMNS / 4) + c * ITEMS_ACROSS + across];
+                    const numbers right = w_slabs[side][depth * (TILE_COLUMNS / 4) + c * ITEMS_ACROSS + across];
                     sums[r][c] += left.s0 * right;
                     sums[r + 1][c] += left.s1 * right;
                     sums[r + 2][c] += left.s2 * right;

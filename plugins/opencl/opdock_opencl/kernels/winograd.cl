@@ -33,13 +33,6 @@ INLINE void backward(floats *v, int step) {
     v[3 * step] = P * P * P * odd_p + Q * Q * Q * odd_q + v[5 * step];
 }
 
-// A GPU needs the values in registers. A CPU has too few for that, and gains from short code.
-#if ON_GPU
-#define LOOP UNROLL
-#else
-#define LOOP KEEP_ROLLED
-#endif
-
 #ifndef FORWARD
 // The 16 results of a tile that is not even, each from its own window alone.
 INLINE void convolve(
@@ -77,7 +70,7 @@ KERNEL {
         const int left = 4 * split(&image, a.tiles[1]), top = 4 * split(&image, a.tiles[0]);
         floats values[36];
 #ifdef FORWARD
-        LOOP for (int row = 0; row < 6; row++) {
+        UNROLL_ON_GPU for (int row = 0; row < 6; row++) {
             UNROLL for (int column = 0; column < 6; column++) {
                 const int h = top + row - a.pads[0], w = left + column - a.pads[1];
                 values[6 * row + column] = 0.0f;
@@ -88,28 +81,28 @@ KERNEL {
             }
             forward(values + 6 * row, 1);
         }
-        LOOP for (int column = 0; column < 6; column++) {
+        UNROLL_ON_GPU for (int column = 0; column < 6; column++) {
             forward(values + column, 6);
             UNROLL for (int row = 0; row < 6; row++)
                 FINISH_AT(values[6 * row + column], LANES, true, 0, 0, 6 * row + column, TILE, CHANNEL);
         }
 #else
         if (is_even[tile]) {
-            LOOP for (int column = 0; column < 6; column++) {
+            UNROLL_ON_GPU for (int column = 0; column < 6; column++) {
                 UNROLL for (int row = 0; row < 6; row++) {
                     global const float *position = x + DOT(a.x_strides, 0, 0, 6 * row + column, TILE, CHANNEL);
                     values[6 * row + column] = load_float(position, 1, count, false);
                 }
                 backward(values + column, 6);
             }
-            LOOP for (int row = 0; row < 4; row++) backward(values + 6 * row, 1);
+            UNROLL_ON_GPU for (int row = 0; row < 4; row++) backward(values + 6 * row, 1);
         } else {
             floats sums[16];
             convolve(sums, &a, pixels + image * a.pixels_strides[1], weights + CHANNEL, top, left);
-            LOOP for (int at = 0; at < 16; at++) values[at / 4 * 6 + at % 4] = sums[at];
+            UNROLL_ON_GPU for (int at = 0; at < 16; at++) values[at / 4 * 6 + at % 4] = sums[at];
         }
-        LOOP for (int row = 0; row < 4; row++) {
-            LOOP for (int column = 0; column < 4; column++)
+        UNROLL_ON_GPU for (int row = 0; row < 4; row++) {
+            UNROLL_ON_GPU for (int column = 0; column < 4; column++)
                 if (top + row < a.size[0] && left + column < a.size[1])
                     FINISH(values[6 * row + column], count, 0, image, top + row, left + column, CHANNEL);
         }

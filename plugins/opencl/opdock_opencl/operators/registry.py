@@ -20,9 +20,11 @@ OPERATORS = OperatorSet(
         "window": AS_FLOAT32,
         "reduction": ELEMENTS,
         "index": MOVABLE,
+        "scatter": ELEMENTS,
         "scan": ELEMENTS,
         "search": ELEMENTS,
         "attention": AS_FLOAT32,
+        "decoding": AS_FLOAT32,
     },
     spatial_axes=SPATIAL_AXES,
 )

@@ -15,8 +15,7 @@ def read_at(
     trace: Trace, x: Tensor, axes: Sequence[int], base: Tensor, indices: Tensor, y: Tensor, in_range: bool = False
 ) -> Tensor:
     lengths = tuple(x.shape[axis] for axis in axes)
-    text = f"an index is out of range for {'an axis of size' if len(axes) == 1 else 'axes of sizes'} "
-    text += ", ".join(["{}"] * len(axes))
+    text = out_of_range(len(axes))
     if 0 in lengths and indices.size:
         raise IndexError(text.format(*lengths))
     complaint = None if in_range or _known_to_fit(indices, lengths) else Complaint("", text, lengths)
@@ -37,6 +36,12 @@ def read_at(
         complaint=complaint,
     )
     return y
+
+
+def out_of_range(axes: int) -> str:
+    return (
+        f"an index is out of range for {'an axis of size' if axes == 1 else 'axes of sizes'} {', '.join(['{}'] * axes)}"
+    )
 
 
 def _known_to_fit(indices: Tensor, lengths: Sequence[int]) -> bool:

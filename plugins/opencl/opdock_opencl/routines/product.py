@@ -1,7 +1,7 @@
 """One kernel for matrix products and convolutions. product.cl describes its operands."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from opdock.toolkit.recording import (
@@ -16,15 +16,31 @@ from opdock.toolkit.recording import (
     minimum,
     round_up,
 )
+from opdock_opencl.codegen.terms import c_type
 from opdock_opencl.routines.guards import none_positive
 from opdock_opencl.routines.reduce import sum_first
+from opdock_opencl.routines.rows import power_of_two
 from opdock_opencl.routines.sums import block_length
 from opdock_opencl.routines.tiling import Dimensions, Tiling, best_tiling
 from opdock_opencl.runtime.trace import Trace
-from opdock_opencl.schedules import PANEL
+from opdock_opencl.schedules import PANEL, THIN
 
 _ROW_AXES = 4
 _SHORTEST_BLOCK = 512
+_DECODED_BLOCK, _FEW_ROWS = 128, 3
+"""The depth that a CPU decodes at a time, where it has more than so few rows. Integers need it to be at most 258."""
+_TERMS_OF_A_MEMBER, _FULL_DEVICE, _SHORTEST_THIN_BLOCK = 16, 1 << 20, 64
+
+
+class Coding(NamedTuple):
+    """What a kernel needs for weights that are not plain floats."""
+
+    arguments: Mapping[str, Tensor] = {}
+    defines: Mapping[str, Any] = {}
+    sums: str = "float32"
+
+
+PLAIN = Coding()
 
 
 class Patch(NamedTuple):
@@ -45,6 +61,7 @@ class Rows(NamedTuple):
     step: int
     run: int
     """How many values follow each other `step` apart."""
+    depth: int
     patch: Patch | None = None
     """Unless a row is one run."""
 
@@ -62,7 +79,9 @@ def as_panels(trace: Trace, b: Tensor) -> Tensor:
     return b.restrided((*batch, ceil_div(columns, PANEL), depth, PANEL), (*b.strides[:-2], PANEL, b.strides[-2], 1))
 
 
-def multiply(trace: Trace, a: Tensor, panels: Tensor, output: Output, name: str = "gemm") -> None:
+def multiply(
+    trace: Trace, a: Tensor, panels: Tensor, output: Output, name: str = "gemm", coding: Coding = PLAIN
+) -> None:
     """NumPy's matmul of matrices. Batch axes on which the panels repeat become more rows."""
     *batch, rows, columns = output.shape
     if 0 in output.shape:
@@ -78,12 +97,12 @@ def multiply(trace: Trace, a: Tensor, panels: Tensor, output: Output, name: str 
     a = trace.reshaped(a, (*outer, *a.shape[-2:]))
     for _ in batch[own:]:
         panels = panels.at(own, 0)
-    left = Rows(a.restrided(a.shape[:-1], a.strides[:-1]), a.strides[-1], a.shape[-1])
+    left = Rows(a.restrided(a.shape[:-1], a.strides[:-1]), a.strides[-1], a.shape[-1], a.shape[-1])
     output = output.viewed(lambda view: trace.reshaped(view, (*outer, rows, columns)))
-    launch_product(trace, name, left, trace.reshaped(panels, (*outer[:2], *panels.shape[-3:])), output)
+    launch_product(trace, name, left, trace.reshaped(panels, (*outer[:2], *panels.shape[-3:])), output, coding)
 
 
-def launch_product(trace: Trace, name: str, rows: Rows, panels: Tensor, output: Output) -> None:
+def launch_product(trace: Trace, name: str, rows: Rows, panels: Tensor, output: Output, coding: Coding) -> None:
     """`panels` has two batch axes. `output` has those, two axes of rows, and the columns."""
     *batch, outer_rows, inner_rows, columns = output.shape
     if 0 in output.shape:
@@ -92,25 +111,23 @@ def launch_product(trace: Trace, name: str, rows: Rows, panels: Tensor, output: 
     if all(merged):
         output = output._replace(views=[view for view in merged if view])
     schedule, choices = trace.schedule, trace.choices
-    size = Dimensions(math.prod(batch), outer_rows * inner_rows, columns, panels.shape[-2])
+    size = Dimensions(math.prod(batch), outer_rows * inner_rows, columns, rows.depth)
     has_choice = schedule.on_gpu or choices.tiles or choices.every_tile is not None
     label = size.classified() if has_choice else ""
     chosen = choices.tiles.get(label, choices.every_tile)
     tiles = schedule.tiles if chosen is None else (schedule.tiles[chosen],)
-    _launch(trace, name, rows, panels, output, size, best_tiling(schedule, size, tiles), label)
+    _launch(trace, name, rows, panels, output, coding, size, best_tiling(schedule, size, tiles), label)
     if trace.shapes_vary and schedule.on_gpu:
-        _anticipate(trace, rows, panels, output)
+        _anticipate(trace, rows, panels, output, coding)
 
 
-def _anticipate(trace: Trace, rows: Rows, panels: Tensor, output: Output) -> None:
+def _anticipate(trace: Trace, rows: Rows, panels: Tensor, output: Output, coding: Coding) -> None:
     """Find the routines of every tiling. They depend on no size, so one element stands for each operand."""
-    others = type(trace)(trace.schedule, trace.choices, False)
     patch = rows.patch and Patch(rows.patch.places, [0] * len(rows.patch.strides), ())
-    operands = Rows(_one_element(rows.starts), 1, 1, patch), _one_element(panels), output.viewed(_one_element)
-    for tile in trace.schedule.tiles:
-        for splits in 1, 2:
-            _launch(others, "", *operands, Dimensions(1, 1, 1, 1), Tiling(tile, splits), "")
-    trace.anticipated += (call.routine for call in others.calls)
+    operands = Rows(_one_element(rows.starts), 1, 1, 1, patch), _one_element(panels), output.viewed(_one_element)
+    with trace.anticipating() as others:
+        for tiling in Tiling(THIN), *(Tiling(tile, splits) for tile in trace.schedule.tiles for splits in (1, 2)):
+            _launch(others, "", *operands, coding, Dimensions(1, 1, 1, 1), tiling, "")
 
 
 def _one_element(x: Tensor) -> Tensor:
@@ -118,11 +135,19 @@ def _one_element(x: Tensor) -> Tensor:
 
 
 def _launch(
-    trace: Trace, name: str, rows: Rows, panels: Tensor, output: Output, size: Dimensions, tiling: Tiling, label: str
+    trace: Trace,
+    name: str,
+    rows: Rows,
+    panels: Tensor,
+    output: Output,
+    coding: Coding,
+    size: Dimensions,
+    tiling: Tiling,
+    label: str,
 ) -> None:
     (tile, splits), final = tiling, output
     if splits > 1:
-        parts = trace.empty((output.shape[0], splits, *output.shape[1:]))
+        parts = trace.empty((output.shape[0], splits, *output.shape[1:]), coding.sums)
         output = Epilogue().into(trace.reshaped(parts, (output.shape[0] * splits, output.shape[1], 1, *size[1:3])))
     counts = ceil_div(size.rows, tile.rows), ceil_div(size.columns, tile.columns)
     x = _with_row_axes(rows.starts)
@@ -130,20 +155,40 @@ def _launch(
     arguments |= {"rows": size.rows, "columns": size.columns, "depth": size.depth, "inner_rows": output.shape[3]}
     arguments |= {"batches": output.shape[1], "tiles": counts, "splits": splits}
     arguments["part"] = round_up(ceil_div(size.depth, splits), max(tile.depth, 1))
-    defines: dict[str, Any] = {"ITEM_ROWS": tile.item_rows}
+    arguments |= coding.arguments
+    defines: dict[str, Any] = {
+        "ITEM_ROWS": tile.item_rows,
+        "NUMBER": c_type(coding.sums),
+        "WEIGHT": c_type(panels.dtype),
+    }
+    defines |= coding.defines
     if rows.patch:
         arguments["places"], arguments["patch_strides"], defines["GATHERS"] = rows.patch.places, rows.patch.strides, 1
-    if trace.schedule.on_gpu:
+    items = size.batches * splits * math.prod(counts)
+    if tile is THIN:
+        file, group, name = "product_thin.cl", trace.schedule.group, f"{name}.thin"
+        across = power_of_two(ceil_div(size.columns, 4), min(4, group))
+        arguments["tiles"] = size.rows, (panels_across := ceil_div(size.columns, 4 * across))
+        items = size.batches * size.rows * panels_across * across
+        team = power_of_two(minimum(size.depth // _TERMS_OF_A_MEMBER, _FULL_DEVICE // items), max(group // 4, 1))
+        arguments |= {"across": across, "team": team, "block": block_length(size.depth // team, _SHORTEST_THIN_BLOCK)}
+        items *= team
+    elif trace.schedule.on_gpu:
         file, group, name = "product_gpu.cl", tile.items, f"{name}.{tile.rows}x{tile.columns}"
         defines |= {"TILE_ROWS": tile.rows, "TILE_COLUMNS": tile.columns, "TILE_DEPTH": tile.depth}
-        defines |= {"ITEM_COLUMNS": tile.item_columns} | ({"HALVED": 1} if panels.dtype == "float16" else {})
+        defines["ITEM_COLUMNS"], items = tile.item_columns, items * group
         arguments["x_is_dense"] = _has_whole_vectors(rows)
         arguments["is_plain"] = _is_plain(output)
     else:
-        file, group, name = "product_cpu.cl", 1, f"{name}.{tile.item_rows}x{PANEL}"
-        arguments["tile"], arguments["block"] = (tile.rows, tile.columns), block_length(size.depth, _SHORTEST_BLOCK)
-    items = size.batches * splits * math.prod(counts) * group
-    trace.launch(name, file, items, output, arguments, defines=defines, group=group, product=label)
+        file, group, name = "product_cpu.cl", 1, f"{name}.{tile.item_rows}x{tile.item_columns}"
+        arguments["tile"], defines["VECTORS"] = (tile.rows, tile.columns), tile.item_columns // PANEL
+        if coding is PLAIN:
+            arguments["block"] = block_length(size.depth, _SHORTEST_BLOCK)
+        else:
+            arguments["block"], defines["DECODES"], defines["FEW_ROWS"] = _DECODED_BLOCK, _DECODED_BLOCK, _FEW_ROWS
+    trace.launch(
+        name, file, items, output, arguments, defines=defines, incoming=coding.sums, group=group, product=label
+    )
     if splits > 1:
         sum_first(trace, parts.permuted((1, 0, *range(2, parts.rank))), final, label)
 

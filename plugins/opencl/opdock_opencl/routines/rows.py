@@ -19,13 +19,10 @@ _VECTORS_PER_MEMBER = 4
 _SHORTEST_BLOCK = 64
 
 
-def normalize(
-    trace: Trace, kind: Normalization, x: Tensor, output: Output, epsilon: float = 0.0, visible: int | None = None
-) -> None:
-    """Along the last axis. The first row of each matrix may see only `visible` values, and each next row one more."""
+def normalize(trace: Trace, kind: Normalization, x: Tensor, output: Output, epsilon: float = 0.0) -> None:
     if not x.size:
         return
-    arguments = {"epsilon": float(epsilon), "visible": x.shape[-1] if visible is None else visible}
+    arguments = {"epsilon": float(epsilon)}
     for piece in output._replace(views=[*output.views, x]).pieces(RANK):
         *views, rows = piece.views
         along_rows(trace, kind, rows, piece._replace(views=views), arguments, {"ELEMENT": "float", **_DEFINES[kind]})
@@ -35,7 +32,7 @@ def along_rows(
     trace: Trace, name: str, x: Tensor, output: Output, arguments: Mapping[str, Any], defines: Mapping[str, Any]
 ) -> None:
     *shape, length = x.shape
-    team = _team(ceil_div(length, _VECTORS_PER_MEMBER * trace.schedule.lanes), trace.schedule.group)
+    team = power_of_two(ceil_div(length, _VECTORS_PER_MEMBER * trace.schedule.lanes), trace.schedule.group)
     rows = {"x": x, "shape": shape, "length": length, "step": x.strides[-1], "team": team}
     rows["block"] = (stride := team * trace.schedule.lanes) * block_length(length // stride, _SHORTEST_BLOCK)
     trace.launch(
@@ -43,6 +40,6 @@ def along_rows(
     )
 
 
-def _team(wanted: int, group: int) -> int:
-    """The least power of two that is at least `wanted`, or else the whole group."""
-    return 1 + sum(if_less(1 << power, wanted, 1 << power, 0) for power in range(group.bit_length() - 1))
+def power_of_two(wanted: int, most: int) -> int:
+    """The least power of two that is at least `wanted`, or else `most`, which is one too."""
+    return 1 + sum(if_less(1 << power, wanted, 1 << power, 0) for power in range(most.bit_length() - 1))

@@ -3,13 +3,18 @@
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from opdock.plugin import Array
 from opdock.toolkit import Window
-from opdock.toolkit.recording import Epilogue, Output, Tensor
+from opdock.toolkit.recording import Epilogue, Output, Tensor, round_up
 from opdock_opencl.routines.guards import none_positive
 from opdock_opencl.routines.reduce import Kind, combining
 from opdock_opencl.routines.sums import compensating
 from opdock_opencl.routines.sweep import RANK, sweep
 from opdock_opencl.runtime.trace import Trace
+from opdock_opencl.runtime.weights import DeviceWeights
+from opdock_opencl.schedules import PANEL
 
 SPATIAL_AXES = 3
 
@@ -20,6 +25,15 @@ _FEW_LANES = 4
 class Depthwise(NamedTuple):
     taps: Tensor
     """[tap, channel], with room for a whole vector after each row's last channel."""
+
+
+def pack_depthwise(store: DeviceWeights, weights: Array, groups: int) -> Depthwise | None:
+    """None unless each channel has one filter of its own."""
+    if weights.shape[:2] != (groups, 1) or groups == 1:
+        return None
+    taps = np.zeros((weights[0].size, round_up(groups, PANEL)), np.float32)
+    taps[:, :groups] = weights.reshape(groups, -1).T
+    return Depthwise(store.constant(taps))
 
 
 def slide(
@@ -37,7 +51,7 @@ def slide(
         arguments["weights"], defines["WEIGHTED"] = weights, 1
     if kind == "SUM":
         defines |= compensating(math.prod(taps))
-    if taps in ((1, 1, 1), (1, 3, 3), (1, 5, 5)):
+    if taps in ((1, 1, 1), (1, 2, 2), (1, 3, 3), (1, 5, 5)):
         defines["SQUARE"] = taps[-1]
     lanes = 1 if not trace.channels_last else _FEW_LANES if x.shape[1] <= _FEW_LANES else trace.schedule.lanes
     sweep(

@@ -80,6 +80,21 @@ class OpenCLDevice(Device):
         tensor.checks = [self.write(tensor.memory, array)]
         return tensor
 
+    def received(self, value: Any) -> OpenCLTensor:
+        """An array, or a tensor of any device, on this one."""
+        if isinstance(value, np.ndarray):
+            return self.upload(value)
+        return value if value.device is self else self.upload(value.device.download(value))
+
+    def borrow(self, array: Array) -> OpenCLTensor:
+        """A tensor in the array's own memory. A device with memory of its own keeps a copy until `give_back`."""
+        memory = self._call(partial(cl.Buffer, self._context, cl.mem_flags.USE_HOST_PTR, hostbuf=_as_bytes(array)))
+        return OpenCLTensor(self, array.shape, array.dtype, memory)
+
+    def give_back(self, tensor: OpenCLTensor, array: Array) -> Check:
+        """Reading a buffer into the memory that it uses is how OpenCL brings that up to date."""
+        return self._transfer(_as_bytes(array), tensor.memory, is_blocking=False)
+
     def download(self, tensor: OpenCLTensor) -> Array:
         return self.read(tensor.memory, tensor.shape, tensor.dtype, tensor.checks)
 

@@ -1,13 +1,17 @@
 """Finding the device that the user means."""
 
+import contextlib
+import os
+import subprocess
+import sys
 import threading
 from functools import cache
 
 import pyopencl as cl
 
 from opdock.errors import InvalidArgument, ProviderUnavailable
+from opdock_opencl.runtime import survey
 from opdock_opencl.runtime.device import FORKED, OpenCLDevice, watch_for_forks
-from opdock_opencl.runtime.programs import build
 
 _ADVICE = (
     "Install your GPU's OpenCL driver (NVIDIA's is part of its display driver, and on Debian AMD's is "
@@ -15,8 +19,25 @@ _ADVICE = (
     "On a CPU that is too new for that, such as AMD's Zen 5, install conda-forge's pocl-cpu and set OCL_ICD_VENDORS "
     "to its etc/OpenCL/vendors"
 )
-_TRIAL = "kernel void run(global float *y) { y[get_global_id(0)] = 1.0f; }"
 _OPENING = threading.Lock()
+_SURVEY_SECONDS = 60
+
+
+def can_wait() -> bool:
+    """Whether a device is known to work, though this process has not started OpenCL. Its forks can then use it."""
+    is_started = watch_for_forks.cache_info().currsize > 0
+    has_python = bool(sys.executable) and not getattr(sys, "frozen", False)
+    return not is_started and hasattr(os, "fork") and has_python and _works_in_another_process()
+
+
+@cache
+def _works_in_another_process() -> bool:
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path))}
+    with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+        command = [sys.executable, "-P", survey.__file__]
+        done = subprocess.run(command, env=environment, input=b"", capture_output=True, timeout=_SURVEY_SECONDS)
+        return done.returncode == 0
+    return False
 
 
 def open_device(wanted: str) -> OpenCLDevice:
@@ -26,12 +47,16 @@ def open_device(wanted: str) -> OpenCLDevice:
         raise ProviderUnavailable(FORKED)
     with _OPENING:
         usable: list[cl.Device] = []
-        for device in filter(lambda each: not _build_failure(each), _devices()):  # later ones need not be started
+        for device in filter(
+            lambda each: not survey.build_failure(each), survey.devices()
+        ):  # later ones need not be started
             if wanted == str(len(usable)) or _is_in(wanted, _name(device)):
                 return _opened(device, len(usable))
             usable.append(device)
-        broken = [each for each in _devices() if each not in usable and (not usable or _is_in(wanted, _name(each)))]
-        reasons = "; ".join(f"{_name(each)} cannot build a program: {_build_failure(each)}" for each in broken)
+        broken = [
+            each for each in survey.devices() if each not in usable and (not usable or _is_in(wanted, _name(each)))
+        ]
+        reasons = "; ".join(f"{_name(each)} cannot build a program: {survey.build_failure(each)}" for each in broken)
     if broken or not usable:
         raise ProviderUnavailable(f"{reasons or 'no OpenCL 1.2 device was found'}. {_ADVICE}")
     listing = "; ".join(f"{index}: {_name(device)}" for index, device in enumerate(usable))
@@ -49,47 +74,4 @@ def _is_in(wanted: str, name: str) -> bool:
 
 @cache
 def _opened(device: cl.Device, index: int) -> OpenCLDevice:
-    return OpenCLDevice(_context(device), f"opencl:{index}" if index else "opencl")
-
-
-@cache
-def _context(device: cl.Device) -> cl.Context:
-    return cl.Context([device])
-
-
-@cache
-def _build_failure(device: cl.Device) -> str:
-    """Why the device cannot build the simplest program, or nothing. A driver may list hardware that it predates."""
-    try:
-        build(_context(device), _TRIAL, [])
-    except cl.Error as error:
-        lines = str(error).splitlines() or [type(error).__name__]
-        return next((line for line in lines if "error:" in line), lines[0]).strip()
-    return ""
-
-
-@cache
-def _devices() -> list[cl.Device]:
-    """Discrete GPUs, then other GPUs, then the rest."""
-    try:
-        platforms = cl.get_platforms()
-    except cl.Error:  # the loader's way to say that no driver is installed
-        return []
-    return sorted((device for platform in platforms for device in _devices_of(platform) if _suits(device)), key=_rank)
-
-
-def _devices_of(platform: cl.Platform) -> list[cl.Device]:
-    try:
-        return list(platform.get_devices())
-    except cl.Error:  # a driver whose hardware is absent must not hide the others
-        return []
-
-
-def _suits(device: cl.Device) -> bool:
-    version = tuple(map(int, device.version.split()[1].split(".")))  # the standard fixes "OpenCL major.minor ..."
-    has_int64 = device.profile == "FULL_PROFILE" or "cles_khr_int64" in device.extensions
-    return version >= (1, 2) and has_int64 and all((device.available, device.compiler_available, device.endian_little))
-
-
-def _rank(device: cl.Device) -> tuple[bool, bool]:
-    return not device.type & cl.device_type.GPU, bool(device.host_unified_memory)
+    return OpenCLDevice(survey.context_of(device), f"opencl:{index}" if index else "opencl")

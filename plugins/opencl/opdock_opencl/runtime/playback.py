@@ -76,6 +76,11 @@ class Playback:
         self.kept_slots = {self._slots[buffer] for buffer in read & steady}
         """What the steady operations leave for the others."""
 
+        self.overread_slots = {slot for each in self.operations if not each.call.stays_inside for slot in each.slots}
+        filled = [at for at in range(len(recording.results) + len(recording.known)) if at not in dict(recording.known)]
+        self.in_place = {position: index for index, position in enumerate(filled) if position in recording.in_place}
+        """Each output that is an input, updated, with its index among those that the launches fill."""
+
         self._words = _Blanks([word for call in calls for word in call.words])
         ends = np.cumsum([0, *(4 * len(call.words) for call in calls)]).tolist()
         self._spans = list(map(slice, ends, ends[1:]))
@@ -153,7 +158,6 @@ class Fitted:
         self.playback, self.sizes, self.steps = playback, sizes, steps
         self.nbytes, self.peak_bytes = nbytes, peak
         """Those of each slot but the constants', and the most that are in use at once."""
-        self.faults = sizes(playback.faults)
         self.keeps = 0 < sum(nbytes[slot] for slot in playback.kept_slots) <= MOST_KEPT_BYTES
         self.unsteady_steps = [step for step in steps if not step[0].is_steady] if self.keeps else steps
         self.kept: Kept | None = None

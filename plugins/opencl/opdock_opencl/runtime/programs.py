@@ -12,13 +12,16 @@ from opdock.errors import OpdockError
 from opdock.plugin import compile_error
 from opdock.toolkit import DiskCache, uninterrupted
 from opdock_opencl.codegen.routine import Routine
+from opdock_opencl.runtime.survey import build
 
 BINARIES = DiskCache("opencl-1")
 
 
-def build(context: cl.Context, source: str, options: list[str]) -> cl.Program:
-    # False turns off pyopencl's own cache, which it leaves unused on many drivers.
-    return cl.Program(context, source).build(options, cache_dir=False)  # type: ignore[arg-type]
+class GroupTooLarge(Exception):
+    """The driver allows one kernel fewer work-items than the device, as when it is short of registers."""
+
+    def __init__(self, most: int) -> None:
+        self.most = most
 
 
 class Programs:
@@ -56,15 +59,12 @@ class Programs:
         return program
 
     def _kernel(self, routine: Routine, program: cl.Program) -> cl.Kernel:
-        with uninterrupted():  # pyopencl keeps what it generates for a kernel in a database
+        with uninterrupted():  # pyopencl may keep what it generates for a kernel in a database
             kernel = cl.Kernel(program, "run")
             kernel.set_scalar_arg_dtypes(routine.argument_dtypes)  # setting an argument then takes 1 us instead of 15
         most = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device)
         if most < routine.group:
-            raise self._failure(
-                f"runs the kernel {routine.file} in groups of at most {most} work-items, and it needs "
-                f"{routine.group}. The option schedule='cpu' needs only one."
-            )
+            raise GroupTooLarge(most)
         return kernel
 
     def _failure(self, problem: str) -> OpdockError:

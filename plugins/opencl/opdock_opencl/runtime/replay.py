@@ -3,29 +3,41 @@
 import weakref
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyopencl as cl
 
 from opdock.errors import Fail, OpdockError
-from opdock.plugin import RunContext
-from opdock.toolkit.recording import CallSite
+from opdock.plugin import Array, RunContext
+from opdock.toolkit.recording import CallSite, Sizes
 from opdock_opencl.codegen.terms import Complaint
-from opdock_opencl.runtime.checks import Check, inherited_checks
+from opdock_opencl.runtime.checks import Check, inherited_checks, raise_first
 from opdock_opencl.runtime.playback import Fitted, Operation
 from opdock_opencl.runtime.steady import Kept
 from opdock_opencl.runtime.tensor import OpenCLTensor
 from opdock_opencl.runtime.trace import Call
 
+Aliases = tuple[tuple[int, int], ...]
+"""An output's position and an input's, where the caller has bound the two to one buffer."""
+
 
 class Replay:
-    def __init__(self, fitted: Fitted, inputs: Sequence[Any], context: RunContext) -> None:
+    def __init__(self, fitted: Fitted, inputs: Sequence[Any], context: RunContext, aliases: Aliases = ()) -> None:
         playback, kept = fitted.playback, fitted.kept
-        self._fitted, self._device, self._context = fitted, playback.device, context
+        self.fitted, self._device, self._context = fitted, playback.device, context
         self._device.refuse_if_forked()
         self._kernels = playback.kernels(context)
-        self._outputs = [self._device.allocate(shape, dtype) for shape, dtype in fitted.sizes.results]
+        self._borrowed: dict[int, Array] = {}
+        """The host's arrays that are updated where they lie, by their index among the outputs."""
+        inputs, updated = list(inputs), {}
+        for position, at in aliases:
+            index = playback.in_place.get(position)
+            inputs[at] = self._taken(inputs[at], index, len(inputs))
+            updated[index] = inputs[at]
+        self._outputs = [
+            updated.get(at) or self._device.allocate(*kind) for at, kind in enumerate(fitted.sizes.results)
+        ]
         self._memory = playback.memory.copy()
         for slot, tensor in enumerate((*inputs, *self._outputs)):
             if type(tensor) is OpenCLTensor:
@@ -40,11 +52,25 @@ class Replay:
                 self._memory[slot] = memory
 
         self._checks, bad_data = inherited_checks(inputs), None
-        if fitted.faults:
+        if playback.faults:
             flag = self._device.upload(np.zeros((), np.int32))
-            self._flag, bad_data = flag.memory, partial(_bad_data, flag, fitted.faults)
+            self._flag, bad_data = flag.memory, partial(_bad_data, flag, playback.faults, fitted.sizes)
             self._checks += flag.checks
         self._own = Check(blame, (), bad_data)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        if kind and self._borrowed:  # the caller may free its arrays next
+            self._device.wait()
+
+    def _taken(self, x: Any, index: int | None, inputs: int) -> OpenCLTensor:
+        """An input whose memory is also an output's. If it is updated in place, `index` is that output's."""
+        if not isinstance(x, np.ndarray) or index is None or inputs + index in self.fitted.playback.overread_slots:
+            return self._device.received(x)
+        self._borrowed[index] = x
+        return self._device.borrow(x)
 
     def enqueue(self) -> Iterator[tuple[Call, cl.Event]]:
         """Queue the launches, one for each turn."""
@@ -58,18 +84,18 @@ class Replay:
         self._device.refuse_if_forked()
         try:
             for slot in allocates:
-                memory[slot] = self._device.memory.pooled(self._fitted.nbytes[slot])
+                memory[slot] = self._device.memory.pooled(self.fitted.nbytes[slot])
             arguments = [words, *[memory[slot] for slot in slots]]
             if call.complaints:
                 arguments += self._flag, first_code
             event = self._device.launch(self._kernels[position], arguments, items, call.routine.group)
         except (MemoryError, cl.Error) as error:
             memory.clear()  # the traceback would keep all of it from the pool
-            raise self._fitted.failure(call, error) from error
+            raise self.fitted.failure(call, error) from error
         self._own.events.append(event)
         if is_steady and self._keeping:
             self._keeping.check.events.append(event)
-            if slots[0] in self._fitted.playback.kept_slots:
+            if slots[0] in self.fitted.playback.kept_slots:
                 self._keeping.memory[slots[0]] = memory[slots[0]]
         for slot in frees:
             memory[slot] = None
@@ -77,13 +103,18 @@ class Replay:
 
     def finish(self) -> list[Any]:
         self._device.flush()
-        self._device.memory.trim(self._fitted.peak_bytes)
+        self._device.memory.trim(self.fitted.peak_bytes)
         if self._keeping:
-            self._fitted.kept = self._keeping
+            self.fitted.kept = self._keeping
         outputs: list[Any] = self._outputs
         for tensor in outputs:
             tensor.checks = *self._checks, self._own
-        for position, array in self._fitted.sizes.known:
+        if self._borrowed:
+            returns = [self._device.give_back(outputs[index], array) for index, array in self._borrowed.items()]
+            self._device.wait()
+            raise_first([*self._checks, self._own, *returns])
+            outputs = [self._borrowed.get(index, tensor) for index, tensor in enumerate(outputs)]
+        for position, array in self.fitted.sizes.known:
             outputs.insert(position, array)
         return outputs
 
@@ -96,10 +127,10 @@ def _termination(origin: weakref.ref[Fitted], skipped: bool, position: int, caus
     return fitted.failure(operation.call, cause)
 
 
-def _bad_data(flag: OpenCLTensor, faults: Sequence[tuple[CallSite, Complaint]]) -> OpdockError | None:
+def _bad_data(flag: OpenCLTensor, faults: Sequence[tuple[CallSite, Complaint]], sizes: Sizes) -> OpdockError | None:
     """A kernel that meets bad data, such as an index out of range, leaves a code in the run's flag."""
     if not (code := int(flag.device.download(flag))):
         return None
-    site, (op_type, text, sizes) = faults[code - 1]
+    site, (op_type, text, numbers) = sizes(faults[code - 1])
     blamed = tuple(node for node in site.nodes if node.op_type == op_type) or site.nodes
-    return site._replace(nodes=blamed).error(ValueError(text.format(*sizes)))
+    return site._replace(nodes=blamed).error(ValueError(text.format(*numbers)))

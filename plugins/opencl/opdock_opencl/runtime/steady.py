@@ -22,12 +22,13 @@ def steady_buffers(calls: Sequence[Call], outputs: Collection[Buffer]) -> set[Bu
     """The small temporaries that are filled from constants and from each other, before anything else reads them."""
     written = (call.buffers[0] for call in calls)
     steady = {each for each in written if each not in outputs and sample(each.size) <= MOST_KEPT_BYTES}
+    steady.difference_update(each for call in calls for each in call.also_written)
     while True:
         count, read = len(steady), set[Buffer]()
         for call in calls:
             target, *sources = call.buffers
             varies = any(each.place != Buffer.CONSTANT and each not in steady for each in sources)
-            if varies or call.complaints or target in read:
+            if varies or call.complaints or call.also_written or target in read:
                 steady.discard(target)
             if target not in steady:
                 read.update(sources)

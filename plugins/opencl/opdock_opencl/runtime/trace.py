@@ -2,9 +2,9 @@
 
 import math
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from opdock.toolkit import recording
 from opdock.toolkit.recording import Buffer, CallSite, Output, Tensor, if_less, round_up, sample
@@ -39,7 +39,10 @@ class Call(NamedTuple):
     """Its arguments, of which any may be a `Size`. The round is not among them, and follows them."""
     takes_round: bool
     buffers: list[Buffer]
-    """It writes the first, and reads the others."""
+    """The first is its result."""
+    also_written: list[Buffer]
+    stays_inside: bool
+    """Whether it reads nothing beyond the rows of a cache. Other kernels rely on the slack after each buffer."""
     items: int
     name: str
     site: CallSite
@@ -84,23 +87,35 @@ class Trace(recording.Trace):
         group: int | None = None,
         complaint: Complaint | None = None,
         product: str = "",
+        writes: Collection[str] = (),
+        stays_inside: bool = False,
     ) -> None:
         """Record a run of `file` on `items` work-items. Its values of type `incoming` go to `output`, of rank 5.
 
         The kernel finds a tensor argument `x` as the pointer `x`, with `a.x_strides`. Numbers, and tuples of
-        integers, are fields of `a`.
+        integers, are fields of `a`. It may write to the tensors that `writes` names, as well as to `y`.
         """
         if not items:
             return
         tensors = {"y": output.views[0], **{f"leaf{at}": view for at, view in enumerate(output.views[1:])}}
         tensors |= {f"uniform{at}": tensor.restrided((), ()) for at, tensor in enumerate(output.uniforms)}
-        parameters, words, buffers = _flattened({**tensors, "items": items, **arguments})
+        parameters, words, buffers = _flattened({**tensors, "items": items, **arguments}, {"y", *writes})
         lanes, group = lanes or self.schedule.lanes, group or self.schedule.group
         settings = (("ON_GPU", int(self.schedule.on_gpu)), *defines.items())
         routine = Routine(file, settings, lanes, group, parameters, output.formulas, incoming, bool(complaint))
         complaints = ([complaint] if complaint else []) + routine.epilogue_complaints
         takes_round, items = any(value is ROUND for value in arguments.values()), round_up(items, group)
-        self.calls.append(Call(routine, words, takes_round, buffers, items, name, self.site, complaints, product))
+        memory = buffers, [arguments[each].buffer for each in writes], stays_inside
+        self.calls.append(Call(routine, words, takes_round, *memory, items, name, self.site, complaints, product))
+
+    def with_dense_rows(self, x: Tensor) -> Tensor:
+        return x if x.has_dense_rows else self.relayout(x)
+
+    @contextmanager
+    def anticipating(self) -> Iterator[Self]:
+        """A trace whose launches are only built."""
+        yield (others := type(self)(self.schedule, self.choices, False))
+        self.anticipated += (call.routine for call in others.calls)
 
     @contextmanager
     def repeated(self, rounds: int) -> Iterator[None]:
@@ -110,11 +125,13 @@ class Trace(recording.Trace):
         self.loops.append(Loop(range(first, len(self.calls)), rounds))
 
 
-def _flattened(arguments: Mapping[str, Any]) -> tuple[tuple[Parameter, ...], list[int], list[Buffer]]:
+def _flattened(
+    arguments: Mapping[str, Any], written: Collection[str]
+) -> tuple[tuple[Parameter, ...], list[int], list[Buffer]]:
     parameters, buffers, words = [], [], list[int]()
     for name, value in sorted(arguments.items(), key=lambda argument: argument[1] is ROUND):
         if type(value) is Tensor:
-            parameters.append(Parameter(name, "tensor", value.dtype, value.rank))
+            parameters.append(Parameter(name, "tensor", value.dtype, value.rank, name in written))
             check_count(value.buffer.size // value.item_size)
             buffers.append(value.buffer)
             words += value.start // value.item_size, *map(_stride, value.shape, value.strides)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from opdock.plugin import Array
-from opdock.toolkit.recording import Tensor, WeightStore, round_up
+from opdock.toolkit.recording import Tensor, WeightStore
 from opdock_opencl.runtime.trace import check_count
 from opdock_opencl.schedules import PANEL, Schedule
 
@@ -32,10 +32,14 @@ class DeviceWeights(WeightStore):
         return tensor
 
     def matrices(self, b: Array) -> Tensor:
-        """[..., depth, columns] as [..., panel, depth, column]. A GPU reads float16 as it is."""
+        """A GPU reads float16 as it is."""
+        return self.panels(b, "float16" if b.dtype == np.float16 and self.schedule.on_gpu else "float32")
+
+    def panels(self, b: Array, dtype: str) -> Tensor:
+        """[..., depth, columns] as [..., panel, depth, column], with zeros in the last panel's spare columns."""
         *batch, depth, columns = b.shape
-        halved = b.dtype == np.float16 and self.schedule.on_gpu
-        padded = np.zeros((*batch, depth, round_up(columns, PANEL)), np.float16 if halved else np.float32)
-        padded[..., :columns] = b
-        split = padded.reshape(*batch, depth, padded.shape[-1] // PANEL, PANEL)
-        return self.constant(np.ascontiguousarray(split.swapaxes(-2, -3)))
+        whole, rest = divmod(columns, PANEL)
+        packed = np.zeros((*batch, whole + bool(rest), depth, PANEL), dtype)
+        packed[..., :whole, :, :] = b[..., : whole * PANEL].reshape(*batch, depth, whole, PANEL).swapaxes(-2, -3)
+        packed[..., whole:, :, :rest] = b[..., None, :, whole * PANEL :]
+        return self.constant(packed)
