@@ -81,7 +81,10 @@ class Routine(NamedTuple):
     def _opening(self) -> str:
         declared = ["const Arguments a"]
         for name, _, dtype, _, is_written in self._tensors:
-            declared.append(f"global {'const ' * (not is_written)}{c_type(dtype)} *restrict {name}")
+            is_shared = is_written and name != "y"  # `restrict` would let a compiler move a load across a barrier
+            declared.append(
+                f"global {'const ' * (not is_written)}{c_type(dtype)} *{'restrict ' * (not is_shared)}{name}"
+            )
         declared += ["global int *flag", "const int first_code"] * self._has_flag
         starts = " ".join(f"{tensor.name} += a.{tensor.name}_start;" for tensor in self._tensors)
         return f"kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void run({', '.join(declared)}) {{\n{starts}"
