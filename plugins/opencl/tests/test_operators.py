@@ -33,6 +33,14 @@ def test_a_mean_of_more_inputs_than_a_program_takes_runs_on_the_device():
     assert_same(open_session(proto).run(None, feeds), run(proto, feeds), atol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("equation", "shapes"),
+    [("bxi,oij,byj->boxy", [(2, 5, 3), (4, 3, 6), (2, 7, 6)]), ("ij,kl,jk,,m->il", [(3, 4), (5, 2), (4, 5), (), (6,)])],
+)
+def test_einsum_of_more_than_two_operands(equation, shapes):
+    assert_like_numpy(*node_model("Einsum", [noise(*shape) for shape in shapes], equation=equation))
+
+
 def test_a_bool_mask_is_expanded_and_gathered_on_the_device():
     masks = model("""g (bool[1, 1, 1, 625] x, int64[3] rows) => (bool[] y, bool[] some)
     <int64[4] to = {1, 1, 625, 625}> {

@@ -1,16 +1,17 @@
-"""Einsum of one or two operands, as views, sums and one matrix product."""
+"""Einsum as views, sums, and a matrix product for each operand after the first."""
 
+import itertools
 import math
 import re
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from opdock._ir.graph import Node
 from opdock.toolkit._operators.declare import operator
 from opdock.toolkit._recording.epilogues import Epilogue
-from opdock.toolkit._recording.sizes import coincide
+from opdock.toolkit._recording.sizes import coincide, sample
 from opdock.toolkit._recording.tensors import Tensor
 from opdock.toolkit._recording.trace import Trace
 
@@ -31,22 +32,32 @@ class _Term(NamedTuple):
         return self.x.restrided([size for size, _ in layout], [stride for _, stride in layout])
 
 
-def _one_or_two(node: Node) -> str | None:
-    return None if len(node.operands) <= 2 else "its kernel takes one or two operands"
-
-
-@operator("Einsum", needs=["product", "reduction"], where=_one_or_two)
+@operator("Einsum", needs=["product", "reduction"])
 def einsum(trace: Trace, *operands: Tensor, equation: str) -> Tensor:
     inputs, output = _parsed(equation, [x.rank for x in operands])
-    a, *others = map(_term, operands, inputs)
-    if not others:
-        return _summed(trace, a, output).arranged(output)
-    (b,) = others
-    for label in a.labels:
-        if label in b.labels and a.arranged([label]).shape != b.arranged([label]).shape:
-            raise ValueError("the operands differ in the size of an axis that they share")
-    a, b = _summed(trace, a, [*output, *b.labels]), _summed(trace, b, [*output, *a.labels])
-    return _product(trace, a, b, output).arranged(output)
+    terms = list(map(_term, operands, inputs))
+    if len(terms) == 1:
+        return _summed(trace, terms[0], output).arranged(output)
+    while len(terms) > 1:
+        pair = min(itertools.combinations(range(len(terms)), 2), key=partial(_result_size, terms, output))
+        needed, (a, b) = _needed_after(terms, output, pair), (terms[at] for at in pair)
+        for label in a.labels:
+            if label in b.labels and a.arranged([label]).shape != b.arranged([label]).shape:
+                raise ValueError("the operands differ in the size of an axis that they share")
+        a, b = _summed(trace, a, [*needed, *b.labels]), _summed(trace, b, [*needed, *a.labels])
+        terms = [*(term for at, term in enumerate(terms) if at not in pair), _product(trace, a, b, needed)]
+    return terms[0].arranged(output)
+
+
+def _needed_after(terms: Sequence[_Term], output: Sequence[_Label], pair: tuple[int, int]) -> list[_Label]:
+    """The labels of a pair's product."""
+    later = (label for at, term in enumerate(terms) if at not in pair for label in term.labels)
+    return [label for label in dict.fromkeys([*output, *later]) if any(label in terms[at].labels for at in pair)]
+
+
+def _result_size(terms: Sequence[_Term], output: Sequence[_Label], pair: tuple[int, int]) -> int:
+    sizes = {label: sample(size) for at in pair for label, size in zip(terms[at].labels, terms[at].x.shape)}
+    return math.prod(sizes[label] for label in _needed_after(terms, output, pair))
 
 
 def _parsed(equation: str, ranks: Sequence[int]) -> tuple[list[list[_Label]], list[_Label]]:

@@ -11,6 +11,10 @@ def _rounds_once(node: Node) -> str | None:
     return "its kernel would round float64 twice on the way to float16" if narrows else None
 
 
+def _has_few_operands(node: Node) -> str | None:
+    return None if len(node.operands) <= 2 else "its kernel takes one or two operands"
+
+
 _HEAVY: list[Primitive] = ["function", "product", "window", "attention", "decoding"]
 _FOR_ANY_TYPE: list[Primitive] = ["formula", "reduction", "index", "scatter", "scan", "search", "forest"]
 
@@ -18,6 +22,6 @@ OPERATORS = OperatorSet(
     {"": 29, "com.microsoft": 1},
     primitives={**dict.fromkeys(_FOR_ANY_TYPE, ELEMENTS), **dict.fromkeys(_HEAVY, AS_FLOAT32)},
     spatial_axes=2,
-    limits={"Cast": _rounds_once},
+    limits={"Cast": _rounds_once, "Einsum": _has_few_operands},
 )
 pointwise, operator = OPERATORS.pointwise, OPERATORS.operator
