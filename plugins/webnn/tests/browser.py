@@ -25,13 +25,13 @@ def launched(executable):
 
 
 @contextlib.contextmanager
-def opened(browser, folder):
+def opened(browser, folder, query=""):
     """The export's page, once it has given its verdict."""
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(_Quiet, directory=folder)) as server:
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         try:
             with browser.new_page() as page:
-                page.goto(f"http://127.0.0.1:{server.server_port}/")
+                page.goto(f"http://127.0.0.1:{server.server_port}/?{query}")
                 page.wait_for_selector("#verdict[data-state]", timeout=120_000)
                 yield page
         finally:

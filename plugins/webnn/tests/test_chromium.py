@@ -1,11 +1,14 @@
 """The forms that Chromium refuses or gets wrong: the API predicts them, and the provider and the export avoid them."""
 
+import re
+
 import numpy as np
 import pytest
 
 import browser
 from graphs import numbers, on_webnn
 from opdock_webnn import MLGraphBuilder, NotSupportedError, create_context
+from opdock_webnn.provider.chromium import large
 from support import assert_same, model, node_model, run
 
 single = np.float32
@@ -90,6 +93,29 @@ def test_the_other_form_is_right_in_the_browser(chromium, exported, name):
 
 
 @pytest.mark.parametrize(
+    "case",
+    [
+        fixed("MatMul", numbers(2, 3, 20), numbers(20, 31)),
+        fixed("Gemm", numbers(3, 20), numbers(31, 20), numbers(31), transB=1, alpha=2.0, beta=0.5),
+        node_model("Gather", [numbers(20, 31), np.int64([[3, -1]])], constant=[0]),
+    ],
+)
+def test_a_constant_that_is_too_large_is_used_in_pieces(exported, monkeypatch, case):
+    monkeypatch.setattr(large, "MOST_CONSTANT_BYTES", 1000)
+    assert len(re.findall(r'weight\("float32", \[\d+, \d+\]', (exported(*case) / "model.js").read_text())) == 3
+    assert_same(on_webnn(*case, limits="chromium"), run(*case), atol=1e-5)
+
+
+def per_tensor(b):
+    return [b.constant(np.ones((1, 1, 1, 1), each)) for each in ("float32", "uint8")]
+
+
+def quantized_convolution_of_floats(b, x):
+    image = b.dequantize_linear(b.cast(x, "uint8"), *per_tensor(b))
+    return b.quantize_linear(b.conv2d(image, b.constant(numbers(1, 2, 1, 1))), *per_tensor(b))
+
+
+@pytest.mark.parametrize(
     ("reason", "call"),
     [
         ("dilated pooling", lambda b, x: b.max_pool2d(x, window_dimensions=[2, 2], dilations=[2, 2])),
@@ -98,6 +124,8 @@ def test_the_other_form_is_right_in_the_browser(chromium, exported, name):
         ("only as", lambda b, x: b.conv_transpose2d(x, b.constant(numbers(2, 1, 2, 2)), padding=[1] * 4)),
         ("edge", lambda b, x: b.pad(x, [1] * 4, [1] * 4, mode="edge")),
         ("constant indices", lambda b, x: b.gather_elements(x, b.cast(x, "int32"))),
+        ("crashes", lambda b, x: b.quantize_linear(b.max_pool2d(x), *per_tensor(b))),
+        ("crashes", quantized_convolution_of_floats),
     ],
 )
 def test_the_api_refuses_it_under_chromiums_limits(reason, call):

@@ -114,9 +114,13 @@ def test_names_from_the_model_appear_only_in_string_literals(export, tmp_path):
         (
             model("g (float[2] x) => (float[2] y) { [one] a = Acos(x) b = Relu(a) [two] y = Asin(b) }"),
             [],
-            ["'one' (Acos): no kernel", "'two' (Asin): no kernel"],
+            ["'one' (Acos", "no kernel for Acos", "'two' (Asin", "no kernel for Asin"],
         ),
-        (model("g (double[2] x) => (double[2] y) { [wide] y = Relu(x) }"), [], ["'wide' (Relu): WebNN has no float64"]),
+        (
+            model("g (double[2] x) => (double[2] y) { [wide] y = Relu(x) }"),
+            [],
+            ["'wide' (Relu", "WebNN has no float64"],
+        ),
         (
             model("g (float[4] x, int64[2] size) => (float[?,?] y) { [fold] y = Reshape(x, size) }"),
             [],
@@ -129,7 +133,7 @@ def test_names_from_the_model_appear_only_in_string_literals(export, tmp_path):
             [],
             ["'fork' (If): WebNN has no control flow"],
         ),
-        (node_model("Abs", [np.arange(3)])[0], ["--limits", "chromium"], ["(Abs): abs: input is int64"]),
+        (node_model("Abs", [np.arange(3)])[0], ["--limits", "chromium"], ["(Abs", "abs: input is int64"]),
     ],
 )
 def test_a_refusal_says_why_and_writes_nothing(export, tmp_path, capsys, proto, arguments, complaints):
@@ -216,6 +220,15 @@ def test_the_page_notices_a_wrong_result_in_the_browser(chromium, export, tmp_pa
     (tmp_path / "out/weights.bin").write_bytes((WEIGHTS["w"] * np.float32(1.01)).tobytes())
     with browser.opened(chromium, tmp_path / "out") as page:
         assert page.inner_text("#verdict") == "Failed: 1 of 1 outputs differ from opdock's"
+
+
+def test_the_page_names_the_flag_in_a_browser_where_webnn_is_off(chromium, export, tmp_path):
+    assert export(NET, "--dim", "batch=1") == 0
+    with browser.opened(chromium, tmp_path / "out") as page:
+        page.add_init_script("delete Navigator.prototype.ml")
+        page.reload()
+        verdict = page.wait_for_selector("#verdict[data-state]").inner_text()
+    assert "chrome://flags/#web-machine-learning-neural-network" in verdict
 
 
 def test_a_bad_index_is_an_error_and_any_byte_is_true_in_the_browser(chromium, export, tmp_path):

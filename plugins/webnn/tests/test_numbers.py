@@ -78,6 +78,11 @@ def test_a_scale_that_is_not_positive_never_reaches_webnn(monkeypatch, scale, at
     assert calls == [[], []]
 
 
+def test_a_float16_quotient_is_rounded_to_float16_before_it_is_quantised():
+    proto, feeds = node_model("QuantizeLinear", [half([9.55]), half(0.1)], constant=[1])
+    assert on_webnn(proto, feeds)[0].tolist() == run(proto, feeds)[0].tolist() == [96]  # the exact quotient is 95.49
+
+
 def test_only_a_constant_scale_is_left_to_webnn(monkeypatch):
     quantized, dequantized = quantizing_calls(monkeypatch)
     proto = model("""g (float[2] x, float fed) => (float[2] y) <float fixed = {0.5}> {

@@ -12,6 +12,7 @@ OPTIONS = {"providers": "cpu-numpy"}
 TestNodes = node_tests("webnn", OPTIONS, at_least=1330)
 TestEveryVersionAndType = sweep("webnn", OPTIONS, forms=["small"], at_least=2060)
 TestShapes = sweep("webnn", OPTIONS, forms=["ragged", "empty", "scalar"], sample=700, at_least=640)
+TestFewBits = sweep("webnn", {**OPTIONS, "limits": "chromium"}, only=".*(NBits|BlockQuantized).*", at_least=10)
 
 
 @pytest.mark.parametrize("seed", range(60))

@@ -1,13 +1,15 @@
 """What Chromium's CPU back end, LiteRT, refuses or gets wrong although `opSupportLimits()` allows it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 
-from opdock_webnn.api.operands import MLOperand, Operation, Sizes
+import numpy as np
+
+from opdock_webnn.api.operands import MLOperand, Operation, Sizes, Source
 from opdock_webnn.api.operators.windows import image_size, window_reach
 from opdock_webnn.errors import LimitError, NotSupportedError
 
 
-def check(operation: Operation, is_constant: Callable[[MLOperand], bool]) -> None:
+def check(operation: Operation, sources: Mapping[MLOperand, Source]) -> None:
     given = operation.arguments
     match operation.name:
         case "average_pool2d" | "l2_pool2d" | "max_pool2d" if max(given["dilations"]) > 1:
@@ -20,12 +22,31 @@ def check(operation: Operation, is_constant: Callable[[MLOperand], bool]) -> Non
             raise NotSupportedError('Chromium pads a transposed convolution only as "valid" or "same" would')
         case "pad" if given["mode"] == "edge":
             raise NotSupportedError('Chromium has no padding mode "edge"')
-        case "gather_elements" | "scatter_elements" if not is_constant(given["indices"]):
+        case "gather_elements" | "scatter_elements" if not isinstance(sources[given["indices"]], np.ndarray):
             raise NotSupportedError("Chromium takes only constant indices here")
         case "concat" if operation.results[0].data_type == "uint64":
             raise NotSupportedError("Chromium fails to build a concat of uint64")
         case "slice" if any(stride > size for stride, size in zip(given["strides"] or (), given["sizes"])):
             raise LimitError("Chromium takes no stride that exceeds its size")
+        case "quantize_linear" if _transposes_a_leaf(sources[given["input"]], sources):
+            raise NotSupportedError("Chromium's tab crashes if it quantises a convolution or a pool of such operands")
+
+
+def _transposes_a_leaf(source: Source, sources: Mapping[MLOperand, Source]) -> bool:
+    """Chromium puts transposes around a convolution or a pool whose channels come first. Before a quantizeLinear it
+    then looks behind each for a dequantizeLinear, and crashes where it finds an input or a constant.
+    """
+    if not isinstance(source, Operation):
+        return False
+    given = source.arguments
+    if given.get("input_layout", given.get("layout")) != "nchw" or not source.name.endswith("2d"):
+        return False
+    for behind in (sources[given[role]] for role in ("input", "filter") if role in given):
+        if not isinstance(behind, Operation):
+            return True
+        if behind.name != "dequantize_linear":
+            break
+    return False
 
 
 def _reaches_outside(pool: Operation) -> bool:

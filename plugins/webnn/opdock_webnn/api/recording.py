@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -50,14 +50,17 @@ class Recorder:
             role = next(role for role in ("output", "outputs", f"output{index}") if role in roles)
             self._limits.check(result, role, operator)
         if self._limits.are_litert:
-            litert.check(operation, lambda operand: isinstance(self._sources[operand], np.ndarray))
+            litert.check(operation, self._sources)
         self._sources.update(dict.fromkeys(operation.results, operation))
         return returned
 
-    def _needed_for(self, outputs: Mapping[str, MLOperand]) -> dict[MLOperand, Source]:
+    def _needed_for(
+        self, outputs: Mapping[str, MLOperand], given: Container[MLOperand] = ()
+    ) -> dict[MLOperand, Source]:
+        """What the outputs depend on, but not what those that are `given` were made from."""
         needed = set(outputs.values())
         for operand, source in reversed(self._sources.items()):
-            if operand in needed and isinstance(source, Operation):
+            if operand in needed and operand not in given and isinstance(source, Operation):
                 needed.update(source.operands)
         return {operand: source for operand, source in self._sources.items() if operand in needed}
 

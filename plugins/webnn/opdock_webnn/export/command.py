@@ -17,13 +17,16 @@ _Value = TypeVar("_Value")
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     os.environ.pop("OPDOCK_PROVIDERS", None)  # they would take nodes away from webnn
-    from opdock_webnn.export.folder import export
+    from opdock_webnn.export.decoder import export_decoder
+    from opdock_webnn.export.plain import export_model
 
     try:
         sizes, samples = _once_each(arguments.dim, "--dim"), _once_each(arguments.input, "--input")
-        warnings = export(
-            arguments.model, arguments.output, sizes, samples, arguments.limits, arguments.generate_missing
-        )
+        model, folder, limits = arguments.model, arguments.output, arguments.limits
+        if arguments.cache:
+            warnings = export_decoder(model, folder, arguments.cache, sizes, samples, limits)
+        else:
+            warnings = export_model(model, folder, sizes, samples, limits, arguments.generate_missing)
     except (OpdockError, LimitError, OSError) as error:
         print(f"opdock-webnn: {error if isinstance(error, OpdockError) else printable(str(error))}", file=sys.stderr)
         return 1
@@ -64,6 +67,12 @@ def _parser() -> argparse.ArgumentParser:
         "--generate-missing", action="store_true", help="use seeded values for the inputs that --input leaves out"
     )
     command.add_argument(
+        "--cache",
+        type=_capacity,
+        metavar="N",
+        help="export a decoder, with a cache of N tokens that stays in MLTensors",
+    )
+    command.add_argument(
         "--limits", metavar="BROWSER", help='refuse what a browser would: "chromium", or its opSupportLimits() as JSON'
     )
     return parser
@@ -74,6 +83,12 @@ def _size(text: str) -> tuple[str, int]:
     if not name or not size.isdecimal():
         raise argparse.ArgumentTypeError(f"{text!r} is not NAME=N")
     return name, int(size)
+
+
+def _capacity(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive integer")
+    return int(text)
 
 
 def _sample(text: str) -> tuple[str, Path]:

@@ -1,5 +1,6 @@
 """A builder's calls as JavaScript. Names from the model appear only inside string literals."""
 
+import hashlib
 import inspect
 import json
 import math
@@ -17,52 +18,70 @@ from opdock_webnn import MLContext, MLGraphBuilder, MLOperand
 from opdock_webnn.api.operands import Operation
 from opdock_webnn.api.support import standard_name
 from opdock_webnn.provider.chromium import ChromiumTranslator
+from opdock_webnn.provider.kernels.weights import fits_nibbles, packed_nibbles
+from opdock_webnn.provider.translator import QuantizedWeight
 
 _LARGEST_EXACT = 2**53
 
 
 class Blob:
-    """Arrays one after another, little-endian, each aligned for any typed array."""
+    """Arrays one after another, little-endian, each aligned for any typed array. Equal bytes are stored once."""
 
     def __init__(self) -> None:
         self._arrays: dict[int, Array] = {}
+        self._offsets: dict[bytes, int] = {}
         self._end = 0
 
     def add(self, array: Array) -> int:
         """Returns its offset."""
-        offset = round_up(self._end, 8)
-        self._arrays[offset], self._end = array, offset + array.nbytes
+        array = np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
+        offset = self._offsets.setdefault(hashlib.sha256(array.data).digest(), round_up(self._end, 8))
+        if offset not in self._arrays:
+            self._arrays[offset], self._end = array, offset + array.nbytes
         return offset
 
     def pieces(self) -> Iterator[bytes | memoryview]:
         end = 0
         for offset, array in self._arrays.items():
             yield bytes(offset - end)
-            yield np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data
+            yield array.data
             end = offset + array.nbytes
 
 
 class ScriptBuilder(ChromiumTranslator):
     def __init__(self, context: MLContext) -> None:
         super().__init__(context)
-        self._fed: dict[str, MLOperand] = {}
+        self.bound: dict[str, MLOperand] = {}
+        """What stands for each of the model's inputs."""
+        self._quantized: dict[MLOperand, QuantizedWeight] = {}
 
     def fed(self, name: str, like: Array) -> MLOperand:
         """Made only once for each name. A page may feed any byte for true, so the graph makes it 1."""
-        if name not in self._fed:
+        if name not in self.bound:
             x = super().fed(name, like)
             if like.dtype == np.bool_:
                 x = self.shaped(self.logical_not(self.logical_not(self.shaped(x, [math.prod(x.shape)]))), x.shape)
-            self._fed[name] = x
-        return self._fed[name]
+            self.bound[name] = x
+        return self.bound[name]
 
-    def write(self, outputs: Mapping[str, MLOperand]) -> tuple[str, Blob, list[str]]:
-        """The module, its weights, and the names of the inputs that it takes."""
+    def dequantized(self, weight: QuantizedWeight) -> MLOperand:
+        """The script has one call of a function for it, which knows int4."""
+        y = super().dequantized(weight)
+        self._quantized[y] = weight
+        return y
+
+    def write(self, outputs: Mapping[str, MLOperand], loader: str, **fields: Any) -> tuple[str, Blob, list[str]]:
+        """The module, its weights, and the names of the inputs that it takes.
+
+        `loader` names the template of its `load`, and `fields` are that template's values.
+        """
         body, inputs = _Body(), dict[str, MLOperand]()
         # Longer than every output's name, so that it is none of them.
         checks = {"failures".ljust(max(map(len, outputs)) + 1, "_"): self.failures()} if self.checks else {}
-        for operand, source in self._needed_for({**outputs, **checks}).items():
-            if isinstance(source, str):
+        for operand, source in self._needed_for({**outputs, **checks}, self._quantized).items():
+            if operand in self._quantized:
+                body.quantized(operand, self._quantized[operand])
+            elif isinstance(source, str):
                 body.declare("input", [operand], f"input(inputs[{len(inputs)}])")
                 inputs[source] = operand
             elif not isinstance(source, Operation):
@@ -71,8 +90,9 @@ class ScriptBuilder(ChromiumTranslator):
                 body.call(source, next(filter(None, map(self.node_names.get, source.results)), ""))
         named = [f"    [outputs[{at}].name]: {body.variables[each]}," for at, each in enumerate(outputs.values())]
         named += (f"    ...(checked && {{[checks[0].name]: {body.variables[each]}}})," for each in checks.values())
-        template = Template((files("opdock_webnn.export") / "page" / "model.js.template").read_text("ascii"))
-        script = template.substitute(
+        script = _template("model").substitute(
+            loader=_template(loader).substitute({name: _json(value) for name, value in fields.items()}),
+            dequantizer=_template("dequantize").substitute() if body.has_quantized else "",
             inputs=_descriptors(inputs),
             outputs=_descriptors(outputs),
             checks=_descriptors(checks),
@@ -88,6 +108,7 @@ class _Body:
         self.lines: list[str] = []
         self.variables: dict[MLOperand, str] = {}
         self.weights = Blob()
+        self.has_quantized = False
         self._counts: Counter[str] = Counter()
 
     def declare(self, kind: str, operands: list[MLOperand], expression: str, is_list: bool = False) -> None:
@@ -106,6 +127,21 @@ class _Body:
             self.declare(
                 "constant", [operand], f'builder.constant("{operand.data_type}", {self._literal(array.item())})'
             )
+
+    def quantized(self, operand: MLOperand, weight: QuantizedWeight) -> None:
+        stored = (
+            f"{standard_name(name)}: {self._stored(each)}"
+            for name, each in weight._asdict().items()
+            if each is not None
+        )
+        if not self.has_quantized:
+            self.lines.insert(0, "  const dequantize = dequantizer(context, builder, weights, expandWeights);")
+            self.has_quantized = True
+        self.declare("weight", [operand], f"dequantize({{{', '.join(stored)}}})")
+
+    def _stored(self, array: Array) -> str:
+        data_type, data = ("int4", packed_nibbles(array.ravel())) if fits_nibbles(array) else (array.dtype.name, array)
+        return self._literal((data_type, array.shape, self.weights.add(data)))
 
     def call(self, operation: Operation, label: str) -> None:
         signature = inspect.signature(getattr(MLGraphBuilder, operation.name))
@@ -128,6 +164,10 @@ class _Body:
         if type(value) is int and abs(value) > _LARGEST_EXACT:
             return f"{value}n"
         return _json(value)
+
+
+def _template(name: str) -> Template:
+    return Template((files("opdock_webnn.export") / "page" / f"{name}.js.template").read_text("ascii"))
 
 
 def _json(value: Any) -> str:

@@ -9,6 +9,10 @@ from opdock.plugin import Array, DType, Node, dtype_name
 from opdock_webnn import MLContext, MLGraphBuilder, MLOperand
 from opdock_webnn.api.operands import MOST_PARTS, cast_number
 
+FEW_BITS = ("int2", "uint2", "int4", "uint4")
+"""Taken only for quantised weights, whose kernels read their contents."""
+_OPTIONAL_CONTENTS = ("CastLike", 1), ("GroupQueryAttention", 3), ("GroupQueryAttention", 4)
+
 
 def data_type_of(dtype: DType) -> str:
     """WebNN has no bool, so truth values are uint8."""
@@ -17,12 +21,14 @@ def data_type_of(dtype: DType) -> str:
 
 def as_data(array: Array) -> Array:
     """Any byte but 0 is true, and WebNN gets it as 1."""
+    if array.dtype.name in FEW_BITS:
+        return array.astype(np.int8)
     return np.asarray(array.view(np.uint8) != 0).view(np.uint8) if array.dtype == np.bool_ else array
 
 
 def may_be_empty(node: Node, index: int) -> bool:
     """Whether the node's kernel does without an empty input, which then comes as an array."""
-    return node.op_type in ("Concat", "Attention") or (node.op_type, index) == ("CastLike", 1)
+    return node.op_type in ("Concat", "Attention") or (node.op_type, index) in _OPTIONAL_CONTENTS
 
 
 class Check(NamedTuple):
@@ -33,6 +39,14 @@ class Check(NamedTuple):
     complaint: str
 
 
+class QuantizedWeight(NamedTuple):
+    """Stands for `(values - zero_point) * scale`. All have three axes, and the last two broadcast to the first."""
+
+    values: Array
+    scale: Array | None
+    zero_point: Array | None
+
+
 class Translator(MLGraphBuilder):
     def __init__(self, context: MLContext) -> None:
         super().__init__(context)
@@ -40,6 +54,8 @@ class Translator(MLGraphBuilder):
         """The contents of constants. They may become options, or show that a check is not needed."""
         self.node_names: dict[MLOperand, str] = {}
         """The node of the model that each computed operand stands for."""
+        self.floats: dict[MLOperand, MLOperand] = {}
+        """For integers that were cast from whole numbers, those. Chromium's casts take longer than its convolutions."""
         self.checks: list[Check] = []
         self._outputs: set[MLOperand] = set()
 
@@ -63,6 +79,14 @@ class Translator(MLGraphBuilder):
         self.known[operand] = contents
         return operand
 
+    def dequantized(self, weight: QuantizedWeight) -> MLOperand:
+        """As float32."""
+        y = self.cast(self.known_constant(weight.values), "float32")
+        for apply, parameter in (self.sub, weight.zero_point), (self.mul, weight.scale):
+            if parameter is not None:
+                y = apply(y, self.typed(self.known_constant(parameter), "float32"))
+        return y
+
     def as_output(self, x: MLOperand) -> MLOperand:
         """An input or a constant cannot be an output, and Chromium takes no operand under two names."""
         if x not in self.node_names or x in self._outputs:
@@ -85,6 +109,8 @@ class Translator(MLGraphBuilder):
         return x if x.shape == tuple(shape) else self.reshape(x, shape)
 
     def typed(self, x: MLOperand, data_type: str) -> MLOperand:
+        if data_type == "float32" and x in self.floats:
+            return self.floats[x]
         return x if x.data_type == data_type else self.cast(x, data_type)
 
     @overload

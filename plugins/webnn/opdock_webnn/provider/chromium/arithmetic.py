@@ -78,5 +78,5 @@ def triangular(b: Translator, _: str, input: MLOperand, upper: bool, diagonal: i
 
 @rewrites("quantize_linear")
 def quantize(b: Translator, _: str, input: MLOperand, scale: MLOperand, zero_point: MLOperand) -> MLOperand:
-    """After a dequantizeLinear and a conv2d it crashes the tab, and for each axis it makes 0 of infinity."""
+    """It may crash the tab, as `litert.check` describes, and with a scale for each channel it makes 0 of infinity."""
     return spelled_quantize(b, input, scale, zero_point)

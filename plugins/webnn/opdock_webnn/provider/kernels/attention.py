@@ -2,6 +2,7 @@
 
 import math
 from functools import reduce
+from typing import overload
 
 import numpy as np
 
@@ -38,7 +39,7 @@ def attention(
     if dtype_from_onnx(softmax_precision) == np.float64:
         raise lacks("float64")
     is_packed, past = len(q.shape) == 3, 0 if past_key is None else past_key.shape[2]
-    q, k, v = (_split_heads(b, x, heads) for x, heads in ((q, q_num_heads), (k, kv_num_heads), (v, kv_num_heads)))
+    q, k, v = (split_heads(b, x, heads) for x, heads in ((q, q_num_heads), (k, kv_num_heads), (v, kv_num_heads)))
     if past_key is not None and past_value is not None:
         k, v = concat(b, past_key, k, axis=2), concat(b, past_value, v, axis=2)
     elif past_key is not None or past_value is not None:
@@ -47,7 +48,7 @@ def attention(
         raise lacks("empty tensors")
     if q.shape[3] != k.shape[3] or k.shape[1:3] != v.shape[1:3] or q.shape[1] % k.shape[1]:
         raise ValueError("the heads, lengths or sizes of the queries, keys and values do not suit each other")
-    (batch, heads, queries, size), keys = q.shape, k.shape[2]
+    (batch, heads, queries, _), keys = q.shape, k.shape[2]
     if not isinstance(q, MLOperand):
         if queries:
             raise lacks("empty tensors")
@@ -60,10 +61,24 @@ def attention(
         counts = b.shaped(key_counts, (math.prod(key_counts.shape), 1, 1, 1))
         conditions.append(b.lesser(b.constant(np.arange(keys, dtype=np.int64)), counts))
         offset = b.sub(counts, b.scalar(queries, counts)) if past_key is None else offset
-    conditions += _window(b, queries, keys, offset, left_window_size, 0 if is_causal else right_window_size)
-    visible = _of_rank_4(b, reduce(b.logical_and, conditions)) if conditions else None
+    conditions += key_window(b, queries, keys, offset, left_window_size, 0 if is_causal else right_window_size)
+    y, stages = attend(b, q, k, v, bias, conditions, scale, softcap)
+    return [merge_heads(b, y) if is_packed else y, k, v, stages[qk_matmul_output_mode]]
 
-    scaled = b.linear(b.widened(q), alpha=1 / math.sqrt(size) if scale is None else scale)
+
+def attend(
+    b: Translator,
+    q: MLOperand,
+    k: MLOperand,
+    v: MLOperand,
+    bias: MLOperand | None,
+    conditions: list[MLOperand],
+    scale: float | None,
+    softcap: float,
+) -> tuple[MLOperand, list[MLOperand]]:
+    """The result for each head, and the scores at each stage. A key takes part where all the conditions hold."""
+    visible = _of_rank_4(b, reduce(b.logical_and, conditions)) if conditions else None
+    scaled = b.linear(b.widened(q), alpha=1 / math.sqrt(q.shape[3]) if scale is None else scale)
     raw = _per_head(b, scaled, b.transpose(b.widened(k), permutation=(0, 1, 3, 2)))
     capped = b.linear(b.tanh(b.linear(raw, alpha=1 / softcap)), alpha=softcap) if softcap else raw
     masked = _hidden(b, capped if bias is None else b.add(capped, bias), visible)
@@ -72,12 +87,18 @@ def attention(
         largest = b.reduce_max(_hidden(b, bias or b.scalar(0, raw), visible), axes=[3], keep_dimensions=True)
         weights = b.where(b.equal(largest, b.scalar(-math.inf, raw)), b.scalar(0, raw), weights)
     y = _per_head(b, weights, b.widened(v)) if visible is None else _mix_visible(b, weights, b.widened(v), visible)
-    if is_packed:
-        y = b.reshape(b.transpose(y, permutation=(0, 2, 1, 3)), (y.shape[0], y.shape[2], y.shape[1] * y.shape[3]))
-    return [y, k, v, (raw, capped, masked, weights)[qk_matmul_output_mode]]
+    return y, [raw, capped, masked, weights]
 
 
-def _split_heads(b: Translator, x: MLOperand | Array, heads: int) -> MLOperand | Array:
+def merge_heads(b: Translator, y: MLOperand) -> MLOperand:
+    return b.reshape(b.transpose(y, permutation=(0, 2, 1, 3)), (y.shape[0], y.shape[2], y.shape[1] * y.shape[3]))
+
+
+@overload
+def split_heads(b: Translator, x: MLOperand, heads: int) -> MLOperand: ...
+@overload
+def split_heads(b: Translator, x: Array, heads: int) -> Array: ...
+def split_heads(b: Translator, x: MLOperand | Array, heads: int) -> MLOperand | Array:
     """As [batch, heads, length, size], which a tensor of rank 4 is already."""
     if len(x.shape) == 4:
         return x
@@ -112,7 +133,7 @@ def _of_rank_4(b: Translator, mask: MLOperand) -> MLOperand:
     return b.shaped(mask, (1,) * (4 - mask.rank) + mask.shape)
 
 
-def _window(b: Translator, queries: int, keys: int, offset: MLOperand, left: int, right: int) -> list[MLOperand]:
+def key_window(b: Translator, queries: int, keys: int, offset: MLOperand, left: int, right: int) -> list[MLOperand]:
     """Whether a key is at most `left` before and `right` after the query, for each of those that is not -1."""
     positions = np.arange(queries, dtype=offset.data_type)[:, None]
     every_key = b.constant(np.arange(keys, dtype=offset.data_type))

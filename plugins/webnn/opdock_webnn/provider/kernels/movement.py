@@ -132,6 +132,8 @@ def pad(
     def cropped(y: MLOperand) -> MLOperand:
         return b.cut(y, {axis: range(skipped[axis], y.shape[axis] - dropped[axis]) for axis in chosen})
 
+    if not any(before + after):
+        return cropped(x)
     if mode != "constant":
         x = cropped(x)
         if mode == "edge" or all(max(ends) < size for size, *ends in zip(x.shape, before, after)):

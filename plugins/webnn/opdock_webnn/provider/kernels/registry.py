@@ -11,7 +11,8 @@ from opdock_webnn.provider.translator import Translator
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 TYPES = (*DATA_TYPES, "bool")
-KERNELS = KernelSet({"": 29})
+MICROSOFT = "com.microsoft"
+KERNELS = KernelSet({"": 29, MICROSOFT: 1})
 
 
 def kernel(

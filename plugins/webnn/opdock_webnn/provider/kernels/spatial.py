@@ -26,7 +26,7 @@ def _steps(window: Window, begins: Sequence[int], ends: Sequence[int]) -> dict[s
     return {"padding": padding, "strides": _planar(window.strides, 1), "dilations": _planar(window.dilations, 1)}
 
 
-def _taps(w: MLOperand, attributes: dict[str, Any]) -> Sequence[int]:
+def filter_taps(w: MLOperand, attributes: dict[str, Any]) -> Sequence[int]:
     if tuple(attributes.get("kernel_shape") or w.shape[2:]) != w.shape[2:]:
         raise ValueError(f"kernel_shape is {list(attributes['kernel_shape'])}, but the weights' is {list(w.shape[2:])}")
     return w.shape[2:]
@@ -38,7 +38,7 @@ def _restored(b: Translator, y: MLOperand, window: Window) -> MLOperand:
 
 @kernel("Conv")
 def conv2d(b: Translator, x: MLOperand, w: MLOperand, bias: MLOperand | None = None, **attributes: Any) -> MLOperand:
-    image, window = _image(b, x), sliding_window(x.shape[2:], _taps(w, attributes), attributes)
+    image, window = _image(b, x), sliding_window(x.shape[2:], filter_taps(w, attributes), attributes)
     steps = _steps(window, window.pads_begin, window.pads_end)
     return _restored(b, b.conv2d(image, _image(b, w), bias=bias, groups=attributes["group"], **steps), window)
 
@@ -47,7 +47,7 @@ def conv2d(b: Translator, x: MLOperand, w: MLOperand, bias: MLOperand | None = N
 def conv_transpose2d(
     b: Translator, x: MLOperand, w: MLOperand, bias: MLOperand | None = None, **attributes: Any
 ) -> MLOperand:
-    image, window = _image(b, x), transposed_window(x.shape[2:], _taps(w, attributes), attributes)
+    image, window = _image(b, x), transposed_window(x.shape[2:], filter_taps(w, attributes), attributes)
     full = window_reach(x.shape[2:], window.strides, window.kernel, window.dilations)
     ends = [reach - begin - length for reach, begin, length in zip(full, window.pads_begin, window.output)]
     extra = [max(-end, 0) for end in ends]
