@@ -1,5 +1,6 @@
 """Short stretches of work that neither Ctrl-C nor a fork may leave half done."""
 
+import logging  # noqa: F401  # so that a fork takes its lock after ours, as a block that logs does
 import os
 import signal
 import threading

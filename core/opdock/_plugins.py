@@ -1,22 +1,27 @@
 """Finding plugins, and collecting what they offer. One that is broken is reported, and the others work."""
 
+from __future__ import annotations
+
 import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import EntryPoint
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pluggy
 
+from opdock._cache.environment import code_digest, interpreter, processor
 from opdock._contract import hooks
 from opdock._contract.kernels import Kernel, KernelRegistry
 from opdock._contract.provider import ProviderSpec
 from opdock._entry_points import package_of, plugin_entry_points
-from opdock._interrupts import uninterrupted
-from opdock._ir.catalog import Catalog
+from opdock._interrupts import lazy_property, uninterrupted
 from opdock._ir.schema import Schema
 from opdock.errors import PluginError
+
+if TYPE_CHECKING:
+    from opdock._ir.catalog import Catalog
 
 log = logging.getLogger("opdock")
 
@@ -52,11 +57,13 @@ class Plugins:
         self._manager = pluggy.PluginManager("opdock")
         self._manager.add_hookspecs(hooks)
         self._packages: dict[str, str] = {}
+        self._modules: dict[str, str] = {}
         self._registries: dict[str, KernelRegistry] = {}
         self._defined: dict[tuple[str, str, int], _Definition] = {}
         self._providers: dict[str, Offer] | None = None
         self._catalog: Catalog | None = None
         for point in points:
+            self._modules[point.value] = point.value.partition(":")[0].strip()
             self.add(point.value, package_of(point), point.load)
 
     def add(self, name: str, package: str, load: Callable[[], Any]) -> None:
@@ -84,6 +91,22 @@ class Plugins:
             self._defined[*operator, schema.since_version] = _Definition(schema, provider, kernel)
 
     @property
+    def defined_domains(self) -> list[str]:
+        """Those with an operator of the program's own, whose code no fingerprint covers."""
+        return sorted({domain for domain, _, _ in self._defined})
+
+    @lazy_property
+    def fingerprint(self) -> str | None:
+        """Of the core's and the plugins' code, and of what they run on. It is None if some code is in no file."""
+        if self._packages.keys() != self._modules.keys():
+            return None
+        try:
+            code = code_digest(["opdock", *(self._modules[name] for name, _ in self._manager.list_name_plugin())])
+        except OSError:
+            return None
+        return code and f"{code} {sorted(self._packages.items())} {interpreter()} {processor()}"
+
+    @property
     def providers(self) -> dict[str, Offer]:
         offers: dict[str, Offer] = {}
 
@@ -103,6 +126,8 @@ class Plugins:
     def catalog(self) -> Catalog:
         with uninterrupted():
             if self._catalog is None:
+                from opdock._ir.catalog import Catalog
+
                 catalog = Catalog()
                 self._collect("opdock_schemas", lambda schemas, _: catalog.add(schemas))
                 catalog.add(each.schema for each in self._defined.values())

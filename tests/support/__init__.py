@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import onnx
@@ -47,6 +48,14 @@ def python(*arguments, check=True, cwd=None, timeout=None, **environment):
     done = subprocess.run(command, capture_output=True, text=True, cwd=cwd, env=environment, timeout=timeout)
     assert not check or done.returncode == 0, done.stdout + done.stderr
     return done
+
+
+def finish_saves():
+    """Write what is due to the cache, and let go of its memory."""
+    for thread in threading.enumerate():
+        if thread.name == "opdock-cache":
+            sys.modules["opdock._session.keeper"].flush_saves()
+            thread.join()
 
 
 def count_calls(monkeypatch, owner, name):

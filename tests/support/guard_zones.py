@@ -10,7 +10,7 @@ import numpy as np
 import opdock
 from opdock.toolkit.recording import Recorder, round_up
 from opdock_jit import executable
-from opdock_jit.runtime import playback
+from opdock_jit.runtime import layout
 from opdock_jit.runtime.arena import SLACK, Arena, Arenas
 from opdock_jit.runtime.trace import Trace
 
@@ -73,7 +73,7 @@ def run_each_guarded(monkeypatch, model, stream, *, threads=2, **options):
         return memory[GUARD:-GUARD].view(dtype).reshape(shape)
 
     with monkeypatch.context() as patch:
-        patch.setattr(playback, "plan_buffers", plan_apart)
+        patch.setattr(layout, "plan_buffers", plan_apart)
         patch.setattr(Recorder, "prepared", remembering)
         patch.setattr(Arenas, "take", new_arena)
         patch.setattr(Trace, "launch", costly)

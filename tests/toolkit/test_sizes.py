@@ -54,15 +54,14 @@ def test_a_tape_gives_what_python_would_wherever_its_guards_hold():
 
 def test_the_native_evaluator_agrees():
     pytest.importorskip("llvmlite")
-    from opdock_jit.runtime.fitting import Fit, Fitting
-    from opdock_jit.runtime.schedule import Schedule
-    from opdock_jit.runtime.workers import callable_routine
+    from opdock_jit.runtime.schedule import Fitting, Schedule
+    from opdock_jit.runtime.services import Service, callable_service
 
     for _, tape, _, arguments in programs():
         count, start = len(tape.words) // 3, len(Schedule._fields)
         fitting = array("q", [*Fitting(count, 0, start, start + 3), *tape.words])
         words = array("q", [0] * start + arguments + [0] * count)
-        fits = callable_routine(Fit())(fitting.buffer_info()[0], words.buffer_info()[0])
+        fits = callable_service(Service.FIT)(fitting.buffer_info()[0], words.buffer_info()[0])
         expected = evaluate(tape.words, arguments)
         assert fits == (expected is not None)
         for opcode, got, wanted in zip(tape.words[::3], words[start + 3 :], expected or ()):

@@ -113,6 +113,13 @@ class Executable(ABC):
     def prepare(self, inputs: Sequence[Any], context: RunContext) -> None:  # noqa: B027
         """Make the recording that a run on these NumPy arrays would, and run nothing."""
 
+    def save(self) -> Any:
+        """Plain data from which `Provider.load` makes this again in another process. None declines.
+
+        It is called on another thread, while runs may be in progress. The arrays in it must never change.
+        """
+        return None
+
     @abstractmethod
     def launches(self, inputs: Sequence[Any], context: RunContext) -> Launches:
         """Run a piece at a time: yield after starting each, and return the outputs."""

@@ -8,6 +8,7 @@ from typing import Any
 from opdock._contract.bound_kernel import BoundKernel, bind_kernel
 from opdock._contract.device import HOST
 from opdock._contract.executable import Executable
+from opdock._contract.kernels import Kernel
 from opdock._contract.program import Instruction, Program
 from opdock._contract.provider import Partition, Provider, Quantization
 from opdock._contract.weights import WeightCache
@@ -52,7 +53,7 @@ class KernelProvider(Provider):
 
         instructions = []
         for node in graph.nodes:
-            on_host = self.host_inputs(node)
+            on_host = () if self.device is HOST else self.host_inputs(node)
             inputs = [operand(value, index in on_host) for index, value in enumerate(node.inputs)]
             instructions.append(Instruction(self.bind(node), inputs, node.outputs))
         program = Program(graph.inputs, instructions, graph.outputs, constants)
@@ -61,7 +62,10 @@ class KernelProvider(Provider):
 
     def bind(self, node: Node) -> BoundKernel:
         """The node's kernel with its attributes applied, to call with a list of inputs."""
+        return bind_kernel(self.kernel_for(node), node, self.widens_float16)
+
+    def kernel_for(self, node: Node) -> Kernel:
         kernel = self.kernels.resolve(node)
         if isinstance(kernel, str):
             raise InvalidGraph(f"{self.name} cannot run {node}: {kernel}.")
-        return bind_kernel(kernel, node, self.widens_float16)
+        return kernel

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import importlib
 import inspect
-import pkgutil
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache, partial
-from typing import Any, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 import numpy as np
 
-from opdock._ir.catalog import Catalog
+from opdock._interrupts import lazy_property
 from opdock._ir.graph import Node
 from opdock._ir.schema import Schema, typed_parameters
 from opdock.errors import InvalidGraph, OpdockError, PluginError
+
+if TYPE_CHECKING:
+    from opdock._ir.catalog import Catalog
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -89,6 +91,8 @@ class KernelSet:
 
     def discover(self, package: str) -> Self:
         """Import every module in and below a package, and with them the kernels and schemas that they declare."""
+        import pkgutil
+
         for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
             importlib.import_module(module.name)
         return self
@@ -204,6 +208,21 @@ class KernelRegistry:
             for schema in self.schemas(one)
             if other.covers(schema.since_version)
         )
+
+
+class DeferredRegistry(KernelRegistry):
+    """It is built when it is first asked anything. A saved plan asks nothing, and so imports no kernel."""
+
+    def __init__(self, build: Callable[[], KernelRegistry]) -> None:
+        self._build = build
+
+    @lazy_property
+    def _catalog(self) -> Catalog:
+        return self._build()._catalog
+
+    @lazy_property
+    def _kernels(self) -> dict[tuple[str, str], tuple[Kernel, ...]]:
+        return self._build()._kernels
 
 
 @cache

@@ -1,7 +1,7 @@
 """A flat list of instructions over numbered slots."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any, NamedTuple
@@ -61,6 +61,23 @@ class Program(Executable):
         only = instructions[0] if len(instructions) == 1 else None
         if only and [*only.inputs] == [*inputs] and [*only.outputs] == [*outputs]:
             self.run = only.executable.run  # type: ignore[method-assign]  # slots would cost a small model dearly
+
+    def record(self, describe: Callable[[Executable], Any]) -> list[Any]:
+        """As plain data, in which `describe` gives each executable."""
+        constants = [(slot, contents) for slot, contents in enumerate(self._initial) if contents is not None]
+        steps = [(describe(each.executable), each.reads, each.writes, each.provider) for each in self._instructions]
+        return [len(self._initial), self._inputs.stop, constants, steps, self._outputs]
+
+    @classmethod
+    def restored(cls, record: Sequence[Any], make: Callable[[Any], Executable]) -> "Program":
+        count, inputs_end, constants, steps, outputs = record
+        values: list[Any] = [None, None, *(Value("") for _ in range(count - 2))]
+        instructions = [
+            Instruction(make(step), [values[slot] for slot in reads], [values[slot] for slot in writes], provider)
+            for step, reads, writes, provider in steps
+        ]
+        known = {values[slot]: contents for slot, contents in constants}
+        return cls(values[2:inputs_end], instructions, [values[slot] for slot in outputs], known)
 
     def route(self, buffers: Mapping[int, Array], aliases: Mapping[int, int]) -> Mapping[Executable, BoundOutputs]:
         """Who may compute outputs in these buffers. `aliases` has the input that an output shares its memory with.

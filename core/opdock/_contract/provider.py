@@ -36,6 +36,14 @@ class Partition(Graph):
     """The subgraphs of its If, Loop or Scan, by the attribute's name. They have the subgraphs' inputs. Each output is
     the result of a node on the device, except that in a loop it may be the very input that it replaces."""
 
+    def all_nodes(self) -> list[Node]:
+        """Each node, followed by those of its `bodies`."""
+        inner = {
+            node: [each for body in bodies.values() for each in body.all_nodes()]
+            for node, bodies in self.bodies.items()
+        }
+        return [each for node in self.nodes for each in (node, *inner.get(node, ()))]
+
 
 @dataclass(frozen=True, kw_only=True)
 class ProviderContext:
@@ -48,6 +56,8 @@ class ProviderContext:
     """`intra_op_num_threads`, or else the cores that the process may use."""
     kernels: KernelRegistry
     """What all plugins offer to this provider."""
+    save_again: Callable[[], None] = lambda: None
+    """Call it when an executable has more to `save`, as after compiling for a new shape. It returns at once."""
 
 
 class Provider(ABC):
@@ -68,6 +78,9 @@ class Provider(ABC):
     """How it gets its part of a QDQ model. As written, a weight's DequantizeLinear is in its reader's partition, if it
     accepts both. With "floats" that is folded. With "integers" it is offered ConvInteger, MatMulInteger and moves of
     8-bit tensors, and gets floats for the rest."""
+    identity: str = ""
+    """Whatever its work depends on besides its package, its options and the processor, such as a driver's version.
+    A saved plan is used only if this is the same."""
 
     def __init__(self, context: ProviderContext) -> None:
         self.name = context.name
@@ -81,6 +94,10 @@ class Provider(ABC):
     @abstractmethod
     def compile(self, graph: Partition) -> Executable:
         """Prepare accepted nodes to run. This is the time to pack or upload constants."""
+
+    def load(self, graph: Partition, saved: Any) -> Executable | None:
+        """The executable whose `save` gave this. With None the graph is compiled. It is read only if it is used."""
+        return None
 
     def host_inputs(self, node: Node) -> Collection[int]:
         """The positions of an accepted node's inputs that must come as NumPy arrays."""

@@ -59,7 +59,7 @@ class ExternalData:
         with contextlib.closing(PrivateCopy([each.length for places in by_file.values() for each in places])) as copy:
             for location, places in by_file.items():
                 first = tensors[places[0]]
-                with open_file(self._locate(location, first), f"The data file of {first!r}") as file:
+                with open_file(self.locate(location, first), f"The data file of {first!r}") as file:
                     for place in places:
                         _check_within(file, place, tensors[place])
                         taken[place] = copy.take(file, place.start, place.length)
@@ -69,7 +69,7 @@ class ExternalData:
         self.mappings.update(map(mapping_of, taken.values()))
         self.taken.update(taken)
 
-    def _locate(self, location: str, tensor: str) -> Path:
+    def locate(self, location: str, tensor: str) -> Path:
         if not self._folders:
             raise InvalidGraph(f"Tensor {tensor!r} has its data in {location!r}, so open the model by its path.")
         written = PureWindowsPath(location)  # which knows both kinds of separator

@@ -9,18 +9,18 @@ import stat
 import time
 import weakref
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
+from opdock._cache.digests import SETTLING_SECONDS, SMALLEST_REMEMBERED, remembered
+from opdock._cache.mapping import is_in_memory
 from opdock._ir.types import Array
 from opdock.errors import NoSuchFile, StaleModel
 
 _CHUNK = 1 << 20
-_SETTLING_SECONDS = 2
-"""A file's times are coarse, and mark only the start of a write. So one that is younger than this is read twice."""
 
 
 class Contents:
@@ -55,15 +55,19 @@ class Origin:
         array.flags.writeable = False
         return array
 
+    def digest(self, spans: Sequence[Sequence[int]]) -> str:
+        """Each span is a start and a length."""
+        return digest_of(chunk for start, length in spans for chunk in self.chunks(start, length))
+
 
 class OpenFile(Origin):
-    """`subject` starts any error, as in "The model"."""
+    """`subject` starts any error, as in "The model". A file that was written just now is read twice."""
 
     def __init__(self, file: BinaryIO, path: Path, subject: str) -> None:
         self.path, self.subject = path, subject
         self._file, self._status = file, os.fstat(file.fileno())
         self.size = self._status.st_size
-        self._is_young = abs(time.time() - self._status.st_ctime) < _SETTLING_SECONDS
+        self._is_young = abs(time.time() - self._status.st_ctime) < SETTLING_SECONDS
         self._seen: list[tuple[int, int, int]] = []
 
     def read(self, start: int, length: int) -> bytes:
@@ -71,6 +75,17 @@ class OpenFile(Origin):
         if self._is_young:
             self._seen.append((start, length, zlib.crc32(data)))
         return data
+
+    def digest(self, spans: Sequence[Sequence[int]]) -> str:
+        def read() -> str:
+            # Writing through a mapping moves a file's times only if the page was clean, and in tmpfs never.
+            with contextlib.suppress(OSError):
+                os.fsync(self._file.fileno())
+            return Origin.digest(self, spans)
+
+        if self.size < SMALLEST_REMEMBERED or self._is_young or is_in_memory(self.path):
+            return super().digest(spans)
+        return remembered(spans, lambda: [os.fstat(self._file.fileno())], read)
 
     def check_reads(self) -> None:
         """Raise unless all that was read is of one version of the file."""
@@ -124,6 +139,14 @@ class Recalled(Contents):
                 )
             self._in_use = weakref.ref(array)
         return array
+
+
+def digest_of(chunks: Iterable[Any]) -> str:
+    """Models come from strangers, who must not be able to make one that is taken for another."""
+    digest = hashlib.sha256()
+    for chunk in chunks:
+        digest.update(chunk)
+    return digest.hexdigest()
 
 
 def private_array(array: Array) -> Array:

@@ -1,7 +1,7 @@
 """A loaded model."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import onnx
 
@@ -9,6 +9,7 @@ from opdock._ir.catalog import Catalog
 from opdock._ir.graph import Graph, Value
 from opdock._ir.types import Array, TensorType, ValueType, dtype_from_onnx, type_from_proto
 from opdock._load.local_functions import LocalFunctions
+from opdock._load.overrides import Overrides
 from opdock._load.reader import Reader, Scope, read_opsets
 from opdock._load.repairs import constant_names, needed_opsets
 from opdock._load.source import Source
@@ -26,15 +27,6 @@ class Model:
     """The initializers that are listed as inputs too."""
     header: onnx.ModelProto
     """The file's fields other than its nodes and weights."""
-
-
-@dataclass
-class Overrides:
-    """What a session's options change in the model."""
-
-    initializers: dict[str, Array] = field(default_factory=dict)
-    sizes_by_name: dict[str, int] = field(default_factory=dict)
-    sizes_by_denotation: dict[str, int] = field(default_factory=dict)
 
 
 def load_model(

@@ -6,10 +6,11 @@ Protobuf would copy those bytes twice in every load. Finding them takes only the
 from typing import Any, NamedTuple
 
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, EncodeError
 
 from opdock._load.files import Origin
 from opdock._load.private_copy import SMALLEST_SHARED
+from opdock.errors import InvalidArgument, InvalidGraph, InvalidProtobuf
 
 _REFERENCE = "opdock.position"
 _RAW_DATA = onnx.TensorProto.DESCRIPTOR.fields_by_name["raw_data"].full_name
@@ -40,6 +41,33 @@ def split(model: Origin) -> list[Part]:
         parts += [Part(position, edit.start)] * (position < edit.start) + [edit]
         position = edit.end
     return parts + [Part(position, model.size)] * (position < model.size)
+
+
+def parsed(data: bytes, subject: str, otherwise: str) -> onnx.ModelProto:
+    """`otherwise` says what the data is, if it is no model."""
+    try:
+        proto = onnx.ModelProto.FromString(data)
+    except DecodeError as error:
+        if "depth" in str(error).lower():
+            raise InvalidGraph(f"{subject} nests its subgraphs or types too deeply for protobuf.") from None
+        proto = onnx.ModelProto()
+    if not proto.HasField("graph"):
+        raise InvalidProtobuf(f"{subject} is {otherwise}.")
+    # The imports follow the graph, so a file that is cut between them still parses.
+    if proto.ir_version >= 3 and not proto.opset_import:
+        raise InvalidProtobuf(f"{subject} is truncated, or imports no opset.")
+    return proto
+
+
+def serialized(model: object) -> bytes:
+    if not isinstance(model, onnx.ModelProto):
+        raise InvalidArgument(f"The model must be a path, bytes or a ModelProto, not {type(model).__name__}.")
+    try:
+        return model.SerializeToString()
+    except (EncodeError, ValueError) as error:
+        raise InvalidProtobuf(
+            f"The ModelProto cannot be serialised: {error}. If it is over 2 GB, save it with external data."
+        ) from None
 
 
 def position_of(tensor: onnx.TensorProto) -> int | None:

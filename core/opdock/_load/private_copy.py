@@ -7,19 +7,17 @@ What came from memory never gets here, since it may have been decrypted there.
 
 import _thread
 import contextlib
-import ctypes
 import logging
 import mmap
 import os
 import shutil
-import sys
 import tempfile
 from collections.abc import Collection, Iterator
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
+from opdock._cache.mapping import OwnMapping, is_in_memory, map_file
 from opdock._ir.types import Array
 from opdock._load.files import Contents, OpenFile, Recalled
 from opdock.errors import NoSuchFile
@@ -32,7 +30,6 @@ SMALLEST_SHARED = 1 << 14
 """A smaller tensor is copied out, since reading it would bring its neighbours' pages back."""
 _ALIGNMENT = 64
 _DROP_INTERVAL = 0.02
-_MAP_FIXED = 0x10
 
 
 class PrivateCopy:
@@ -80,7 +77,7 @@ def mapping_of(contents: Contents | Array) -> mmap.mmap | None:
     owner: Any = contents.array() if isinstance(contents, Contents) else contents
     while isinstance(owner, np.ndarray | memoryview):
         owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
-    return owner if isinstance(owner, _Mapping) else None
+    return owner if isinstance(owner, OwnMapping) else None
 
 
 def drop_pages(mappings: Collection[mmap.mmap | None]) -> None:
@@ -108,10 +105,6 @@ def dropping_pages(mappings: Collection[mmap.mmap | None]) -> Iterator[None]:
     drop_pages(mappings)
 
 
-class _Mapping(mmap.mmap):
-    """Of a private file. Dropping the pages of any other mapping could lose what was written to it."""
-
-
 def _padded(length: int) -> int:
     return length + -length % _ALIGNMENT
 
@@ -119,10 +112,10 @@ def _padded(length: int) -> int:
 def _mapped_file(size: int) -> tuple[IO[bytes], Array] | None:
     for folder in _folders():
         with contextlib.suppress(OSError), contextlib.ExitStack() as unless_mapped:
-            if size <= shutil.disk_usage(folder).free // 2 and not _is_in_memory(folder):
+            if size <= shutil.disk_usage(folder).free // 2 and not is_in_memory(folder):
                 file = unless_mapped.enter_context(tempfile.TemporaryFile(prefix="opdock-", dir=folder))
                 file.truncate(size)
-                memory = _map(file.fileno(), size)
+                memory = map_file(file.fileno(), size)
                 unless_mapped.pop_all()
                 return file, memory
     log.info("There is no folder with room for a copy of the model's %s bytes.", f"{size:,}")
@@ -137,29 +130,3 @@ def _folders() -> Iterator[str]:
         yield tempfile.gettempdir()
     if os.name == "posix":
         yield "/var/tmp"
-
-
-def _is_in_memory(folder: str) -> bool:
-    """Many Linux systems keep /tmp there."""
-    if sys.platform != "linux":
-        return False
-    device = Path(folder).stat().st_dev
-    number = f" {os.major(device)}:{os.minor(device)} ".encode()
-    with contextlib.suppress(OSError):
-        mounts = Path("/proc/self/mountinfo").read_bytes().splitlines()
-        return any(number in mount and (b" - tmpfs " in mount or b" - ramfs " in mount) for mount in mounts)
-    return False
-
-
-def _map(descriptor: int, size: int) -> Array:
-    if sys.platform == "win32":
-        return np.frombuffer(_Mapping(descriptor, size, access=mmap.ACCESS_READ), np.uint8)
-    # Before Python 3.13, an mmap keeps a descriptor open. So it only reserves the addresses, and the file goes on top.
-    memory = np.frombuffer(_Mapping(-1, size, mmap.MAP_PRIVATE, mmap.PROT_READ), np.uint8)
-    system_mmap = ctypes.CDLL(None, use_errno=True).mmap
-    system_mmap.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long
-    system_mmap.restype = ctypes.c_void_p
-    address = memory.ctypes.data
-    if system_mmap(address, size, mmap.PROT_READ, mmap.MAP_SHARED | _MAP_FIXED, descriptor, 0) != address:
-        raise OSError(ctypes.get_errno(), "The file cannot be mapped")
-    return memory

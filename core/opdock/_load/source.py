@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-import onnx
-from google.protobuf.message import DecodeError, EncodeError
-
+from opdock._interrupts import uninterrupted
 from opdock._ir.types import Array
 from opdock._load.external import ExternalData, Place
-from opdock._load.files import Contents, OpenFile, Origin, open_file
+from opdock._load.files import Contents, OpenFile, Origin, Recalled, open_file
 from opdock._load.formats import HEAD_SIZE, LARGEST_MODEL, describe_non_model
-from opdock._load.outline import Part, split
 from opdock._load.private_copy import PrivateCopy, drop_pages, mapping_of
-from opdock._load.tensors import external_places
-from opdock.errors import Fail, InvalidArgument, InvalidGraph, InvalidProtobuf
+from opdock.errors import Fail, InvalidProtobuf
 
-ModelLike = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto
+if TYPE_CHECKING:  # a source that comes from the cache needs no onnx until it is parsed
+    import onnx
+
+    from opdock._load.outline import Part
+
+ModelLike: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto"
 
 
 class Source:
@@ -41,16 +42,17 @@ class Source:
         self._subject = "The model's data"
         self._file: OpenFile | None = None
         self._took_external_data = False
+        self._dimensions: Sequence[Sequence[str]] = ()
         try:
             if isinstance(model, str | os.PathLike):
                 path = Path(os.fsdecode(model)).absolute()
                 self._subject = f"The file {path}"
                 with open_file(path, "The model") as self._file:
-                    self.external = ExternalData([path.parent, Path(os.path.realpath(path)).parent], files)
+                    self.external = ExternalData(folders_of(path, None), files)
                     self._take_file(self._file)
             else:
-                self.external = ExternalData([Path(folder)] if folder else [], files)
-                self._take_memory(Origin(_in_memory(model)), lasting)
+                self.external = ExternalData(folders_of(None, folder), files)
+                self._take_memory(Origin(in_memory(model)), lasting)
         except MemoryError as error:
             raise Fail(f"There is not enough memory to read the model. {error}".strip()) from error
 
@@ -62,17 +64,62 @@ class Source:
             source.external.taken[place] = Contents(data if lasting else Origin(data).copy(0, place.length))
         return source
 
+    @classmethod
+    def restored(cls, record: Mapping[str, Any], folders: Sequence[Path]) -> Source:
+        source = cls.__new__(cls)
+        source._subject, source._file, source._took_external_data = "The model's data", None, True
+        source._head, source._size, source._dimensions = record["head"], record["size"], record["dimensions"]
+        source._replacements, source.external = dict(record["replacements"]), ExternalData(folders)
+        kept, taken = source.external.model_parts, source.external.taken
+        kept.update((start, Contents(data)) for start, data in record["parts"])
+        taken.update((Place(*place), Contents(data)) for place, data in record["taken"])
+        source.external.mappings.update(map(mapping_of, [*kept.values(), *taken.values()]))
+        return source
+
+    @property
+    def size(self) -> int:
+        """The bytes of the model and of the external data that it has taken."""
+        return self._size + sum(place.length for place in self.external.taken)
+
+    def record(self) -> dict[str, Any]:
+        """All of it as plain data, once the external data has been taken."""
+        if Recalled in map(type, [*self.external.model_parts.values(), *self.external.taken.values()]):
+            raise Fail("There was no room for a copy of the model.")
+        return {
+            "head": self._head,
+            "size": self._size,
+            "dimensions": self.dimensions(),
+            "replacements": list(self._replacements.items()),
+            "parts": [(start, part.array()) for start, part in self.external.model_parts.items()],
+            "taken": [(place, part.array()) for place, part in sorted(self.external.taken.items())],
+        }
+
     def serialized(self) -> bytes:
         """The model's file."""
         return self._joined({})
 
     def outline(self) -> onnx.ModelProto:
         """The model without the bytes of its large tensors, which `read_tensor` finds in `external`."""
-        return self._parsed(self._joined(self._replacements))
+        with uninterrupted():
+            from opdock._load.outline import parsed
+
+        proto = parsed(self._joined(self._replacements), self._subject, describe_non_model(self._head, self._size))
+        dims = [dim for info in proto.graph.input for dim in info.type.tensor_type.shape.dim]
+        self._dimensions = sorted({dim.dim_param for dim in dims}), sorted({dim.denotation.lower() for dim in dims})
+        return proto
+
+    def dimensions(self) -> Sequence[Sequence[str]]:
+        """The names of the inputs' dimensions, and their denotations."""
+        if not self._dimensions:
+            self.outline()
+        return self._dimensions
 
     def take_external_data(self, outline: onnx.ModelProto, replaced: Collection[str] = ()) -> None:
         """Keep all that the model reads, but for the `replaced` initializers. Only the first call does anything."""
         if not self._took_external_data:
+            with uninterrupted():
+                from opdock._load.tensors import external_places
+
             self.external.take(external_places(outline, replaced), self._file)
             self._took_external_data = True
 
@@ -91,6 +138,9 @@ class Source:
         self._head, self._size = bytes(model.read(0, min(HEAD_SIZE, model.size))), model.size
         if model.size > LARGEST_MODEL:
             raise InvalidProtobuf(f"{self._subject} is {describe_non_model(self._head, self._size)}.")
+        with uninterrupted():
+            from opdock._load.outline import split
+
         parts = split(model)
         self._replacements = {part.start: part.replacement for part in parts if part.replacement is not None}
         return parts
@@ -100,29 +150,16 @@ class Source:
         drop_pages(self.external.mappings)
         return data
 
-    def _parsed(self, data: bytes) -> onnx.ModelProto:
-        try:
-            proto = onnx.ModelProto.FromString(data)
-        except DecodeError as error:
-            if "depth" in str(error).lower():
-                raise InvalidGraph(f"{self._subject} nests its subgraphs or types too deeply for protobuf.") from None
-            proto = onnx.ModelProto()
-        if not proto.HasField("graph"):
-            raise InvalidProtobuf(f"{self._subject} is {describe_non_model(self._head, self._size)}.")
-        # The imports follow the graph, so a file that is cut between them still parses.
-        if proto.ir_version >= 3 and not proto.opset_import:
-            raise InvalidProtobuf(f"{self._subject} is truncated, or imports no opset.")
-        return proto
 
-
-def _in_memory(model: object) -> bytes | bytearray | memoryview:
+def in_memory(model: object) -> bytes | bytearray | memoryview:
     if isinstance(model, bytes | bytearray | memoryview):
         return model if memoryview(model).c_contiguous and len(model) else bytes(model)
-    if not isinstance(model, onnx.ModelProto):
-        raise InvalidArgument(f"The model must be a path, bytes or a ModelProto, not {type(model).__name__}.")
-    try:
-        return model.SerializeToString()
-    except (EncodeError, ValueError) as error:
-        raise InvalidProtobuf(
-            f"The ModelProto cannot be serialised: {error}. If it is over 2 GB, save it with external data."
-        ) from None
+    with uninterrupted():
+        from opdock._load.outline import serialized
+
+    return serialized(model)
+
+
+def folders_of(path: Path | None, folder: str | None) -> list[Path]:
+    """Where external data is looked for."""
+    return [path.parent, Path(os.path.realpath(path)).parent] if path else [Path(folder)] if folder else []

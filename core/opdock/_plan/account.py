@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from opdock._cache.records import Section
 from opdock._contract.device import Device
 from opdock._contract.executable import Executable
 from opdock._contract.provider import Provider
@@ -39,6 +40,10 @@ class Account:
     moves: list[Move] = field(default_factory=list)
     homes: dict[Value, Device] = field(default_factory=dict)
     """Where each value that leaves a partition is."""
+    snapshots: dict[Executable, Section] = field(default_factory=dict)
+    """Each partition's graph as plain data, until the plan is saved. They keep its weights alive."""
+    has_fallen_back: bool = False
+    """Whether a provider failed to compile."""
 
     @property
     def weight_bytes(self) -> Counter[str]:

@@ -1,16 +1,20 @@
 """From a group of placed nodes to the partition that its provider compiles."""
 
+from __future__ import annotations
+
 from collections.abc import Container
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from opdock._contract.device import HOST, Device
 from opdock._contract.kernel_provider import KernelProvider
 from opdock._contract.provider import HostFunction, Partition, Provider
 from opdock._ir.float16 import is_float16, rounded
 from opdock._ir.graph import Node, Value
-from opdock._place.grouping import Group
-from opdock._place.placed import Placed, PlacedBody
+
+if TYPE_CHECKING:
+    from opdock._place.grouping import Group
+    from opdock._place.placed import Placed, PlacedBody
 
 
 class Need(NamedTuple):
@@ -44,7 +48,7 @@ def make_partition(
         if member.bodies:
             bodies[node] = _bodies(member, provider, host)
         if member.is_inlined and provider is not host:
-            host_nodes[node] = _host_function(node, host, provider)
+            host_nodes[node] = host_function(node, host, provider)
             host_values.update(node.results)
     host_values.update(twin for (_, on_host), twin in inputs.items() if on_host)
     outputs = [value for value in written if value in wanted]
@@ -66,7 +70,7 @@ def _bodies(placed: Placed, provider: Provider, host: KernelProvider) -> dict[st
 
 
 def _body(body: PlacedBody, provider: Provider, host: KernelProvider) -> Partition:
-    host_nodes = {item.node: _host_function(item.node, host, provider) for item in body.members if item.is_inlined}
+    host_nodes = {item.node: host_function(item.node, host, provider) for item in body.members if item.is_inlined}
     return Partition(
         body.inputs,
         [item.node for item in body.members],
@@ -78,7 +82,7 @@ def _body(body: PlacedBody, provider: Provider, host: KernelProvider) -> Partiti
     )
 
 
-def _host_function(node: Node, host: KernelProvider, reader: Provider) -> HostFunction:
+def host_function(node: Node, host: KernelProvider, reader: Provider) -> HostFunction:
     function = host.bind(node)
     if reader.widens_float16 or not any(map(is_float16, node.outputs)):
         return function

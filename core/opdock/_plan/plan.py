@@ -1,6 +1,6 @@
 """Something that runs, and the providers that it runs on."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from opdock._contract.kernel_provider import KernelProvider
@@ -56,7 +56,7 @@ class Plan:
     """Takes the graph's inputs in order. Its outputs may be on any device, and may alias inputs and constants."""
     input_names: Sequence[str]
     output_names: Sequence[str]
-    placements: Sequence[Placement]
+    placements: Iterable[Placement]
     host_only: bool
     """If so, the inputs must be on the host and the outputs will be. Otherwise inputs may be anywhere."""
     account: Account

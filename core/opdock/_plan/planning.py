@@ -38,10 +38,12 @@ def prepare_graph(
     return context
 
 
-def make_plan(graph: Graph, output_names: Sequence[str], context: Context, providers: Providers) -> Plan:
+def make_plan(
+    graph: Graph, output_names: Sequence[str], context: Context, providers: Providers, is_saved: bool = False
+) -> Plan:
     """Compile a prepared graph. This uses the graph up: its constants are gone afterwards."""
     account = Account(context.nodes_loaded, +context.removed, graph.inputs, graph.outputs)
-    scheduler = Scheduler(providers, context, account)
+    scheduler = Scheduler(providers, context, account, is_saved)
     program = scheduler.compile(graph)
     scheduler.release_constants()
     log.info("Simplifying removed: %s", _tally(account.removed, "{} nodes by {}"))

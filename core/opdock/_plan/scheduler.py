@@ -7,7 +7,9 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
+from opdock._cache.records import Section
 from opdock._contract.device import HOST, Device
+from opdock._contract.executable import Executable
 from opdock._contract.program import Program
 from opdock._contract.provider import Partition, Provider
 from opdock._ir.editing import identity, live_nodes
@@ -22,6 +24,7 @@ from opdock._place.placer import Placer
 from opdock._plan.account import Account, Compiled
 from opdock._plan.builder import ProgramBuilder
 from opdock._plan.control import CONTROL_FLOW_CLASSES
+from opdock._plan.graph_records import partition_record
 from opdock._plan.partitions import Need, make_partition
 from opdock._plan.plan import SHAPE_ARITHMETIC, Placement, Providers
 from opdock._simplify.context import Context, Level
@@ -35,7 +38,8 @@ log = logging.getLogger("opdock")
 class Scheduler:
     """Compiles a graph and its subgraphs, and keeps account of what went where."""
 
-    def __init__(self, providers: Providers, context: Context, account: Account) -> None:
+    def __init__(self, providers: Providers, context: Context, account: Account, is_saved: bool = False) -> None:
+        self._is_saved = is_saved
         self.placements: list[Placement] = []
         self.account = account
         self.providers = providers
@@ -88,6 +92,7 @@ class Scheduler:
     def _control_flow(self, placed: Placed, builder: ProgramBuilder) -> None:
         node = placed.node
         self._record(placed, None)
+        snapshot = self._snapshot(Partition([], [node], []))
         passed_on = self._read_unrounded if node.op_type == "If" else ()
         unrounded = {at: value for at, value in enumerate(node.outputs) if value is not None and value in passed_on}
         bodies = {
@@ -96,6 +101,7 @@ class Scheduler:
         }
         executable = CONTROL_FLOW_CLASSES[node.op_type](node, bodies)
         self.account.partitions.append(Compiled(None, [node], executable))
+        self._keep(executable, snapshot)
         captures = [value if value.const is None else None for value in node.captures]  # bodies hold their constants
         if node.operator in LOOPS:  # or each trip would move them
             for at, (inner, outer) in enumerate(captured(node, node.subgraphs[0]), 1):
@@ -114,7 +120,7 @@ class Scheduler:
         builder: ProgramBuilder,
     ) -> None:
         partition, needs = make_partition(each, provider, self.providers.host, wanted, self._read_unrounded)
-        start = time.perf_counter()
+        snapshot, start = self._snapshot(partition), time.perf_counter()
         try:
             executable = provider.compile(partition)
         except (InvalidGraph, InvalidArgument):
@@ -123,8 +129,9 @@ class Scheduler:
             self._fall_back(each, provider, partition.outputs, providers, builder, error)
             return
         self._compiled += partition.nodes
+        self._keep(executable, snapshot)
         seconds = time.perf_counter() - start
-        self.account.partitions.append(Compiled(provider, _all_nodes(partition), executable, seconds, partition.inputs))
+        self.account.partitions.append(Compiled(provider, partition.all_nodes(), executable, seconds, partition.inputs))
         for member in with_bodies(each.members):
             self._record(member, member.provider)
         contents = {value for node in partition.nodes if node.operator not in SHAPE_READERS for value in node.operands}
@@ -158,6 +165,7 @@ class Scheduler:
             self._schedule([member.node for member in each.members], outputs, others, builder)
         except NotImplemented:
             raise fatal from error
+        self.account.has_fallen_back = True
         if provider not in self._failed:
             self._failed.add(provider)
             log.warning("%s failed to compile a partition, which runs on the next provider: %s", provider.name, error)
@@ -165,6 +173,13 @@ class Scheduler:
         self.placements[first:] = [
             replace(row, reason="; ".join(filter(None, (failure, row.reason)))) for row in self.placements[first:]
         ]
+
+    def _snapshot(self, partition: Partition) -> Section | None:
+        return Section(partition_record(partition)) if self._is_saved else None
+
+    def _keep(self, executable: Executable, snapshot: Section | None) -> None:
+        if snapshot:
+            self.account.snapshots[executable] = snapshot
 
     def _record(self, placed: Placed, provider: Provider | None) -> None:
         node = placed.node
@@ -191,14 +206,6 @@ def _expanded(context: Context, node: Node) -> list[Node] | None:
             nodes.insert(0, identity(replace(value), value, node, context.catalog))
         value.type, value.const = kind or value.type, None
     return live_nodes(nodes, node.results)
-
-
-def _all_nodes(partition: Partition) -> list[Node]:
-    inner = {
-        node: [each for body in bodies.values() for each in _all_nodes(body)]
-        for node, bodies in partition.bodies.items()
-    }
-    return [each for node in partition.nodes for each in (node, *inner.get(node, ()))]
 
 
 def _computed_with(each: Group) -> list[Value]:

@@ -17,15 +17,15 @@ def transfer_name(target: Device) -> str:
 
 class Transfer(Executable):
     def __init__(self, device: Device) -> None:
-        self._device = device
+        self.device = device
 
     def run(self, inputs: Sequence[Any], context: RunContext) -> Sequence[Any]:
-        return [move(inputs[0], self._device)]
+        return [move(inputs[0], self.device)]
 
     def launches(self, inputs: Sequence[Any], context: RunContext) -> Launches:
         outputs = self.run(inputs, context)
         if outputs[0] is not inputs[0]:
-            yield Launch(transfer_name(self._device), (), tensor_types(inputs), tensor_types(outputs))
+            yield Launch(transfer_name(self.device), (), tensor_types(inputs), tensor_types(outputs))
         return outputs
 
 

@@ -1,14 +1,19 @@
 """What a session knows of its model between loads."""
 
-from collections.abc import Iterable, Mapping
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from opdock._ir.graph import Graph, Value
 from opdock._ir.types import ValueType
-from opdock._load.model import Model
+from opdock._plan.graph_records import restored_type, type_record
 from opdock._session.metadata import ModelMetadata, model_metadata, output_types
 from opdock._session.request import check_names
+
+if TYPE_CHECKING:
+    from opdock._load.model import Model
 
 Types = Mapping[str, ValueType | None]
 
@@ -43,6 +48,20 @@ class ModelDescription:
             frozenset(model.values),
         )
 
+    @classmethod
+    def restored(cls, record: Sequence[Any]) -> Self:
+        (*metadata, properties), types, output_names, value_names, implied = record
+        inputs, feedable, overridable, outputs = map(restored_types, types)
+        described = ModelMetadata(*metadata, custom_metadata_map=dict(properties))  # type: ignore[misc]
+        names = tuple(output_names), frozenset(value_names)
+        return cls(described, inputs, feedable, overridable, *names, outputs, dict(implied))
+
+    def record(self) -> list[Any]:
+        *metadata, properties = vars(self.metadata).values()
+        types = list(map(types_record, (self.inputs, self.feedable, self.overridable, self.output_types)))
+        names = self.output_names, list(self.value_names)
+        return [(*metadata, list(properties.items())), types, *names, list(self.implied_outputs.items())]
+
     def with_inferred(self, graph: Graph) -> Self:
         """With what the simplified graph shows of the outputs."""
         return replace(
@@ -59,6 +78,14 @@ class ModelDescription:
 
     def overridden(self, feeds: Mapping[str, Any]) -> frozenset[str]:
         return frozenset(feeds.keys() - self.inputs.keys())
+
+
+def types_record(types: Types) -> list[Any]:
+    return [(name, type_record(kind)) for name, kind in types.items()]
+
+
+def restored_types(record: Sequence[Any]) -> Types:
+    return {name: restored_type(kind) for name, kind in record}
 
 
 def _implied_outputs(graph: Graph) -> list[int]:

@@ -13,7 +13,7 @@ import numpy as np
 from opdock._contract.executable import RunContext
 from opdock._ir.types import Array
 from opdock._load.files import private_array
-from opdock._load.model import Overrides
+from opdock._load.overrides import Overrides
 from opdock._session.arguments import flag, instance, integer, rows, wrong_type
 from opdock._session.ort_value import host_tensor
 from opdock._session.pickling import reduced, with_state_of

@@ -4,12 +4,14 @@ import contextlib
 import difflib
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 from opdock import _plugins
 from opdock._contract.device import HOST, Device
 from opdock._contract.kernel_provider import KernelProvider
+from opdock._contract.kernels import DeferredRegistry
 from opdock._contract.provider import Provider, ProviderContext
 from opdock._interrupts import uninterrupted
 from opdock._plan.plan import Providers
@@ -24,6 +26,7 @@ DEFAULT_PROVIDERS = ("cpu-jit", HOST_PROVIDER)
 CPU_ALIAS = "CPUExecutionProvider"
 
 Options = Mapping[str, Any]
+_Signal = Callable[[], None]
 ProviderList = Sequence[str | tuple[str, Options]]
 
 
@@ -65,7 +68,9 @@ def _usable_providers(options: Options | None = None) -> Iterator[tuple[str, Pro
             yield name, create_provider(name, options)
 
 
-def create_provider(name: str, options: Options | None = None, threads: int = 0) -> Provider:
+def create_provider(
+    name: str, options: Options | None = None, threads: int = 0, save_again: _Signal = lambda: None
+) -> Provider:
     plugins = _plugins.installed()
     if name not in plugins.providers:
         raise ProviderUnavailable("opdock has no such provider")
@@ -73,7 +78,8 @@ def create_provider(name: str, options: Options | None = None, threads: int = 0)
         name=name,
         options=options or {},
         threads=max(0, integer(threads, "threads")) or usable_cores(),
-        kernels=plugins.kernels(name),
+        kernels=DeferredRegistry(partial(plugins.kernels, name)),
+        save_again=save_again,
     )
     try:
         with uninterrupted():  # it may import modules and load a driver
@@ -85,14 +91,18 @@ def create_provider(name: str, options: Options | None = None, threads: int = 0)
 
 
 def open_providers(
-    providers: ProviderList | None, provider_options: Sequence[Options] | None, threads: int, fallback: bool
+    providers: ProviderList | None,
+    provider_options: Sequence[Options] | None,
+    threads: int,
+    fallback: bool,
+    save_again: _Signal = lambda: None,
 ) -> tuple[Providers, dict[str, dict[str, Any]]]:
     """The usable providers of the list, and the options that each was given."""
     in_front = [name.strip() for name in os.environ.get("OPDOCK_PROVIDERS", "").split(",") if name.strip()]
     requests = provider_requests(providers, provider_options, in_front)
-    opened = _open(requests, threads, fallback)
+    opened = _open(requests, threads, fallback, save_again)
     if not opened:
-        return open_providers(None, None, threads, fallback) if providers else _no_host()
+        return open_providers(None, None, threads, fallback, save_again) if providers else _no_host()
     log.info("Providers: %s", ", ".join(opened))
     return _with_host(opened, threads, fallback), {name: dict(requests[name][0]) for name in opened}
 
@@ -102,11 +112,13 @@ def open_exactly(providers: ProviderList | None, threads: int) -> Providers:
     return _with_host(_open(provider_requests(providers, None, ()), threads, False) or _no_host(), threads, False)
 
 
-def _open(requests: Mapping[str, tuple[Options, bool]], threads: int, fallback: bool) -> dict[str, Provider]:
+def _open(
+    requests: Mapping[str, tuple[Options, bool]], threads: int, fallback: bool, save_again: _Signal = lambda: None
+) -> dict[str, Provider]:
     opened: dict[str, Provider] = {}
     for name, (options, asked_by_name) in requests.items():
         try:
-            opened[name] = create_provider(name, options, threads)
+            opened[name] = create_provider(name, options, threads, save_again)
         except ProviderUnavailable as error:
             if asked_by_name and not fallback:
                 raise ProviderUnavailable(f"The provider {name} cannot be used: {error}.") from error

@@ -6,16 +6,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from opdock._interrupts import uninterrupted
 from opdock._load.source import ModelLike, Source
-from opdock._load.tensors import external_locations, stored_tensors
 from opdock._session.arguments import flag, items
+from opdock._session.keeper import flush_saves
 from opdock._session.logs import log
 from opdock._session.options import SessionOptions, settled
 from opdock._session.providers import Options, ProviderList
 from opdock._session.request import check_names
+from opdock._session.shelf import Shelf, model_path, open_model
 from opdock.errors import InvalidArgument
 
-_FOLDER_ENTRY = "session.model_external_initializers_file_folder_path"
 _NO_FALLBACK_ENTRY = "session.disable_cpu_ep_fallback"
 
 
@@ -28,6 +29,7 @@ class Recipe:
     providers: ProviderList | None
     provider_options: Sequence[Options] | None
     fallback: bool
+    shelf: Shelf | None = None
 
 
 def take_recipe(
@@ -40,10 +42,12 @@ def take_recipe(
     options = settled(sess_options)
     files, options._files = options._files, {}  # the source keeps the parts that are read
     providers, provider_options = take_providers(providers, provider_options)
-    source = Source(model, options._config.get(_FOLDER_ENTRY), files)
+    if path := model_path(model):
+        flush_saves(path)
+    source, shelf = open_model(model, options, files)
     _check_option_names(source, options, list(files))
     fallback = flag(fallback, "fallback") and options._config.get(_NO_FALLBACK_ENTRY) != "1"
-    return Recipe(source, options, providers or options._providers, provider_options, fallback)
+    return Recipe(source, options, providers or options._providers, provider_options, fallback, shelf)
 
 
 def take_providers(providers: Any, provider_options: Any) -> tuple[ProviderList | None, Sequence[Options] | None]:
@@ -58,16 +62,18 @@ def take_providers(providers: Any, provider_options: Any) -> tuple[ProviderList 
 def _check_option_names(source: Source, options: SessionOptions, files: Sequence[str]) -> None:
     """A weight that is given under a wrong name would leave the model's own in use."""
     overrides = options._overrides
-    if not (files or overrides.initializers or overrides.sizes_by_name or overrides.sizes_by_denotation):
-        return
-    outline = source.outline()
-    initializers = stored_tensors(outline.graph)
-    check_names(overrides.initializers, initializers, "initializer", initializers)
-    locations = external_locations(outline) if files else set()
-    check_names(map(os.path.normpath, files), locations, "external data file", sorted(locations))
+    if files or overrides.initializers:
+        with uninterrupted():
+            from opdock._load.tensors import external_locations, stored_tensors
+
+        outline = source.outline()
+        initializers = stored_tensors(outline.graph)
+        check_names(overrides.initializers, initializers, "initializer", initializers)
+        locations = external_locations(outline) if files else set()
+        check_names(map(os.path.normpath, files), locations, "external data file", sorted(locations))
     # Programs give one set of sizes to all the models of a pipeline, and a size that is not fixed changes no result.
-    dims = [dim for info in outline.graph.input for dim in info.type.tensor_type.shape.dim]
-    for name in sorted(overrides.sizes_by_name.keys() - {dim.dim_param for dim in dims}):
+    names, denotations = source.dimensions() if overrides.sizes_by_name or overrides.sizes_by_denotation else ((), ())
+    for name in sorted(overrides.sizes_by_name.keys() - names):
         log.warning("The options fix the dimension %r, but no input has one of that name.", name)
-    for name in sorted(overrides.sizes_by_denotation.keys() - {dim.denotation.lower() for dim in dims}):
+    for name in sorted(overrides.sizes_by_denotation.keys() - denotations):
         log.warning("The options fix the dimension %r, but no input has one of that denotation.", name)

@@ -8,13 +8,16 @@ from functools import partial
 from typing import Any, Self
 
 from opdock._contract.executable import CompileFailure, Launches, Recordings, RunContext
+from opdock._interrupts import uninterrupted
 from opdock._load.source import ModelLike
 from opdock._plan.plan import Placement
 from opdock._session import background
 from opdock._session.arguments import instance, items, wrong_type
 from opdock._session.binding import IOBinding
+from opdock._session.cores import usable_cores
 from opdock._session.feeds import convert
 from opdock._session.handover import Bound
+from opdock._session.keeper import Keeper
 from opdock._session.loader import Loader
 from opdock._session.logs import at_severity, log
 from opdock._session.metadata import ModelMetadata, NodeArg, node_arg
@@ -28,7 +31,7 @@ from opdock._session.recipe import Recipe, take_providers, take_recipe
 from opdock._session.records import session_record
 from opdock._session.request import Feeds, Request
 from opdock._session.results import ort_values, owned
-from opdock._session.saving import save_optimized
+from opdock._session.shelf import plan_key
 from opdock._session.stepping import SteppedRun
 from opdock._session.unversioned_pickles import migrate_session
 from opdock.errors import InvalidArgument, ModelLoadCanceled, OpdockError
@@ -66,6 +69,9 @@ class InferenceSession:
         path = os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
         self._start(recipe, path, isinstance(path_or_bytes, bytes), given)
         if recipe.options.optimized_model_filepath:
+            with uninterrupted():
+                from opdock._session.saving import save_optimized
+
             save_optimized(self._planner.loader)
         if profiler:
             profiler.record_loading()
@@ -270,10 +276,12 @@ class InferenceSession:
             if self._sess_options._load_cancelled:
                 raise ModelLoadCanceled("Loading was cancelled through the session's options.")
 
-        options = recipe.options
-        arguments = recipe.providers, recipe.provider_options, options.intra_op_num_threads, recipe.fallback
+        options, keeper = recipe.options, Keeper(recipe.shelf)
+        threads = options.intra_op_num_threads or usable_cores()
+        arguments = recipe.providers, recipe.provider_options, threads, recipe.fallback, keeper.signal
         opened, given = at_severity(options.log_severity_level, lambda: open_providers(*arguments))
-        planner = Planner(Loader(recipe.source, opened, options), checkpoint)
+        keeper.key = plan_key(options, opened, given, threads) if recipe.shelf else None
+        planner = Planner(Loader(recipe.source, opened, options), checkpoint, keeper)
         self._recipe, self._planner, self._provider_options = recipe, planner, given
 
     def _execute(

@@ -1,6 +1,6 @@
 """Reading the pickles of opdock 0.1.0, which hold private attributes and no version.
 
-They name these classes, which must therefore stay importable from where they are: `InferenceSession`, `SessionOptions`
+They name these classes, which must therefore stay importable from where they were: `InferenceSession`, `SessionOptions`
 and its three enums, `Overrides`, `Source`, `ExternalData`, and `Contents`, which is called with bytes. Pickle fills
 instances of `Overrides`, `Source` and `ExternalData` with the old attributes, which only this file reads.
 """

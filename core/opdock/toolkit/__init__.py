@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from opdock._lazy import lazy_names
 
 _HOMES = {
+    "_cache.disk_cache": "DiskCache",
     "_contract.weights": "WeightCache",
     "_escaping": "printable",
     "_interrupts": "uninterrupted",
@@ -15,7 +16,7 @@ _HOMES = {
     ),
     "_ir.types": "is_narrow_float type_bits",
     "_writing": "write_files",
-    "toolkit._disk_cache": "DiskCache",
+    "toolkit._fingerprint": "fingerprint",
     "toolkit._graph_compiler": "GraphCompiler",
     "toolkit._ml.attributes": "class_labels label_mapping linear_terms per_feature typed_list",
     "toolkit._ml.forest": "Forest",
@@ -25,6 +26,7 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:  # which would take __getattr__ to mean that every name exists
+    from opdock._cache.disk_cache import DiskCache as DiskCache
     from opdock._contract.weights import WeightCache as WeightCache
     from opdock._escaping import printable as printable
     from opdock._interrupts import uninterrupted as uninterrupted
@@ -43,7 +45,7 @@ if TYPE_CHECKING:  # which would take __getattr__ to mean that every name exists
     from opdock._ir.types import is_narrow_float as is_narrow_float
     from opdock._ir.types import type_bits as type_bits
     from opdock._writing import write_files as write_files
-    from opdock.toolkit._disk_cache import DiskCache as DiskCache
+    from opdock.toolkit._fingerprint import fingerprint as fingerprint
     from opdock.toolkit._graph_compiler import GraphCompiler as GraphCompiler
     from opdock.toolkit._ml.attributes import class_labels as class_labels
     from opdock.toolkit._ml.attributes import label_mapping as label_mapping

@@ -20,7 +20,9 @@ _HOMES = {
     "toolkit._recording.recorder": "Recorder",
     "toolkit._recording.recording": "Recording Sizes",
     "toolkit._recording.size_arrays": "SizeArray",
-    "toolkit._recording.sizes": "Size are_known ceil_div coincide if_less maximum minimum round_up sample",
+    "toolkit._recording.sizes": (
+        "Size are_known ceil_div coincide if_less maximum minimum restored_sizes round_up sample saved_sizes"
+    ),
     "toolkit._recording.tape": "Opcode",
     "toolkit._recording.tensors": "Buffer Tensor broadcast_shapes coalesce",
     "toolkit._recording.trace": "Normalization Trace",
@@ -65,8 +67,10 @@ if TYPE_CHECKING:  # which would take __getattr__ to mean that every name exists
     from opdock.toolkit._recording.sizes import if_less as if_less
     from opdock.toolkit._recording.sizes import maximum as maximum
     from opdock.toolkit._recording.sizes import minimum as minimum
+    from opdock.toolkit._recording.sizes import restored_sizes as restored_sizes
     from opdock.toolkit._recording.sizes import round_up as round_up
     from opdock.toolkit._recording.sizes import sample as sample
+    from opdock.toolkit._recording.sizes import saved_sizes as saved_sizes
     from opdock.toolkit._recording.tape import Opcode as Opcode
     from opdock.toolkit._recording.tensors import Buffer as Buffer
     from opdock.toolkit._recording.tensors import Tensor as Tensor

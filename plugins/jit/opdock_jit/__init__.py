@@ -33,7 +33,10 @@ def _create(context: ProviderContext) -> Provider:
 @cache
 def _why_unusable() -> str | None:
     try:
-        import llvmlite.binding  # noqa: F401
+        from opdock_jit.runtime.services import was_compiled_before
+
+        if not was_compiled_before():
+            import llvmlite.binding  # noqa: F401
     except (ImportError, OSError) as error:
         return f"it needs llvmlite, which cannot be imported ({error})"
     return None

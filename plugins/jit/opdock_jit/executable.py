@@ -1,6 +1,7 @@
 """A compiled partition: it fits a recording to a run's shapes, and replays it."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,21 +9,25 @@ import numpy as np
 from opdock.errors import Fail, OpdockError
 from opdock.plugin import Array, BoundOutputs, Executable, Launches, Recordings, RunContext
 from opdock.toolkit.recording import Recorder
-from opdock_jit.runtime import native
 from opdock_jit.runtime.arena import Arena, Arenas
 from opdock_jit.runtime.playback import Fitted
-from opdock_jit.runtime.schedule import NEXT_ENTRY, NEXT_ITEM
-from opdock_jit.runtime.workers import WORKERS, callable_routine
+from opdock_jit.runtime.schedule import CANCELLED, NEXT_ENTRY, NEXT_ITEM, PAUSED, RESUME, START, STEP
+from opdock_jit.runtime.services import Service, callable_service
+from opdock_jit.runtime.workers import WORKERS
 
 
 class JitExecutable(Executable):
-    def __init__(self, recorder: Recorder[Fitted], threads: int, arenas: Arenas) -> None:
+    def __init__(self, recorder: Recorder[Fitted], threads: int, arenas: Arenas, save: Callable[[], Any]) -> None:
+        self._save = save
         self.recorder, self.threads, self.arenas = recorder, threads, arenas
-        self._replay = callable_routine(native.Replay())
+        self._replay = callable_service(Service.REPLAY)
 
     @property
     def recordings(self) -> Recordings:
         return self.recorder.recordings
+
+    def save(self) -> Any:
+        return self._save()
 
     def prepare(self, inputs: Sequence[Any], context: RunContext) -> None:
         self.recorder.prepared(inputs, context)
@@ -30,9 +35,9 @@ class JitExecutable(Executable):
     def run(self, inputs: Sequence[Any], context: RunContext) -> Sequence[Any]:
         fitted, arrays, outputs, arena = self._begin(inputs, context)
         try:
-            how = native.START
+            how = START
             while self._play(fitted, arena, arrays, context, how):
-                how = native.RESUME
+                how = RESUME
         finally:
             self.arenas.put_back(arena)
         return outputs
@@ -40,14 +45,13 @@ class JitExecutable(Executable):
     def launches(self, inputs: Sequence[Any], context: RunContext) -> Launches:
         fitted, arrays, outputs, arena = self._begin(inputs, context)
         try:
-            state = arena.words
+            state, calls = arena.words, fitted.playback.calls()
             state[NEXT_ENTRY] = state[NEXT_ITEM] = 0
-            while (index := state[NEXT_ENTRY]) < len(fitted.playback.calls):
+            while (index := state[NEXT_ENTRY]) < len(calls):
                 context.check()
                 while state[NEXT_ENTRY] == index:
-                    self._play(fitted, arena, arrays, context, native.STEP)
-                call = fitted.playback.calls[index]
-                yield fitted.sizes(call.site).launch(call.name)
+                    self._play(fitted, arena, arrays, context, STEP)
+                yield fitted.sizes(calls[index].site).launch(calls[index].name)
         finally:
             self.arenas.put_back(arena)
         return outputs
@@ -78,9 +82,9 @@ class JitExecutable(Executable):
         """Returns whether it has paused."""
         board = WORKERS.wake(self.threads) if fitted.is_shared else 0
         status = self._replay(fitted.address, arena.address, id(arrays), context.cancel_address, board, how)
-        if status and status != native.PAUSED:
+        if status and status != PAUSED:
             raise _failure(fitted, arena, context, status)
-        return status == native.PAUSED
+        return status == PAUSED
 
 
 def _usable(bound: BoundOutputs, fitted: Fitted) -> list[Array | None] | None:
@@ -101,14 +105,14 @@ def _usable(bound: BoundOutputs, fitted: Fitted) -> list[Array | None] | None:
 
 
 def _failure(fitted: Fitted, arena: Arena, context: RunContext, status: int) -> OpdockError:
-    if status == native.CANCELLED:
+    if status == CANCELLED:
         context.check()
         return Fail("The run was cancelled.")  # by a flag that has been cleared again
-    call = fitted.playback.calls[arena.words[NEXT_ENTRY]]
+    call = fitted.playback.calls()[arena.words[NEXT_ENTRY]]
     text, *sizes = fitted.sizes(call.complaint)
     return fitted.sizes(call.site).error(IndexError(text.format(*sizes)))
 
 
 def _memory_error(fitted: Fitted, cause: MemoryError) -> OpdockError:
-    sites = (fitted.sizes(call.site) for call in fitted.playback.calls if call.site.nodes)
-    return max(sites, key=lambda each: sum(y.size for y in each.outputs)).error(cause)
+    sites = (fitted.sizes(call.site) for call in fitted.playback.calls() if call.site.nodes)
+    return max(sites, key=lambda each: sum(math.prod(y.shape) for y in each.outputs)).error(cause)

@@ -10,13 +10,12 @@ import numpy as np
 from opdock.plugin import Array, RunContext
 from opdock.toolkit.recording import Size, Trips
 from opdock_jit.executable import JitExecutable
-from opdock_jit.runtime import native
 from opdock_jit.runtime.arena import Arena
-from opdock_jit.runtime.fitting import Fit
+from opdock_jit.runtime.orders import Bound, Cursor, Orders, Read
 from opdock_jit.runtime.playback import Fitted
-from opdock_jit.runtime.repeating import Bound, Cursor, Orders, Read, Repeat
-from opdock_jit.runtime.schedule import Schedule
-from opdock_jit.runtime.workers import WORKERS, callable_routine, routine_address
+from opdock_jit.runtime.schedule import CYCLES_PER_CALL, Schedule
+from opdock_jit.runtime.services import Service, callable_service, service_address
+from opdock_jit.runtime.workers import WORKERS
 
 _CYCLES_PER_WORD = 4
 """What a trip costs beyond its launches, for each word of its schedule."""
@@ -35,7 +34,7 @@ def repeat(body: JitExecutable, given: Sequence[int], trips: Trips, context: Run
     inputs = trips.arguments()
     fitted = body.recorder.prepared(inputs, context)
     cycles = fitted.cycles + _CYCLES_PER_WORD * len(fitted.words)
-    count = min(left, native.CYCLES_PER_CALL // (_GREATEST_GROWTH * cycles))
+    count = min(left, CYCLES_PER_CALL // (_GREATEST_GROWTH * cycles))
     stretch = _Stretch(trips, inputs, dict(zip(given, fitted.sizes.results)))
     elements = body.recorder.signature.elements(inputs)
     changing = {at: start for at, start in elements.items() if stretch.changes(at)}
@@ -54,8 +53,8 @@ def repeat(body: JitExecutable, given: Sequence[int], trips: Trips, context: Run
     try:
         words, bounds = fitted.words[:], list(_bounds(fitted, arena, _GREATEST_GROWTH * cycles))
         head = Orders(
-            replay=routine_address(native.Replay()),
-            fit=routine_address(Fit()),
+            replay=service_address(Service.REPLAY),
+            fit=service_address(Service.FIT),
             fitting=fitted.playback.fitting_address,
             trips=count,
             counter=_address(stretch.counter),
@@ -66,7 +65,7 @@ def repeat(body: JitExecutable, given: Sequence[int], trips: Trips, context: Run
         orders = array("q", itertools.chain(head, *stretch.cursors, *reads, *bounds))
         board = WORKERS.wake(body.threads) if fitted.is_shared else 0
         addresses = orders.buffer_info()[0], words.buffer_info()[0], arena.address, context.cancel_address, board
-        made = callable_routine(Repeat())(*addresses)
+        made = callable_service(Service.REPEAT)(*addresses)
     finally:
         body.arenas.put_back(arena)
     stretch.finish(made)

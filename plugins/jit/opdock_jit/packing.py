@@ -1,10 +1,11 @@
 """The store that operators put their weights into, which chooses a convolution's method."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from opdock.plugin import Array
+from opdock.plugin import Array, Node
 from opdock.toolkit import Forest, WeightCache
 from opdock.toolkit.recording import Convolution, Tensor, as_matrices
 from opdock_jit.codegen.target import Target
@@ -16,8 +17,15 @@ _SMALLEST_NORMAL, _FAR_LARGER = np.float32(2.0**-126), np.float32(2.0**-40)
 
 
 class JitWeights(WeightStore):
-    def __init__(self, target: Target, allows_winograd: bool, shared: WeightCache) -> None:
-        super().__init__(target)
+    def __init__(
+        self,
+        target: Target,
+        allows_winograd: bool,
+        shared: WeightCache,
+        nodes: Sequence[Node],
+        packs: Mapping[str, Array],
+    ) -> None:
+        super().__init__(target, nodes, packs)
         self.shared = shared
         """For a form that different operators read. It spans the provider's partitions."""
         self._allows_winograd = allows_winograd

@@ -22,6 +22,6 @@ def opdock_kernels(provider: str) -> Iterable[Kernel] | None:
 
 
 def _create(context: ProviderContext) -> Provider:
-    from opdock_numpy.blas import NumpyProvider
+    from opdock_numpy.provider import NumpyProvider
 
     return NumpyProvider(context)

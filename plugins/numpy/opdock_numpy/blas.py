@@ -6,27 +6,12 @@ from typing import Any
 
 from threadpoolctl import LibController, ThreadpoolController
 
-from opdock.plugin import Executable, Kernel, KernelProvider, Launches, Partition, ProviderContext, RunContext
+from opdock.plugin import Executable, Launches, RunContext
 
 _Counts = list[tuple[LibController, int]]
 
 
-class NumpyProvider(KernelProvider):
-    widens_float16 = True
-
-    def __init__(self, context: ProviderContext) -> None:
-        super().__init__(context)
-        self._threads = context.threads
-
-    def compile(self, graph: Partition) -> Executable:
-        executable = super().compile(graph)
-        uses_blas = any(
-            isinstance(found, Kernel) and found.uses_blas for found in map(self.kernels.resolve, graph.nodes)
-        )
-        return _Limited(executable, self._threads) if uses_blas else executable
-
-
-class _Limited(Executable):
+class Limited(Executable):
     def __init__(self, executable: Executable, threads: int) -> None:
         self._executable, self._threads, self._libraries = executable, threads, _libraries()
         self.weight_bytes = executable.weight_bytes

@@ -56,10 +56,13 @@ def scenario(isolated, tmp_path):
     return lambda *lines: int(isolated("\n".join([PRELUDE, *lines]), tmp_path))
 
 
-def test_ctrl_c_while_loading_leaves_the_process_as_it_was(scenario):
+@pytest.mark.parametrize("cache_size", ["0", "1G"])
+def test_ctrl_c_while_loading_leaves_the_process_as_it_was(scenario, monkeypatch, cache_size):
+    monkeypatch.setenv("OPDOCK_CACHE_SIZE", cache_size)
     moments = scenario(
         "opened()",
-        "count = at_each(opened, ctrl_c, within('process_state', 'logs.py', 'planner', 'loader', 'private_copy'), 3)",
+        "files = 'process_state', 'logs.py', 'planner', 'loader', 'private_copy', 'keeper', 'blobs'",
+        "count = at_each(opened, ctrl_c, within(*files), 3)",
         "assert answer(opened()) == 600 and len(os.listdir('/proc/self/fd')) < 10",
         "print(count)",
     )

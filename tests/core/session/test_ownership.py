@@ -15,10 +15,11 @@ import onnx
 import pytest
 
 from opdock import InferenceSession, OrtValue, SessionOptions
-from opdock._load import files, private_copy
+from opdock._cache.mapping import is_in_memory
+from opdock._load import files
 from opdock._load.source import Source
-from opdock.errors import InvalidGraph, StaleModel
-from support import model
+from opdock.errors import InvalidGraph, InvalidProtobuf, StaleModel
+from support import finish_saves, model
 
 SIDE = 600
 FEEDS = {"x": np.ones((1, SIDE), np.float32), "at": np.int64([-1])}
@@ -104,6 +105,7 @@ def test_with_no_private_copy_a_reload_checks_the_contents(tmp_path, monkeypatch
 
 @each_layout
 def test_a_disk_that_fills_up_does_not_stop_a_load(tmp_path, monkeypatch, external):
+    monkeypatch.setenv("OPDOCK_CACHE_SIZE", "0")
     path, create, room = save(tmp_path, 1, external), tempfile.TemporaryFile, [1]
 
     class RoomForOneWeight(io.BufferedRandom):
@@ -122,11 +124,13 @@ def test_a_disk_that_fills_up_does_not_stop_a_load(tmp_path, monkeypatch, extern
 def test_no_descriptor_mapping_or_file_is_left(tmp_path, monkeypatch, external):
     path = save(tmp_path / "model", 1, external)
     InferenceSession(path)
+    finish_saves()
     (copies := tmp_path / "copies").mkdir()
     monkeypatch.setenv("OPDOCK_COPY_DIR", str(copies))
     descriptors = set(Path("/proc/self/fd").iterdir())
     session = InferenceSession(path)
     assert firsts(session) == [SIDE, -1]
+    finish_saves()
     assert set(Path("/proc/self/fd").iterdir()) <= descriptors
     assert str(path.parent) not in Path("/proc/self/maps").read_text()
     assert not any(copies.iterdir())
@@ -151,7 +155,7 @@ def test_files_that_change_during_any_read_give_the_old_model_or_an_error(tmp_pa
         countdown = moment
         try:
             assert firsts(InferenceSession(tmp_path / "live/m.onnx", providers=["cpu-numpy"])) == [SIDE, -1]
-        except (StaleModel, InvalidGraph):
+        except (StaleModel, InvalidGraph, InvalidProtobuf):
             refused += 1
         if countdown > 0:
             break
@@ -177,7 +181,7 @@ def test_what_the_caller_gave_may_be_reused_at_once(session_of):
 
 
 def test_weights_from_files_are_in_memory_once_however_many_plans_read_them(isolated, tmp_path, provider):
-    if private_copy._is_in_memory(tmp_path):
+    if is_in_memory(tmp_path):
         pytest.skip("the private copy needs a disk")
     side = 2500
     paths = [save(tmp_path / name, 0.1, name == "external", side) for name in ("inline", "external")]
@@ -189,12 +193,14 @@ def test_weights_from_files_are_in_memory_once_however_many_plans_read_them(isol
             return opdock.InferenceSession(model, None, [provider])
 
         def resident():
+            support.finish_saves()
             gc.collect()
             getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
             return memory("VmRSS")
 
         def held(session):
-            for names in None, ["product"], ["y"], ["product", "row"]:
+            for names in None, ["product"], ["y"], ["product", "row"], None:
+                support.finish_saves()
                 session.run(names, dict(x=np.ones((1, {side}), np.float32), at=[0]))
             return resident()
 

@@ -6,20 +6,23 @@ import os
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from opdock.toolkit import _disk_cache as disk_cache
+from opdock._cache import disk_cache
 from opdock.toolkit.recording import Epilogue
-from opdock_jit import provider
 from opdock_jit.codegen import cache_key
-from opdock_jit.codegen.compiler import DISK_CACHE, Compiler
+from opdock_jit.codegen.compiler import Compiler, compiler_for
 from opdock_jit.codegen.target import host_target
+from opdock_jit.provider import JitProvider
 from opdock_jit.routines.attention.many import Block
 from opdock_jit.routines.elementwise import Copy
 from opdock_jit.routines.formula import Finish
 from opdock_jit.routines.microkernel import Multiply
 from opdock_jit.routines.winograd import Winograd
-from support import assert_same, python, run
+from opdock_jit.runtime import linker
+from opdock_jit.runtime.services import DISK_CACHE
+from support import assert_same, node_model, python, run
 from support.guard_zones import run_guarded
 from support.ragged_nodes import ragged_model
 
@@ -58,15 +61,15 @@ def test_a_changed_formula_from_another_package_is_compiled_again(compiles):
 
 
 def test_the_key_covers_the_tools_and_the_source(compiles, monkeypatch):
-    assert sys.implementation.cache_tag.replace("cpython-", "") in cache_key._TOOLS
+    assert sys.implementation.cache_tag.replace("cpython-", "") in cache_key.fingerprint()
     compiles()
-    for name in "_TOOLS", "_SOURCES":
-        monkeypatch.setattr(cache_key, name, "another")
+    for name in "identity", "fingerprint":
+        monkeypatch.setattr(cache_key, name, lambda: "another")
         assert compiles()
 
 
 def test_without_its_source_code_is_keyed_by_what_was_generated(compiles, monkeypatch):
-    monkeypatch.setattr(cache_key, "_SOURCES", None)
+    monkeypatch.setattr(cache_key, "fingerprint", lambda: None)
     assert [compiles(), compiles()] == [True, False]
     monkeypatch.setattr(Copy, "build", lambda self, b: None)
     assert compiles()
@@ -96,6 +99,17 @@ for page, op_type in zip(near[::2], ["Erf", "Sigmoid", "Log"]):
     print(round(float(apply(op_type)[0]), 3))
 """
     assert python("-c", script, cwd=Path(__file__).parents[2]).stdout.split() == ["0.843", "0.731", "0.0"]
+
+
+@pytest.mark.parametrize("op_type", ["Pow", "Sin", "Erf"])
+def test_llvm_links_what_the_direct_linker_cannot(op_type, monkeypatch):
+    case = node_model(op_type, [np.linspace(1, 2, 19, dtype=np.float32)] * (1 + (op_type == "Pow")))
+    direct = run(*case, "cpu-jit")
+    monkeypatch.setattr(linker, "_link_directly", lambda code: None)
+    monkeypatch.setattr(linker, "_addresses", {})
+    compiler_for.cache_clear()
+    assert_same(run(*case, "cpu-jit"), direct, rtol=0, atol=0)
+    assert linker._addresses
 
 
 @pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:-9], lambda data: data[:-1] + b"\x01"])
@@ -137,7 +151,7 @@ def test_code_for_avx512_compiles(compiles, routine):
 @pytest.mark.parametrize("op_type", ["Conv", "ConvInteger", "Attention", "Round", "Erf", "LayerNormalization"])
 def test_code_for_plain_sse2_runs(op_type, monkeypatch):
     monkeypatch.setattr(
-        provider, "host_target", lambda _: dataclasses.replace(host_target(4), cpu="x86-64", features="")
+        JitProvider, "_target", lambda _: dataclasses.replace(host_target(4), cpu="x86-64", features="")
     )
     for seed in range(3):
         case = ragged_model(op_type, seed)

@@ -171,7 +171,7 @@ def test_a_tied_table_is_held_once(monkeypatch, dtype, name, zero_points):
         x = com.microsoft.GatherBlockQuantized<bits = 4, block_size = 32>(table, ids, {others})
         y = com.microsoft.MatMulNBits<K = 64, N = 4096, bits = 4, block_size = 32>(x, b, {others})
     }}"""
-    stored, ids = support.count_calls(monkeypatch, WeightStore, "zeros"), np.array([4095, 17, -2])
+    stored, ids = support.count_calls(monkeypatch, WeightStore, "room"), np.array([4095, 17, -2])
     (y,) = session_of(support.model(text, constants=constants, com_microsoft=1)).run(None, {"ids": ids})
     layer.assert_right(y, layer.weights[ids], tolerance=1e-3)
     assert len(stored) == 1
@@ -186,7 +186,7 @@ def test_a_table_gives_its_rows_and_zeros_beyond_them(monkeypatch, dtype, has_ze
     inputs = [data, indices, scales, points if has_zero_points else None]
     options = {"domain": "com.microsoft", "opset": 1, "constant": [0, 2, 3], "block_size": 16}
     proto, feeds = support.node_model("GatherBlockQuantized", inputs, **options)
-    stored = support.count_calls(monkeypatch, WeightStore, "zeros")
+    stored = support.count_calls(monkeypatch, WeightStore, "room")
     (y,) = run_guarded(monkeypatch, proto, feeds)
     support.assert_same([y], support.run_peer(proto, feeds))
     assert stored

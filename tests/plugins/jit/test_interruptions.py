@@ -16,8 +16,9 @@ import pytest
 import opdock
 from opdock.errors import Fail
 from opdock.toolkit import uninterrupted
-from opdock_jit import provider
+from opdock_jit import lowering
 from opdock_jit.codegen.compiler import Compiler
+from opdock_jit.runtime import linker
 from support import count_calls, model, python
 
 X = np.linspace(-1, 1, 256 * 256, dtype=np.float32).reshape(256, 256)
@@ -33,7 +34,7 @@ def session_of(proto):
 @pytest.fixture
 def as_in_a_new_process(monkeypatch):
     """Each session links its own routines."""
-    monkeypatch.setattr(provider, "compiler_for", Compiler)
+    monkeypatch.setattr(lowering, "compiler_for", lambda target: linker._addresses.clear() or Compiler(target))
 
 
 @pytest.fixture
@@ -70,7 +71,9 @@ def on_another_thread(work):
     return results[0]
 
 
-@pytest.mark.parametrize(("files", "step"), [(["llvmlite"], 23), (["compiler.py", "workers.py", "executable.py"], 5)])
+@pytest.mark.parametrize(
+    ("files", "step"), [(["llvmlite", "linker.py", "elf.py"], 23), (["compiler.py", "workers.py", "executable.py"], 5)]
+)
 def test_ctrl_c_in_a_first_run_does_no_lasting_harm(as_in_a_new_process, ctrl_c, files, step):
     (expected,) = session_of(PRODUCTS).run(None, {"x": X})
     for moment in itertools.count(0, step):
@@ -94,12 +97,12 @@ def test_ctrl_c_waits_for_the_end_of_an_uninterrupted_block(ctrl_c):
 def test_terminate_stops_a_first_run_between_its_routines(as_in_a_new_process, monkeypatch):
     layers = " ".join(f"a{at} = Softmax(v{at}) v{at + 1} = Elu <alpha = {at}.5> (a{at})" for at in range(20))
     session, options = session_of(model(f"g (float[n] v0) => (float[n] v20) {{ {layers} }}")), opdock.RunOptions()
-    link = Compiler._link
-    monkeypatch.setattr(Compiler, "_link", lambda *given: setattr(options, "terminate", True) or link(*given))
-    links = count_calls(monkeypatch, Compiler, "_link")
+    code = Compiler._code
+    monkeypatch.setattr(Compiler, "_code", lambda *given: setattr(options, "terminate", True) or code(*given))
+    compiled = count_calls(monkeypatch, Compiler, "_code")
     with pytest.raises(Fail, match="cancelled"):
         session.run(None, {"v0": X[0]}, options)
-    assert len(links) <= 3
+    assert len(compiled) <= 3
 
 
 def test_a_run_whose_terminate_flag_flickers_raises_or_is_right():

@@ -47,6 +47,7 @@ def test_a_terminal_gets_text_and_a_line_of_progress_that_is_erased(arguments, e
     status, shown, aside = command(*arguments)
     assert (status, expected in shown, "\x1b" in shown) == (0, True, False)
     assert "\rLoading\r" in aside
+    assert "\rSimplifying the graph" in aside or arguments[0] == "bench"
     assert aside.split("\r")[-2].isspace()
 
 

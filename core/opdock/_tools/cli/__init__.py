@@ -22,6 +22,7 @@ _COMMANDS = {
     "bench": "Time a model on several lists of providers, and on onnxruntime.",
     "compare": "Find the first node whose result departs from cpu-numpy's.",
     "exec": "Run a Python program with opdock in place of onnxruntime.",
+    "cache": "Show the cache's folder and its size, or clear it.",
     "providers": "List the installed providers.",
     "kernels": "List the installed kernels, or check them against a saved list.",
 }

@@ -13,7 +13,8 @@ from opdock._tools.cli.arguments import (
     provider_list,
 )
 from opdock._tools.cli.hub import model_path
-from opdock._tools.cli.reports import add_report_arguments, print_report, progress_line
+from opdock._tools.cli.progress import progress_line
+from opdock._tools.cli.reports import add_report_arguments, print_report
 from opdock._tools.cli.text import byte_size, counted, duration, table
 
 if TYPE_CHECKING:

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 from opdock._tools.cli.arguments import add_model_arguments, add_providers_argument
 from opdock._tools.cli.hub import model_path
-from opdock._tools.cli.reports import add_report_arguments, print_report, progress_line
+from opdock._tools.cli.progress import progress_line
+from opdock._tools.cli.reports import add_report_arguments, print_report
 from opdock._tools.cli.text import byte_size, counted, listed, shortened, table
 
 if TYPE_CHECKING:

@@ -18,7 +18,8 @@ from opdock._tools.cli.arguments import (
     whole_number,
 )
 from opdock._tools.cli.hub import model_path
-from opdock._tools.cli.reports import add_report_arguments, print_report, progress_line
+from opdock._tools.cli.progress import progress_line
+from opdock._tools.cli.reports import add_report_arguments, print_report
 from opdock._tools.cli.text import counted, duration, listed, number, shortened, table, text_stream
 from opdock.errors import InvalidArgument
 

@@ -5,6 +5,7 @@ from collections import Counter
 
 from opdock._tools.cli.arguments import Once, add_input_arguments, add_model_arguments, add_providers_argument
 from opdock._tools.cli.hub import model_path
+from opdock._tools.cli.progress import progress_line
 from opdock._tools.cli.text import ran_on, show, text_stream
 
 
@@ -28,8 +29,9 @@ def main(arguments: Namespace) -> int:
         names = [output.name for output in given.outline.graph.output]
         archive = OutputArchive(arguments.output, names, {**given.files, **model_files(path, given.outline)})
     feeds = given.gather()
-    session = InferenceSession(path, providers=arguments.providers)
-    outputs = dict(zip((item.name for item in session.get_outputs()), session.run(None, feeds)))
+    with progress_line():
+        session = InferenceSession(path, providers=arguments.providers)
+        outputs = dict(zip((item.name for item in session.get_outputs()), session.run(None, feeds)))
     if archive:  # before printing, which `| head` can end
         archive.save(outputs)
     counts = Counter(row.provider for row in session.placement() if row.provider != "core")

@@ -1,7 +1,7 @@
 """What planning makes of a model, without running it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -145,7 +145,7 @@ def _tally(names: Iterable[str]) -> dict[str, int]:
     return dict(Counter(names).most_common())
 
 
-def _fallbacks(placements: Sequence[Placement]) -> tuple[Fallback, ...]:
+def _fallbacks(placements: Iterable[Placement]) -> tuple[Fallback, ...]:
     groups = defaultdict(list)
     for row in placements:
         if row.reason not in ("", SHAPE_ARITHMETIC):

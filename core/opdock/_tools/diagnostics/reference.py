@@ -12,10 +12,9 @@ from opdock._plan.account import Account
 from opdock._plan.plan import Providers
 from opdock._plan.scheduler import Scheduler
 from opdock._session.feeds import convert
-from opdock._session.options import NEVER_CANCELLED
+from opdock._session.options import NEVER_CANCELLED, GraphOptimizationLevel
 from opdock._session.planner import Planner
 from opdock._session.request import Feeds
-from opdock._simplify.context import Level
 from opdock._tools.diagnostics.steps import operands_of
 from opdock.errors import NotImplemented
 
@@ -31,7 +30,7 @@ class Reference:
         self.graph = graph = model.graph
         self.named = set(model.values.values())
         """The values that a run can be asked for."""
-        context = planner.loader.simplify(model, Level.NONE)
+        context = planner.loader.simplify(model, GraphOptimizationLevel.ORT_DISABLE_ALL)
         self.given: Values = {value: value.const for value in graph.constants()}
         """The inputs and the constants. A constant is fed like any other value, so that it can be varied."""
         random = {node for node in graph.nodes if node.schema is not None and not is_deterministic(node)}

@@ -48,6 +48,10 @@ class WholeLoop(Executable):
     def recordings(self) -> Recordings:
         return self._body.recordings
 
+    def save(self) -> Any:
+        """What its body saves."""
+        return self._body.save()
+
     def run(self, inputs: Sequence[Any], context: RunContext) -> Sequence[Any]:
         return self._program.run(inputs, context)
 

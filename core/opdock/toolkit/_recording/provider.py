@@ -1,13 +1,20 @@
 """What recording providers have in common."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from opdock._contract.provider import Partition, Provider, ProviderContext, Quantization
 from opdock._contract.weights import WeightCache
+from opdock._interrupts import uninterrupted
 from opdock._ir.graph import Node
 from opdock._ir.traits import LOOPS
-from opdock.toolkit._recording.operator_set import OperatorSet
-from opdock.toolkit._recording.stages import Lowering, Stages
 from opdock.toolkit._recording.type_groups import ELEMENTS
-from opdock.toolkit._recording.weights import WeightStore
+
+if TYPE_CHECKING:  # a saved recording needs none of these
+    from opdock.toolkit._recording.operator_set import OperatorSet
+    from opdock.toolkit._recording.stages import Stages
+    from opdock.toolkit._recording.weights import WeightStore
 
 
 class RecordingProvider(Provider):
@@ -31,6 +38,9 @@ class RecordingProvider(Provider):
 
     def lower(self, graph: Partition, operators: OperatorSet, store: WeightStore) -> Stages:
         """Fuse the nodes, and put into `store` those constants that no earlier partition has packed."""
+        with uninterrupted():
+            from opdock.toolkit._recording.stages import Lowering
+
         return Lowering(self, graph, store, self._packed).stages(operators)
 
 

@@ -1,18 +1,22 @@
 """From a run's inputs to a recording that serves them: one that is kept, or else a new one."""
 
+from __future__ import annotations
+
 import contextlib
 from collections.abc import Callable, Hashable, Sequence
 from operator import attrgetter
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
-from opdock._contract.executable import Recordings, RunContext, compile_error
+from opdock._contract.executable import Recordings, RunContext, Specialization, compile_error
 from opdock._contract.provider import Partition
+from opdock._interrupts import lazy_property, uninterrupted
 from opdock.errors import Fail, OpdockError
-from opdock.toolkit._recording.recording import Recording
+from opdock.toolkit._recording.recording import Aliases, Recording, restored_outputs, saved_outputs
 from opdock.toolkit._recording.signature import Signature
-from opdock.toolkit._recording.stages import Stages
-from opdock.toolkit._recording.trace import Trace
-from opdock.toolkit._recording.walk import Aliases, record
+
+if TYPE_CHECKING:  # a saved recording needs neither
+    from opdock.toolkit._recording.stages import Stages
+    from opdock.toolkit._recording.trace import Trace
 
 _MOST_RECORDINGS = 64
 _MOST_RECORDED_BYTES = 64 << 20
@@ -27,11 +31,14 @@ class _Kept(NamedTuple):
     kind: list[Any]
     fit: Callable[[Sequence[int]], Any]
     nbytes: int
+    recording: Recording
 
 
 class Recorder(Generic[_Prepared]):
     """`prepare` gets each new recording. It returns a function from a run's arguments to whatever is replayed, or to
     None if a guard fails. The simplest is `recording.sizes_for`.
+
+    `stages` may be a function that gives them, to be called for each new recording. `on_record` is called after each.
 
     Threads need no lock: what is kept never changes, and at worst two of them record the same.
     """
@@ -39,16 +46,37 @@ class Recorder(Generic[_Prepared]):
     def __init__(
         self,
         graph: Partition,
-        stages: Stages,
+        stages: Stages | Callable[[], Stages],
         new_trace: Callable[[], Trace],
         prepare: Callable[[Recording], Callable[[Sequence[int]], _Prepared | None]],
+        on_record: Callable[[], None] = lambda: None,
     ) -> None:
         self._graph, self._stages, self._new_trace, self._prepare = graph, stages, new_trace, prepare
-        self.signature = Signature(graph)
+        self._on_record = on_record
         self._kept: Sequence[_Kept] = ()
         """From the last one used."""
         self._recent: dict[Hashable, tuple[tuple[Any, ...], Aliases, _Prepared]] = {}
         self.recordings = Recordings()
+
+    @lazy_property
+    def signature(self) -> Signature:
+        return Signature(self._graph)
+
+    def save(self, save_prepared: Callable[[Any], Any]) -> Any:
+        """The recordings as plain data, with what `save_prepared` makes of each result of `prepare`."""
+        kept = [(each.kind, each.nbytes, saved_outputs(each.recording), save_prepared(each.fit)) for each in self._kept]
+        return self.signature.on_host, kept, [tuple(vars(each).values()) for each in self.recordings.specializations]
+
+    def restore(self, saved: Any, load_prepared: Callable[[Recording, Any], Any]) -> None:
+        """Take what `save` gave. `load_prepared` gets each recording, without its traces and tape, and its data."""
+        on_host, kept, specializations = saved
+        vars(self)["signature"] = Signature(self._graph, on_host)
+        recordings = [restored_outputs(*outputs) for _, _, outputs, _ in kept]
+        self._kept = [
+            _Kept(list(_as_tuples(kind)), load_prepared(recording, prepared), nbytes, recording)
+            for (kind, nbytes, _, prepared), recording in zip(kept, recordings)
+        ]
+        self.recordings = Recordings(0, [Specialization(*each) for each in specializations])
 
     def prepared(self, inputs: Sequence[Any], context: RunContext | None = None, aliases: Aliases = ()) -> _Prepared:
         """What to replay for these shapes, and for the contents of the inputs that the host reads.
@@ -90,10 +118,16 @@ class Recorder(Generic[_Prepared]):
     def _record(
         self, inputs: Sequence[Any], aliases: Aliases, kind: list[Any], arguments: Sequence[int], context: RunContext
     ) -> Any:
+        with uninterrupted():
+            from opdock.toolkit._recording.walk import record
+
+        stages = self._stages() if callable(self._stages) else self._stages
         tape, fed = self.signature.symbolic(inputs)
-        recording = record(self._graph, self._stages, self._new_trace, tape, fed, aliases, context)
+        recording = record(self._graph, stages, self._new_trace, tape, fed, aliases, context)
         held = sum(trace.table_bytes + _BYTES_PER_LAUNCH * len(trace.calls) for trace in recording.traces)
-        new = _Kept(kind, self._prepare(recording), held + sum(8 * array.size for _, array in recording.known))
+        new = _Kept(
+            kind, self._prepare(recording), held + sum(8 * array.size for _, array in recording.known), recording
+        )
         if (found := new.fit(arguments)) is None:
             raise RuntimeError("a recording does not serve the shapes that it was made for")
         kept = [new, *self._kept][:_MOST_RECORDINGS]
@@ -103,4 +137,9 @@ class Recorder(Generic[_Prepared]):
             self._recent = {}  # or it would keep those that are dropped
         self._kept = kept
         self.recordings = Recordings(self.recordings.count + 1, self.signature.specializations(tape, inputs))
+        self._on_record()
         return found
+
+
+def _as_tuples(item: Any) -> Any:
+    return tuple(map(_as_tuples, item)) if isinstance(item, list) else item

@@ -1,14 +1,16 @@
 """The launches of a partition, for all the inputs that its guards pass."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 from opdock._ir.types import Array
 from opdock.toolkit._recording.size_arrays import SizeArray
-from opdock.toolkit._recording.sizes import Size, Tape
+from opdock.toolkit._recording.sizes import Size, Tape, restored_sizes, saved_sizes
 from opdock.toolkit._recording.tape import evaluate
 from opdock.toolkit._recording.tensors import Buffer, Tensor
+
+Aliases: TypeAlias = tuple[tuple[int, int], ...]
 
 
 class Recording(NamedTuple):
@@ -60,6 +62,35 @@ class Sizes:
     def _each(self, sizes: Sequence[Any]) -> tuple[int, ...]:
         registers = self._registers
         return tuple([registers[size.register] if type(size) is Size else size for size in sizes])
+
+
+def saved_outputs(recording: Recording) -> list[Any]:
+    """What a replay needs of it besides its launches, as plain data."""
+    results = [(saved_sizes(shape), dtype) for shape, dtype in recording.results]
+    known = [
+        (at, (saved_sizes(array), array.shape, array.dtype) if isinstance(array, SizeArray) else array)
+        for at, array in recording.known
+    ]
+    return [results, known, sorted(recording.in_place)]
+
+
+def restored_outputs(results: Any, known: Any, in_place: Any) -> Recording:
+    """A recording with no traces and no tape."""
+    arrays = [
+        (at, SizeArray(restored_sizes(array[0]), tuple(array[1]), array[2]) if isinstance(array, list) else array)
+        for at, array in known
+    ]
+    kinds = interned((restored_sizes(shape), dtype) for shape, dtype in results)
+    return Recording((), {}, kinds, arrays, Tape(), frozenset(in_place))
+
+
+def interned(kinds: Iterable[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
+    """Equal shapes and types become one object, which a run evaluates once: a decoder has dozens."""
+    seen: dict[Any, tuple[Any, Any]] = {}
+    return [
+        seen.setdefault((dtype, *[(size.register,) if type(size) is Size else size for size in shape]), (shape, dtype))
+        for shape, dtype in kinds
+    ]
 
 
 def _frozen(array: Array) -> Array:

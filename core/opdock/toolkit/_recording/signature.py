@@ -17,13 +17,16 @@ _LARGEST_SYMBOL = 1 << 48
 class Signature:
     """A run's arguments are its inputs' sizes, then the elements of the short integer arrays that the host reads."""
 
-    def __init__(self, graph: Partition) -> None:
-        self._inputs = graph.inputs
-        self.on_host = [index for index, value in enumerate(graph.inputs) if value in graph.host_values]
+    def __init__(self, graph: Partition, on_host: list[int] | None = None) -> None:
+        """Given the positions of the inputs that the host reads, only a new recording looks at the graph."""
+        self._graph = graph
+        self.on_host = (
+            [at for at, x in enumerate(graph.inputs) if x in graph.host_values] if on_host is None else on_host
+        )
 
     def of(self, inputs: Sequence[Any], shapes: Sequence[Sequence[int]]) -> tuple[list[Any], list[int]]:
         """What a recording needs to be equal besides the inputs' types, and the arguments for its tape."""
-        kind: list[Any] = [list(map(len, shapes))]
+        kind: list[Any] = [tuple(map(len, shapes))]
         arguments = list(chain.from_iterable(shapes))
         for index in self.on_host:
             array = inputs[index]
@@ -54,7 +57,7 @@ class Signature:
             return symbols.setdefault(value, size) if size > 1 else value
 
         fed: list[Any] = []
-        for index, (value, tensor) in enumerate(zip(self._inputs, inputs)):
+        for index, (value, tensor) in enumerate(zip(self._graph.inputs, inputs)):
             declared = value.shape if value.rank == len(tensor.shape) else (None,) * len(tensor.shape)
             varying = (not isinstance(size, int) and index not in self.on_host for size in declared or ())
             fed.append(TensorType(tensor.dtype, tuple(map(argument, tensor.shape, varying))))
@@ -77,11 +80,11 @@ class Signature:
         return found
 
     def _arguments(self, inputs: Sequence[Any]) -> Iterator[tuple[str, int | None, int]]:
-        for value, tensor in zip(self._inputs, inputs):
+        for value, tensor in zip(self._graph.inputs, inputs):
             yield from ((value.name, axis, size) for axis, size in enumerate(tensor.shape))
         for index in self.on_host:
             if _holds_sizes(array := inputs[index]):
-                yield from ((self._inputs[index].name, None, number) for number in array.ravel().tolist())
+                yield from ((self._graph.inputs[index].name, None, number) for number in array.ravel().tolist())
 
 
 def _holds_sizes(array: Any) -> bool:

@@ -190,6 +190,22 @@ def sample(size: Any) -> int:
     return size.value if type(size) is Size else size
 
 
+def saved_sizes(items: Iterable[Any]) -> list[Any]:
+    """As plain data, for `restored_sizes`."""
+    return [[item.register] if type(item) is Size else item for item in items]
+
+
+def restored_sizes(items: Iterable[Any]) -> tuple[Any, ...]:
+    """They are good only for handing to a run's `Sizes`."""
+    return tuple([_in_register(*item) if type(item) is list else item for item in items])
+
+
+def _in_register(register: int) -> Size:
+    size = Size.__new__(Size)
+    size.register = register
+    return size
+
+
 def combine(opcode: Opcode, a: Integer, b: Integer = 0) -> Integer:
     tape = a.tape if type(a) is Size else b.tape if type(b) is Size else None
     return MEANINGS[opcode](a, b) if tape is None else tape.apply(opcode, a, b)

@@ -150,6 +150,7 @@ class Lowering:
         return function, fetches
 
     def _pack(self, function: Packing, node: Node) -> "_Packed":
+        self._store.node = node
         with _blaming(node, [value.const for value in node.operands]):
             return _Packed(function, function.pack(node, self._store))
 

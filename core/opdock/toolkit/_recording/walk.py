@@ -2,9 +2,9 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -17,14 +17,12 @@ from opdock._ir.types import DType, TensorType, dtype_name
 from opdock.errors import InvalidArgument
 from opdock.toolkit._recording.epilogues import CannotFuse
 from opdock.toolkit._recording.primitives import CallSite
-from opdock.toolkit._recording.recording import Recording
+from opdock.toolkit._recording.recording import Aliases, Recording, interned
 from opdock.toolkit._recording.size_arrays import SizeArray
-from opdock.toolkit._recording.sizes import Size, Tape, coincide
+from opdock.toolkit._recording.sizes import Tape, coincide
 from opdock.toolkit._recording.stages import Choice, Stage, Stages, Values
 from opdock.toolkit._recording.tensors import Buffer, Tensor, dense_strides
 from opdock.toolkit._recording.trace import Trace
-
-Aliases: TypeAlias = tuple[tuple[int, int], ...]
 
 
 def record(
@@ -54,7 +52,7 @@ def record(
     homes: dict[Buffer, int] = {}
     in_place = set[Value]()
     filled = [value for value in graph.outputs if value not in graph.host_values]
-    results = _interned(
+    results = interned(
         (values[value].shape, np.dtype(np.float32) if value in graph.unrounded else value.dtype) for value in filled
     )
     for place, (value, (_, dtype)) in enumerate(zip(filled, results), Buffer.FIRST_INPUT + len(fed)):
@@ -68,15 +66,6 @@ def record(
     known = [(position, values[value]) for position, value in enumerate(graph.outputs) if value in graph.host_values]
     updated = frozenset(position for position, value in enumerate(graph.outputs) if value in in_place)
     return Recording([trace for trace in traces if trace.calls], homes, results, known, tape, updated)
-
-
-def _interned(kinds: Iterable[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
-    """Equal shapes and types become one object, which a run evaluates once: a decoder has dozens."""
-    seen: dict[Any, tuple[Any, Any]] = {}
-    return [
-        seen.setdefault((dtype, *[(size.register,) if type(size) is Size else size for size in shape]), (shape, dtype))
-        for shape, dtype in kinds
-    ]
 
 
 def _writable(graph: Partition, values: Values, aliases: Aliases) -> dict[Value | None, Tensor]:

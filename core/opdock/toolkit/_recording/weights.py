@@ -33,6 +33,8 @@ class WeightStore:
 
     def __init__(self) -> None:
         self.nbytes = 0
+        self.node: Node | None = None
+        """The node whose weights are being packed."""
 
     def constant(self, array: Array) -> Tensor:
         """The array as it is. Override this to upload it."""

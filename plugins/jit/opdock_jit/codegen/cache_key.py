@@ -3,55 +3,35 @@
 import contextlib
 import dataclasses
 import hashlib
-import inspect
 import operator
 import sys
-from importlib.machinery import EXTENSION_SUFFIXES
-from pathlib import Path
 from typing import Any
 
-import llvmlite
-import llvmlite.binding as llvm
 import numpy as np
 
-from opdock.toolkit.recording import apply_formulas
+from opdock.toolkit import fingerprint
 from opdock_jit.codegen.routine import Routine
 from opdock_jit.codegen.target import Target
+from opdock_jit.machine import identity
 
-_TOOLS = f"{llvmlite.__version__} {llvm.llvm_version_info} {np.__version__} {sys.version} {EXTENSION_SUFFIXES}"
 _HASHED_PACKAGES = "opdock_jit.", "opdock.toolkit.", "numpy."
-"""Their code is covered by `_SOURCES`, or by NumPy's version."""
+"""Their code is covered by the toolkit's `fingerprint`."""
 
 
 class _Unnameable(Exception):
     """A part of a routine has no name that says what it does."""
 
 
-def _source_digest() -> str | None:
-    """That of this package and of the toolkit, or None if a frozen program has left their source out."""
-    digest = hashlib.sha256()
-    for folder in Path(__file__).parents[1], Path(inspect.getfile(apply_formulas)).parents[1]:
-        paths = sorted(folder.rglob("*.py"))
-        if not paths:
-            return None
-        for path in paths:
-            digest.update(hashlib.sha256(path.read_bytes()).digest())
-    return digest.hexdigest()
-
-
-_SOURCES = _source_digest()  # on import, since an upgrade may replace the files while the process lives
-
-
 def key_of_routine(routine: Routine, target: Target) -> str | None:
     """A key that takes no generating. There is none if the routine calls a function from elsewhere."""
     try:
-        return _SOURCES and key_of_text(_describe(routine), target)
+        return fingerprint() and key_of_text(_describe(routine), target)
     except _Unnameable:
         return None
 
 
 def key_of_text(text: str, target: Target) -> str:
-    return hashlib.sha256(f"{_TOOLS} {_SOURCES} {target} {text}".encode()).hexdigest()
+    return hashlib.sha256(f"{identity()} {fingerprint()} {target} {text}".encode()).hexdigest()
 
 
 def _describe(thing: Any) -> str:

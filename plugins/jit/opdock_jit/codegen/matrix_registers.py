@@ -1,9 +1,7 @@
 """Intel's AMX: eight registers of 16 rows by 64 bytes, and an instruction that multiplies two of them into a third."""
 
-import ctypes
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import Any
 
 from llvmlite import ir
@@ -12,19 +10,13 @@ from opdock_jit.codegen.builder import Builder
 from opdock_jit.codegen.memory import Pointer
 from opdock_jit.codegen.target import Target
 from opdock_jit.codegen.values import Expr
+from opdock_jit.machine import may_use_matrix_registers
 
 ROWS, ROW_BYTES, COUNT = 16, 64, 8
 
-_ARCH_PRCTL, _ARCH_REQ_XCOMP_PERM, _XFEATURE_XTILEDATA = 158, 0x1023, 18
 
-
-@cache
 def are_usable(target: Target) -> bool:
-    """Linux wants a process to ask for them first, and may refuse."""
-    if not (target.has("amx-int8") and target.lanes == 16 and "linux" in target.triple):
-        return False
-    request = map(ctypes.c_long, (_ARCH_PRCTL, _ARCH_REQ_XCOMP_PERM, _XFEATURE_XTILEDATA))
-    return bool(ctypes.CDLL(None).syscall(*request) == 0)
+    return target.has("amx-int8") and target.lanes == 16 and may_use_matrix_registers()
 
 
 class Register:

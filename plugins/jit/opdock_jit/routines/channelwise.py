@@ -167,8 +167,9 @@ def pack(store: WeightStore, weights: Array) -> Weights:
     """From [channel, 1, *taps]."""
     channels, lanes = len(weights), store.target.lanes
     padded = np.pad(weights.reshape(channels, -1), ((0, -channels % lanes), (0, 0)))
-    packed = store.zeros((len(padded) // lanes, padded.shape[1], lanes), np.dtype(np.float32))
-    packed[...] = padded.reshape(len(packed), lanes, -1).swapaxes(1, 2)
+    packed, is_blank = store.room((len(padded) // lanes, padded.shape[1], lanes), np.dtype(np.float32))
+    if is_blank:
+        packed[...] = padded.reshape(len(packed), lanes, -1).swapaxes(1, 2)
     return Weights(Tensor.constant(packed))
 
 

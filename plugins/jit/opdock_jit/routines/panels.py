@@ -26,8 +26,9 @@ def pack_filters(store: WeightStore, matrices: Array, channels: int) -> Tensor:
     width = folded_width(store.target, columns)
     if not width or channels % 2:
         return store.panels(matrices)
-    packed = store.zeros((groups, depth // 2, width, 2), np.dtype(np.float32))
-    packed[:, :, :columns] = matrices.reshape(groups, depth // 2, 2, columns).swapaxes(2, 3)
+    packed, is_blank = store.room((groups, depth // 2, width, 2), np.dtype(np.float32))
+    if is_blank:
+        packed[:, :, :columns] = matrices.reshape(groups, depth // 2, 2, columns).swapaxes(2, 3)
     return Tensor.constant(packed.reshape(groups, 1, depth, width))
 
 

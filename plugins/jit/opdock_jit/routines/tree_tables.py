@@ -87,15 +87,14 @@ def _packed(store: WeightStore, forest: Forest, compared: str) -> Tables | None:
     distances = places[branch] - np.flatnonzero(is_branch)
     if compared == "float32" and max(WALKERS * (zeros + len(kinds)), distances.max(initial=0)) > _MOST_NARROW:
         return None
-    records = store.zeros(
+    records, is_blank = store.room(
         (len(nodes),), np.dtype([("column", f"u{size // 2}"), ("distance", f"u{size // 2}"), ("limit", f"u{size}")])
     )
-    records["column"][is_branch], records["column"][~is_branch] = (
-        WALKERS * (zeros + columns),
-        WALKERS * leaves.columns[leaf],
-    )
-    records["limit"][is_branch], records["limit"][~is_branch] = tests.limits[branch], leaves.contents[leaf]
-    records["distance"][is_branch] = distances
+    if is_blank:
+        records["column"][is_branch] = WALKERS * (zeros + columns)
+        records["column"][~is_branch] = WALKERS * leaves.columns[leaf]
+        records["limit"][is_branch], records["limit"][~is_branch] = tests.limits[branch], leaves.contents[leaf]
+        records["distance"][is_branch] = distances
     trees, steps = len(forest.roots), _first_steps(tests)
     blanks = np.tile([len(nodes) - 1, 1], (-trees % WALKERS, 1))
     return Tables(

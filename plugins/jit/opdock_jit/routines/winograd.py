@@ -72,8 +72,8 @@ def pack(store: WeightStore, weights: Array, layer: Convolution) -> Weights | No
     if not gains or layer.most_padding not in (0, 1, 2) or (scales := winograd.channel_scales(weights, layer)) is None:
         return None
     span, panel = _span(store.target, columns), store.target.panel
-    packed = store.zeros((ceil_div(columns, span), 36, span // panel, channels, panel), np.dtype(np.float32))
-    for start in range(0, columns, panel):
+    packed, is_blank = store.room((ceil_div(columns, span), 36, span // panel, channels, panel), np.dtype(np.float32))
+    for start in range(0, columns, panel) if is_blank else ():
         transformed = winograd.transformed(weights[start : start + panel])
         packed[start // span, :, start % span // panel, :, : columns - start] = transformed
     padded = np.pad(scales, (0, -channels % store.target.lanes))

@@ -1,29 +1,15 @@
-"""The native routine that evaluates a recording's tape, and writes the sizes into a copy of its schedule.
-
-A fitting is int64 words: the fields of `Fitting`, the tape, and then a position and a register for each patch.
-"""
+"""The native routine that evaluates a recording's tape, and writes the sizes into a copy of its schedule."""
 
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 from opdock.toolkit.recording import Opcode
 from opdock_jit.codegen.builder import Builder
 from opdock_jit.codegen.memory import Pointer, Variable
 from opdock_jit.codegen.routine import Routine
 from opdock_jit.codegen.values import Expr
-from opdock_jit.runtime.schedule import Entry, Schedule, entry_at, fields_at
-
-
-class Fitting(NamedTuple):
-    instructions: Any
-    patches: Any
-    arguments: Any
-    """The position in the schedule of the run's arguments."""
-    registers: Any
-    """Likewise."""
-
+from opdock_jit.runtime.schedule import Entry, Fitting, Schedule, entry_at, fields_at
 
 _LARGEST = 1.5 * 2**62
 """Overflow is found by doing the same in float64, whose rounding must not refuse what the recorder allowed."""
@@ -69,8 +55,8 @@ class Fit(Routine):
                 with case(opcode.differs(Opcode.CONSTANT)):
                     _execute(b, opcode, registers[first], registers[second], result)
             registers[index] = result.value
-        for index in b.range(0, 2 * fitting.patches, 2):
-            words[patches[index]] = registers[patches[index + 1]]
+        for index in b.range(0, 3 * fitting.patches, 3):
+            words[patches[index]] = registers[patches[index + 1]] + patches[index + 2]
         total = b.variable(0)
         for index in b.range(fields_at(Schedule, words).entries):
             total.value = (total.value + fields_at(Entry, entry_at(words, index)).cycles).at_most(_MOST_CYCLES)

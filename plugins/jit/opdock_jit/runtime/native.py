@@ -1,11 +1,6 @@
-"""The native loops that replay launches and share them among threads.
-
-The board is where a run posts a launch for the workers: each thread claims items from its own share first, and then
-from the others', so nobody waits for a thread that is late.
-"""
+"""The native loops that replay launches and share them among threads."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 from llvmlite import ir
 
@@ -14,39 +9,40 @@ from opdock_jit.codegen.builder import Builder
 from opdock_jit.codegen.memory import Pointer
 from opdock_jit.codegen.routine import Routine
 from opdock_jit.codegen.values import I32, Expr
-from opdock_jit.runtime.schedule import BASES, NEXT_ENTRY, NEXT_ITEM, Entry, Schedule, entry_at, fields_at
+from opdock_jit.runtime.board import (
+    ARENA,
+    BUSY,
+    CANCEL,
+    CURSORS,
+    FAULT,
+    LINE,
+    POSTED,
+    RUNNING,
+    SERIAL,
+    TAKEN,
+    WORK,
+    YIELD,
+    Work,
+)
+from opdock_jit.runtime.schedule import (
+    BASES,
+    CANCELLED,
+    CYCLES_PER_CALL,
+    DONE,
+    FAULTY,
+    NEXT_ENTRY,
+    NEXT_ITEM,
+    PAUSED,
+    START,
+    STEP,
+    Entry,
+    Schedule,
+    entry_at,
+    fields_at,
+)
 
-
-class Work(NamedTuple):
-    """Some items of a launch and its followers, counted as if each had as many as the one with most."""
-
-    schedule: Any
-    entry: Any
-    followers: Any
-    items: Any
-    begin: Any
-    end: Any
-    grain: Any
-    """The items that a thread claims at a time."""
-    cycles: Any
-
-
-DONE, FAULTY, PAUSED, CANCELLED = 0, 1, 2, -1
-"""What a replay returns. The arena says which entry found a fault, or where to resume."""
-START, RESUME, STEP = range(3)
-"""How to replay. STEP resumes, and pauses at the end of the launch if not before."""
-
-CYCLES_PER_CALL = 400_000_000
-"""For each thread. Python sees Ctrl-C only between native calls, so a long run pauses."""
 _CYCLES_PER_CLAIM = 6_000
 _CYCLES_WORTH_SHARING = 12_000
-
-# The board's words. Those that different threads write are on cache lines of their own.
-_LINE = 16
-POSTED, ARENA, CANCEL, RUNNING, SERIAL, YIELD, TAKEN, WORK = range(8)
-BUSY, FAULT, CURSORS = _LINE, 2 * _LINE, 3 * _LINE
-MOST_THREADS = 512
-BOARD_WORDS = CURSORS + MOST_THREADS * _LINE
 
 _SPINS_BEFORE_SLEEP = 40_000
 _SPINS_BEFORE_YIELD = 256
@@ -169,7 +165,7 @@ class Serve(Routine):
 def _share(b: Builder, board: Pointer, work: Work, threads: Expr) -> Expr:
     """Post the work, take part in it, and wait for those who joined. Returns its fault."""
     for thread in b.range(threads):
-        board[thread * _LINE + CURSORS] = _share_start(work, thread, threads)
+        board[thread * LINE + CURSORS] = _share_start(work, thread, threads)
     for position, word in enumerate(work, WORK):
         board[position] = word
     board[FAULT], board[SERIAL] = 0, board[SERIAL] + 1
@@ -193,7 +189,7 @@ def _work(b: Builder, board: Pointer, thread: Expr) -> None:
     scratch = arena + schedule.scratch_offset + thread * schedule.scratch_bytes
     for turn in b.range((thread < schedule.threads).select(schedule.threads, 0)):
         owner = (thread + turn) % schedule.threads
-        cursor, end = board + (owner * _LINE + CURSORS), _share_start(work, owner + 1, schedule.threads)
+        cursor, end = board + (owner * LINE + CURSORS), _share_start(work, owner + 1, schedule.threads)
         begin = b.variable(cursor.atomic("add", work.grain))
         with b.repeat_while(lambda begin=begin, end=end: (begin.value < end) & ~_is_cancelled(cancel)):  # type: ignore[misc]
             stop = (begin.value + work.grain).at_most(end)

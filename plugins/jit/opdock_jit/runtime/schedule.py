@@ -4,10 +4,21 @@ A schedule is the fields of `Schedule`, those of an `Entry` for each launch, and
 no address of its own, of an arena, of an input or of an output. An arena starts with the state of its run.
 """
 
-from typing import Any, NamedTuple
+from __future__ import annotations
 
-from opdock_jit.codegen.memory import Pointer
-from opdock_jit.codegen.values import Expr
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from opdock_jit.codegen.memory import Pointer
+    from opdock_jit.codegen.values import Expr
+
+DONE, FAULTY, PAUSED, CANCELLED = 0, 1, 2, -1
+"""What a replay returns. The arena says which entry found a fault, or where to resume."""
+START, RESUME, STEP = range(3)
+"""How to replay. STEP resumes, and pauses at the end of the launch if not before."""
+
+CYCLES_PER_CALL = 400_000_000
+"""For each thread. Python sees Ctrl-C only between native calls, so a long run pauses."""
 
 
 class Schedule(NamedTuple):
@@ -34,6 +45,17 @@ class Entry(NamedTuple):
     coming: Any
     """The address of the next large constant that a later launch reads."""
     coming_bytes: Any
+
+
+class Fitting(NamedTuple):
+    """These are followed by the tape, and then by a position, a register and an addend for each patch."""
+
+    instructions: Any
+    patches: Any
+    arguments: Any
+    """The position in the schedule of the run's arguments."""
+    registers: Any
+    """Likewise."""
 
 
 NEXT_ENTRY, NEXT_ITEM, BASES = range(3)

@@ -37,6 +37,8 @@ class Trace(recording.Trace):
         self.words: list[int] = []
         self.references: list[tuple[int, int, Buffer]] = []
         """Each word that awaits a buffer's place, with its launch."""
+        self.routines: list[int] = []
+        """The words that are a routine's address."""
         self.scratch_bytes = 0
 
     def launch(
@@ -80,8 +82,11 @@ class Trace(recording.Trace):
             if type(word) is Tensor:
                 self.references.append((len(self.words), len(self.calls), word.buffer))
                 self.words += (0, word.start)
+            elif isinstance(word, Routine):
+                self.routines.append(len(self.words))
+                self.words.append(self.compiler.address(word))
             else:
-                self.words.append(self.compiler.address(word) if isinstance(word, Routine) else word)
+                self.words.append(word)
 
 
 def even_blocks(total: int, most: int, multiple: int = 1) -> int:

@@ -1,11 +1,12 @@
 """Constants in the forms that kernels read."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from opdock.plugin import Array, DType
+from opdock.plugin import Array, DType, Node
 from opdock.toolkit import recording
 from opdock.toolkit.recording import Tensor, ceil_div, round_up
 from opdock_jit.codegen.target import Target
@@ -17,20 +18,27 @@ _LARGEST_CHUNK = 32 << 20
 class WeightStore(recording.WeightStore):
     """Packs weights one after another into large mappings, whose huge pages spare the TLB as they stream by."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, nodes: Sequence[Node] = (), packs: Mapping[str, Array] = {}) -> None:
         super().__init__()
-        self.target = target
+        self.target, self.packs = target, dict(packs)
+        """Their bytes, by the node's position and the order in which it asked for them."""
+        self._positions = {node: at for at, node in enumerate(nodes)}
+        self._asked = Counter[Node | None]()
         self._mapped = 0
         self._free: Array = np.empty(0, np.uint8)
 
-    def zeros(self, shape: Sequence[int], dtype: DType) -> Array:
+    def room(self, shape: Sequence[int], dtype: DType) -> tuple[Array, bool]:
+        """An array to pack into, and whether it is still all zeros. If not, an earlier process has filled it."""
         size = math.prod(shape) * dtype.itemsize
-        if size > len(self._free):
-            self._free = Arena(max(size, min(self._mapped + 4096, _LARGEST_CHUNK))).memory
-        array, self._free = self._free[:size].view(dtype).reshape(shape), self._free[round_up(size, ALIGNMENT) :]
-        self._mapped += size
+        self._asked[self.node] += 1
+        key = f"{self.node and self._positions[self.node]} {self._asked[self.node]} {dtype} {shape}"
+        if is_blank := key not in self.packs:
+            if size > len(self._free):
+                self._free = Arena(max(size, min(self._mapped + 4096, _LARGEST_CHUNK))).memory
+            self.packs[key], self._free = self._free[:size], self._free[round_up(size, ALIGNMENT) :]
+            self._mapped += size
         self.nbytes += size
-        return array
+        return self.packs[key].view(dtype).reshape(shape), is_blank
 
     def panels(self, matrices: Array, storage: str = "float32") -> Tensor:
         """[..., depth, columns] as [..., panel, depth, column], with zeros in the last panel's spare columns.
@@ -39,8 +47,8 @@ class WeightStore(recording.WeightStore):
         """
         *batch, depth, columns = matrices.shape
         width, lanes = self.target.panel, self.target.lanes
-        packed = self.zeros((*batch, ceil_div(columns, width), depth, width), np.dtype(storage))
-        for panel, start in enumerate(range(0, columns, width)):
+        packed, is_blank = self.room((*batch, ceil_div(columns, width), depth, width), np.dtype(storage))
+        for panel, start in enumerate(range(0, columns, width) if is_blank else ()):
             part = matrices[..., start : start + width]
             if storage != "bfloat16":
                 packed[..., panel, :, : columns - start] = part

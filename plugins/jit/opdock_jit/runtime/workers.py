@@ -6,27 +6,13 @@ import os
 import sys
 import threading
 from collections.abc import Callable
-from functools import cache
 
 import numpy as np
 
 from opdock.toolkit import uninterrupted
-from opdock_jit.codegen.compiler import compiler_for, keep_forever
-from opdock_jit.codegen.routine import Routine
-from opdock_jit.codegen.target import host_target
-from opdock_jit.runtime import native
-
-
-@cache
-def callable_routine(routine: Routine) -> Callable[..., int]:
-    """The routine as a Python function, which releases the GIL."""
-    signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * routine.parameter_count)
-    return signature(routine_address(routine))
-
-
-@cache
-def routine_address(routine: Routine) -> int:
-    return compiler_for(host_target()).address(routine)
+from opdock_jit.runtime.board import BOARD_WORDS, YIELD
+from opdock_jit.runtime.linker import keep_forever
+from opdock_jit.runtime.services import Service, callable_service
 
 
 class Workers:
@@ -40,13 +26,13 @@ class Workers:
     def _reset(self) -> None:
         self._alarms: list[threading.Lock] = []
         """Releasing one wakes its thread. Unlike setting an Event, that is one step, which Ctrl-C cannot split."""
-        words = keep_forever(np.zeros(native.BOARD_WORDS + 16, np.int64))
+        words = keep_forever(np.zeros(BOARD_WORDS + 16, np.int64))
         board = words[-words.ctypes.data % 128 // 8 :]
         if sys.platform == "win32":
             give_way = ctypes.windll.kernel32.SwitchToThread
         else:
             give_way = ctypes.CDLL(None).sched_yield
-        board[native.YIELD] = ctypes.cast(give_way, ctypes.c_void_p).value
+        board[YIELD] = ctypes.cast(give_way, ctypes.c_void_p).value
         self._board = board.ctypes.data
 
     def wake(self, threads: int) -> int:
@@ -64,7 +50,7 @@ class Workers:
         alarm, number = threading.Lock(), len(self._alarms) + 1
         if number >= threads:  # another run has started it meanwhile
             return False
-        arguments = callable_routine(native.Serve()), self._board, number, alarm
+        arguments = callable_service(Service.SERVE), self._board, number, alarm
         try:
             threading.Thread(target=_serve, args=arguments, name=f"opdock-jit-{number}", daemon=True).start()
         except RuntimeError:  # the system allows no more, and the others take over its share

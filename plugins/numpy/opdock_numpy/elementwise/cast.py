@@ -1,7 +1,6 @@
 """Changing the element type."""
 
 import numpy as np
-import onnx
 
 from opdock.plugin import Array, dtype_from_onnx, dtype_name
 from opdock.toolkit import type_bits
@@ -16,6 +15,8 @@ def cast(x: Array, *, to: int, saturate: int = 1, round_mode: str = "up") -> Arr
 
 @kernel("Cast", until=5)
 def cast_to_named_type(x: Array, *, to: str) -> Array:
+    import onnx  # it is slow to import, and such old models are rare
+
     return cast(x, to=onnx.TensorProto.DataType.Value(to.upper()))
 
 

@@ -73,8 +73,8 @@ def pack(store: WeightStore, weights: Array, zero_points: Array) -> ByteWeights:
     parts = [(heads[:, at], steps[at], entries[span], positions[span]) for at, span in enumerate(spans)]
     ends = np.cumsum([0, *(round_up(sum(each.nbytes for each in part), ALIGNMENT) for part in parts)])
     # A matrix register reads on beyond the last step.
-    packed = store.zeros((int(ends[-1]) + matrix_registers.ROW_BYTES * width,), np.dtype(np.uint8))
-    for at, part in zip(ends, parts):
+    packed, is_blank = store.room((int(ends[-1]) + matrix_registers.ROW_BYTES * width,), np.dtype(np.uint8))
+    for at, part in zip(ends, parts) if is_blank else ():
         for array in part:
             np.ndarray(array.shape, array.dtype, packed, at)[...] = array
             at += array.nbytes

@@ -85,9 +85,9 @@ def pack(store: WeightStore, fields: Array, scales: Array, zero_points: Array | 
     points = None if zero_points is None or is_centred else _narrowest(zero_points, "uint8", *floats)
     layout = Layout(bits, size, store.target.lanes, _narrowest(scales, *floats), points)
     (columns, blocks), width = scales.shape, layout.width
-    data = store.zeros((ceil_div(columns, width), blocks, layout.block_bytes), np.dtype(np.uint8))
+    data, is_blank = store.room((ceil_div(columns, width), blocks, layout.block_bytes), np.dtype(np.uint8))
     step = ceil_div(_SLICE_BYTES, data[0].size)
-    for first in range(0, len(data), step):
+    for first in range(0, len(data), step) if is_blank else ():
         strips, taken = data[first : first + step], slice(first * width, (first + step) * width)
         _interleave(strips[..., : layout.zero_points_at], _stored(scales[taken], layout.scales), width, layout.scales)
         if zero_points is not None and points:

@@ -1,0 +1,12 @@
+"""What a session's options change in the model."""
+
+from dataclasses import dataclass, field
+
+from opdock._ir.types import Array
+
+
+@dataclass
+class Overrides:
+    initializers: dict[str, Array] = field(default_factory=dict)
+    sizes_by_name: dict[str, int] = field(default_factory=dict)
+    sizes_by_denotation: dict[str, int] = field(default_factory=dict)
