@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from importlib.metadata import EntryPoint
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +14,9 @@ import pluggy
 from opdock._cache.environment import code_digest, interpreter, processor
 from opdock._contract import hooks
 from opdock._contract.kernels import Kernel, KernelRegistry
-from opdock._contract.provider import ProviderSpec
+from opdock._contract.options import checked_options, declared_options
+from opdock._contract.provider import Provider, ProviderContext, ProviderSpec
+from opdock._contract.slips import check_hooks, check_type_names
 from opdock._entry_points import package_of, plugin_entry_points
 from opdock._interrupts import lazy_property, uninterrupted
 from opdock._ir.schema import Schema
@@ -74,6 +76,7 @@ class Plugins:
             needed = getattr(plugin, "OPDOCK_API", None)
             if needed not in range(1, hooks.API_VERSION + 1):
                 raise PluginError(f"it must set OPDOCK_API to at most {hooks.API_VERSION}, but has {needed}")
+            check_hooks(self._manager, plugin)
             self._manager.register(plugin, name)
         except (Exception, SystemExit) as error:
             if self._manager.has_plugin(name):
@@ -88,7 +91,7 @@ class Plugins:
                 raise PluginError(f"{schema.op_type} is already an operator of the domain {schema.domain!r}.")
             self._catalog = None  # both are built again when they are next needed
             self._registries.pop(provider, None)
-            self._defined[*operator, schema.since_version] = _Definition(schema, provider, kernel)
+            self._defined[*operator, schema.since_version] = _Definition(_checked(schema), provider, kernel)
 
     @property
     def defined_domains(self) -> list[str]:
@@ -111,10 +114,12 @@ class Plugins:
         offers: dict[str, Offer] = {}
 
         def accept(specs: Iterable[ProviderSpec], package: str) -> None:
+            if isinstance(specs, ProviderSpec):
+                raise PluginError("opdock_providers must return a list, even of one ProviderSpec")
             for spec in specs:
                 if spec.name in offers:
                     raise PluginError(f"{offers[spec.name].package} already offers a provider {spec.name!r}")
-                offers[spec.name] = Offer(spec, package)
+                offers[spec.name] = Offer(_checking_options(spec), package)
 
         with uninterrupted():
             if self._providers is None:
@@ -129,7 +134,7 @@ class Plugins:
                 from opdock._ir.catalog import Catalog
 
                 catalog = Catalog()
-                self._collect("opdock_schemas", lambda schemas, _: catalog.add(schemas))
+                self._collect("opdock_schemas", lambda schemas, _: catalog.add(map(_checked, schemas)))
                 catalog.add(each.schema for each in self._defined.values())
                 self._catalog = catalog
             return self._catalog
@@ -167,6 +172,24 @@ class Plugins:
         if failure not in self.failures:
             self.failures.append(failure)
             log.warning("The plugin %s (%s) is broken: %s", name, self._packages[name], reason)
+
+
+def _checking_options(spec: ProviderSpec) -> ProviderSpec:
+    if spec.options is None:
+        return spec
+    declared_options(spec.options)  # a faulty declaration is the plugin's failure, and not a session's
+    return replace(spec, create=partial(_create, spec.create, spec.options))
+
+
+def _create(create: Callable[[ProviderContext], Provider], declaration: type, context: ProviderContext) -> Provider:
+    return create(replace(context, options=checked_options(context.name, declaration, context.options)))
+
+
+def _checked(schema: Schema) -> Schema:
+    named = [each.constraint for each in (*schema.input_parameters, *schema.output_parameters)]
+    for names in (*schema.types.values(), [name for name in named if name not in schema.types]):
+        check_type_names(names, f"The schema of {schema.op_type}")
+    return schema
 
 
 @cache

@@ -36,7 +36,8 @@ def test_plugins_are_found_by_entry_point_and_a_broken_one_stops_no_other(tmp_pa
         (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n")
         (info / "entry_points.txt").write_text(f"[opdock]\n{name} = {name}\n")
     shown = python("-m", "opdock", "providers", cwd=tmp_path)
-    rows = {line.split()[0]: " ".join(line.split()) for line in shown.stdout.splitlines()}
+    listed, _options = shown.stdout.split("\n\n")
+    rows = {line.split()[0]: " ".join(line.split()) for line in listed.splitlines()}
     assert rows["good"] == "good good 1.0 host"
     assert rows["bad"] == "bad bad 1.0 - unusable: ModuleNotFoundError: No module named 'a_library_that_is_missing'"
     assert "cpu-numpy" in rows

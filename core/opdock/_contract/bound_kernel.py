@@ -29,6 +29,8 @@ class BoundKernel(Executable):
         try:
             results = self._function(*(map(_widened, inputs) if self._widen else inputs))
             if not isinstance(results, tuple):
+                if results is None and self._dtypes[0] is not None:
+                    raise RuntimeError(f"its kernel {self._name} returned nothing, and must return its result")
                 results = (results,)
             if len(results) < len(self._dtypes):
                 raise RuntimeError(f"its kernel gave {len(results)} of its {len(self._dtypes)} outputs")

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 import numpy as np
 
+from opdock._contract.slips import check_type_names
 from opdock._interrupts import lazy_property
 from opdock._ir.graph import Node
 from opdock._ir.schema import Schema, typed_parameters
@@ -193,7 +194,8 @@ class KernelRegistry:
 
     def _check_constraints(self, kernel: Kernel) -> None:
         known = {name for schema in self.schemas(kernel) for name in schema.types}
-        for name in kernel.types:
+        for name, type_names in kernel.types.items():
+            check_type_names(type_names, f"Kernel {kernel}")
             if name not in known:
                 raise PluginError(
                     f"Kernel {kernel} constrains {name!r}, but the schema of {kernel.op_type} has "

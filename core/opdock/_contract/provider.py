@@ -51,7 +51,7 @@ class ProviderContext:
 
     name: str
     options: Mapping[str, Any]
-    """The user's options for this provider. onnxruntime's clients may give every value as text."""
+    """The user's options for this provider. Unless its spec declares them, any value may come as text."""
     threads: int
     """`intra_op_num_threads`, or else the cores that the process may use."""
     kernels: KernelRegistry
@@ -127,3 +127,5 @@ class ProviderSpec:
     name: str
     create: Callable[[ProviderContext], Provider]
     description: str = ""
+    options: type | None = None
+    """A dataclass with a field for each option. The core then refuses any other, and converts the values."""

@@ -21,7 +21,6 @@ _HOMES = {
     "toolkit._ml.attributes": "class_labels label_mapping linear_terms per_feature typed_list",
     "toolkit._ml.forest": "Forest",
     "toolkit._ml.tree_attributes": "read_forest",
-    "toolkit._options": "parse_options",
     "toolkit._resampling": "Resampling filter_taps resize_plan to_index",
 }
 
@@ -54,7 +53,6 @@ if TYPE_CHECKING:  # which would take __getattr__ to mean that every name exists
     from opdock.toolkit._ml.attributes import typed_list as typed_list
     from opdock.toolkit._ml.forest import Forest as Forest
     from opdock.toolkit._ml.tree_attributes import read_forest as read_forest
-    from opdock.toolkit._options import parse_options as parse_options
     from opdock.toolkit._resampling import Resampling as Resampling
     from opdock.toolkit._resampling import filter_taps as filter_taps
     from opdock.toolkit._resampling import resize_plan as resize_plan

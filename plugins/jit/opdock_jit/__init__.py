@@ -4,13 +4,14 @@ from collections.abc import Iterable
 from functools import cache
 
 from opdock.plugin import Kernel, Provider, ProviderContext, ProviderSpec, ProviderUnavailable, hookimpl
+from opdock_jit.options import Options
 
 OPDOCK_API = 2
 
 
 @hookimpl
 def opdock_providers() -> Iterable[ProviderSpec]:
-    return [ProviderSpec("cpu-jit", _create, "Generated vector code on all cores")]
+    return [ProviderSpec("cpu-jit", _create, "Generated vector code on all cores", Options)]
 
 
 @hookimpl

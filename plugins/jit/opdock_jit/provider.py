@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from opdock.plugin import Array, Executable, Node, Partition, ProviderContext
-from opdock.toolkit import WeightCache, parse_options, uninterrupted
+from opdock.toolkit import WeightCache, uninterrupted
 from opdock.toolkit.recording import Recorder, RecordingProvider
 from opdock_jit import machine
 from opdock_jit.executable import JitExecutable
+from opdock_jit.options import Options
 from opdock_jit.runtime.arena import Arenas
 from opdock_jit.runtime.board import MOST_THREADS
 from opdock_jit.runtime.playback import Fitted
@@ -25,12 +25,6 @@ if TYPE_CHECKING:  # these import LLVM
     from opdock_jit.lowering import Lowered
 
 
-@dataclass(frozen=True)
-class Options:
-    winograd: bool = True
-    vector_width: Literal[4, 8, 16, None] = None
-
-
 class JitProvider(RecordingProvider):
     takes_control_flow = True
     quantization = "integers"
@@ -38,7 +32,7 @@ class JitProvider(RecordingProvider):
     def __init__(self, context: ProviderContext) -> None:
         super().__init__(context)
         self.identity = machine.identity()
-        self._options = parse_options(Options, context)
+        self._options = Options(**context.options)
         self._threads, self._save_again = min(context.threads, MOST_THREADS), context.save_again
         self._arenas, self._tied = Arenas(), WeightCache()
         self._loaded_work: list[weakref.ref[_Work]] = []

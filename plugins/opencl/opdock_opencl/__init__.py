@@ -4,13 +4,14 @@ import os
 from collections.abc import Iterable
 
 from opdock.plugin import Kernel, Provider, ProviderContext, ProviderSpec, ProviderUnavailable, hookimpl
+from opdock_opencl.options import Options
 
 OPDOCK_API = 2
 
 
 @hookimpl
 def opdock_providers() -> Iterable[ProviderSpec]:
-    return [ProviderSpec("opencl-gpu", _create, "Whole models on any OpenCL device")]
+    return [ProviderSpec("opencl-gpu", _create, "Whole models on any OpenCL device", Options)]
 
 
 @hookimpl

@@ -1,16 +1,16 @@
 """The provider: what it accepts beyond having a kernel, and compiling a partition."""
 
-from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from opdock.plugin import Executable, Node, Partition, ProviderContext
-from opdock.toolkit import WeightCache, parse_options
+from opdock.toolkit import WeightCache
 from opdock.toolkit.recording import Recorder, RecordingProvider
 from opdock_opencl.executable import OpenCLExecutable
 from opdock_opencl.operators.registry import OPERATORS
+from opdock_opencl.options import Options
 from opdock_opencl.packing import OpenCLWeights
 from opdock_opencl.runtime.device import OpenCLDevice
 from opdock_opencl.runtime.discovery import can_wait, open_device
@@ -24,21 +24,10 @@ _LAYOUTS = {"auto": (True, False), "nhwc": (True,), "nchw": (False,)}
 """Whether channels come last, with the choice for an untuned partition first."""
 
 
-@dataclass(frozen=True)
-class Options:
-    device: str = ""
-    device_id: str = ""
-    """onnxruntime's name for a device's index."""
-    layout: Literal["auto", "nchw", "nhwc"] = "auto"
-    schedule: Literal["auto", "gpu", "cpu"] = "auto"
-    tune: bool = False
-    winograd: bool = True
-
-
 class OpenCLProvider(RecordingProvider):
     def __init__(self, context: ProviderContext) -> None:
         super().__init__(context)
-        self._options, self._tied = parse_options(Options, context), WeightCache()
+        self._options, self._tied = Options(**context.options), WeightCache()
         if context.options or not can_wait():  # with no options, this may be no more than a listing of the providers
             _ = self.device
 

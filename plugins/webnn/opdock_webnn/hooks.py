@@ -3,13 +3,14 @@
 from collections.abc import Iterable
 
 from opdock.plugin import Kernel, Provider, ProviderContext, ProviderSpec, hookimpl
+from opdock_webnn.options import Options
 
 OPDOCK_API = 2
 
 
 @hookimpl
 def opdock_providers() -> Iterable[ProviderSpec]:
-    return [ProviderSpec("webnn", _create, "The W3C WebNN API, with a browser's limits if you like")]
+    return [ProviderSpec("webnn", _create, "The W3C WebNN API, with a browser's limits if you like", Options)]
 
 
 @hookimpl

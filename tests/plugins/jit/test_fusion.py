@@ -93,7 +93,7 @@ def test_an_error_inside_an_epilogue_names_its_own_node():
 
 
 @pytest.mark.parametrize(
-    ("options", "message"), [({"winograd": "maybe"}, "must be one of"), ({"fast": 1}, "no option")]
+    ("options", "message"), [({"winograd": "maybe"}, "must be true or false"), ({"fast": 1}, "no option")]
 )
 def test_a_bad_option_is_refused(options, message):
     with pytest.raises(InvalidArgument, match=message):

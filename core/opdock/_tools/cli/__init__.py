@@ -12,6 +12,7 @@ import os
 import sys
 from collections.abc import Sequence
 
+from opdock import __version__
 from opdock._escaping import printable
 from opdock.errors import OpdockError
 
@@ -67,6 +68,7 @@ def _drop_unwritable_output() -> None:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="opdock", description="An ONNX inference runtime.")
+    parser.add_argument("--version", action="version", version=f"opdock {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in _COMMANDS.items():
         module = importlib.import_module(f"{__name__}.{name}")

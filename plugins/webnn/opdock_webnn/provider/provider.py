@@ -6,6 +6,7 @@ from functools import partial
 from opdock.errors import InvalidArgument
 from opdock.plugin import Executable, Node, Partition, Provider, ProviderContext
 from opdock_webnn import NotSupportedError, create_context
+from opdock_webnn.options import Options
 from opdock_webnn.provider.chromium import ChromiumTranslator
 from opdock_webnn.provider.executable import WebNNExecutable
 from opdock_webnn.provider.kernels.registry import TYPES
@@ -13,7 +14,6 @@ from opdock_webnn.provider.translation import Translation
 from opdock_webnn.provider.translator import FEW_BITS, Translator
 from opdock_webnn.provider.trial import refusal
 
-_OPTIONS = ("limits", "providers", "max_graphs")
 _ON_FEW_BITS = ("MatMulNBits", "GatherBlockQuantized")
 
 
@@ -22,18 +22,14 @@ class WebNNProvider(Provider):
 
     def __init__(self, context: ProviderContext) -> None:
         super().__init__(context)
-        options = dict(context.options)
-        self._on_compile: Callable[[Translation], object] | None = options.pop("_on_compile", None)
-        """How the export gets hold of a model's partition."""
-        for name in options.keys() - set(_OPTIONS):
-            raise InvalidArgument(f"webnn has no option {name!r}. Its options are {', '.join(_OPTIONS)}.")
-        most, back_end = str(options.get("max_graphs", 8)), options.get("providers")
-        if not most.isdecimal() or not int(most):
-            raise InvalidArgument(f"webnn's option max_graphs is {most!r}, and must be a positive integer.")
-        self._most_graphs = int(most)
+        options = Options(**context.options)
+        self._on_compile: Callable[[Translation], object] | None = options._on_compile
+        self._most_graphs, back_end = options.max_graphs, options.providers
+        if self._most_graphs < 1:
+            raise InvalidArgument(f"webnn's option max_graphs is {self._most_graphs}, and must be a positive integer.")
         providers = back_end.split(",") if isinstance(back_end, str) else back_end
         try:
-            self._context = create_context(providers, limits=options.get("limits"), threads=context.threads)
+            self._context = create_context(providers, limits=options.limits, threads=context.threads)
         except (TypeError, NotSupportedError) as error:
             raise InvalidArgument(f"webnn cannot use its options: {error}") from error
         is_for_chromium = self._on_compile is not None or self._context._limits.are_litert
