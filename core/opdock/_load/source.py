@@ -27,7 +27,7 @@ ModelLike: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview 
 class Source:
     """A model as it is now, and its external data as it is at the first load, whatever then happens to either.
 
-    External data is looked for among `files`, then in the model's folder, or in `folder` if it has no path.
+    External data is looked for among `files`, then in `folder`, or without one in the model's own.
     With `lasting`, the caller vouches that the model's bytes never change, and they are not copied.
     """
 
@@ -48,7 +48,7 @@ class Source:
                 path = Path(os.fsdecode(model)).absolute()
                 self._subject = f"The file {path}"
                 with open_file(path, "The model") as self._file:
-                    self.external = ExternalData(folders_of(path, None), files)
+                    self.external = ExternalData(folders_of(path, folder), files)
                     self._take_file(self._file)
             else:
                 self.external = ExternalData(folders_of(None, folder), files)
@@ -162,4 +162,4 @@ def in_memory(model: object) -> bytes | bytearray | memoryview:
 
 def folders_of(path: Path | None, folder: str | None) -> list[Path]:
     """Where external data is looked for."""
-    return [path.parent, Path(os.path.realpath(path)).parent] if path else [Path(folder)] if folder else []
+    return [Path(folder)] if folder else [path.parent, Path(os.path.realpath(path)).parent] if path else []

@@ -52,7 +52,7 @@ def open_model(model: ModelLike, options: SessionOptions, files: Mapping[str, An
             found = find_source(Origin(model), folders_of(None, folder))
         else:
             with open_file(path, "The model") as file:
-                found = find_source(file, folders_of(path, None))
+                found = find_source(file, folders_of(path, folder))
     except StaleModel:
         raise
     except Exception as error:  # if the model is at fault, reading it says how
