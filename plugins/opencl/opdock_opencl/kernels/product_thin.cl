@@ -5,7 +5,9 @@
 
 #ifdef BITS
 #define TERM_AT(depth) STEP_PRODUCT(x + offset, column, depth)
+#define OVERLAP_LOADS _Pragma("unroll 2")
 #else
+#define OVERLAP_LOADS _Pragma("unroll 8")
 #define TERM_AT(depth) ((NUMBER)x[offset + DEPTH_OFFSET(depth)] * CONVERT(NUMBER)(WEIGHTS_AT(column, depth)))
 #endif
 
@@ -25,7 +27,7 @@ KERNEL {
     for (uint depth = member * STEP; depth < end;) {  // in blocks, so that the error does not grow with the depth
         numbers sum = 0;
         const uint end_of_block = depth + min(a.block * stride, end - depth);
-        _Pragma("unroll 4") for (; depth < end_of_block; depth += stride) sum += TERM_AT(depth);
+        OVERLAP_LOADS for (; depth < end_of_block; depth += stride) sum += TERM_AT(depth);
         total += sum;
     }
 

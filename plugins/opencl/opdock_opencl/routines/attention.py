@@ -49,7 +49,7 @@ def attend(trace: Trace, inputs: AttentionInputs) -> Tensor:
     def launch(into: Trace, method: _Method) -> None:
         name, file, count, group, own_arguments, own_defines = method
         output, items = Epilogue().into(y.with_axis(0)), batch * heads * count * group
-        options: dict[str, Any] = {"group": group, "complaint": complaint, "stays_inside": True}
+        options: dict[str, Any] = {"group": group, "complaint": complaint, "stays_inside": ("k", "v")}
         into.launch(name, file, items, output, arguments | own_arguments, defines=defines | own_defines, **options)
 
     schedule = trace.schedule

@@ -63,7 +63,7 @@ def append(trace: Trace, update: families.CacheUpdate) -> tuple[Tensor, Tensor, 
         lanes=1,
         complaint=Complaint("", text, (update.total, arguments.get("positions", 0))),
         writes=results,
-        stays_inside=True,
+        stays_inside=("y", "values"),
     )
     return turned if update.angles else q, starts, lengths
 
@@ -83,5 +83,5 @@ def scatter(trace: Trace, cache: Tensor, update: Tensor, starts: Tensor, axis: i
         {"x": x, "starts": starts, "capacity": capacity, "wraps": int(wraps)},
         lanes=1,
         complaint=Complaint("", "the update is written outside the cache's {} positions", (capacity,)),
-        stays_inside=True,
+        stays_inside=("y",),
     )

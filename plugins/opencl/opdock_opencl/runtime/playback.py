@@ -76,7 +76,7 @@ class Playback:
         self.kept_slots = {self._slots[buffer] for buffer in read & steady}
         """What the steady operations leave for the others."""
 
-        self.overread_slots = {slot for each in self.operations if not each.call.stays_inside for slot in each.slots}
+        self.overread_slots = {self._slot(buffer, each) for each in self.operations for buffer in each.call.overread}
         filled = [at for at in range(len(recording.results) + len(recording.known)) if at not in dict(recording.known)]
         self.in_place = {position: index for index, position in enumerate(filled) if position in recording.in_place}
         """Each output that is an input, updated, with its index among those that the launches fill."""

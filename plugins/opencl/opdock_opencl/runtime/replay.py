@@ -20,6 +20,8 @@ from opdock_opencl.runtime.trace import Call
 
 Aliases = tuple[tuple[int, int], ...]
 """An output's position and an input's, where the caller has bound the two to one buffer."""
+_LAUNCHES_IN_A_BATCH = 32
+"""A driver may hold launches back until it is flushed, and the device would wait for the last to be queued."""
 
 
 class Replay:
@@ -74,8 +76,10 @@ class Replay:
 
     def enqueue(self) -> Iterator[tuple[Call, cl.Event]]:
         """Queue the launches, one for each turn."""
-        for operation, words, items in self._steps:
+        for count, (operation, words, items) in enumerate(self._steps, 1):
             self._context.check()
+            if not count % _LAUNCHES_IN_A_BATCH:
+                self._device.flush()
             yield operation.call, self._enqueue(operation, words, items)
 
     def _enqueue(self, operation: Operation, words: bytes, items: int) -> cl.Event:

@@ -41,8 +41,8 @@ class Call(NamedTuple):
     buffers: list[Buffer]
     """The first is its result."""
     also_written: list[Buffer]
-    stays_inside: bool
-    """Whether it reads nothing beyond the rows of a cache. Other kernels rely on the slack after each buffer."""
+    overread: list[Buffer]
+    """Those that need the slack after each of the device's own buffers, and so cannot be the caller's memory."""
     items: int
     name: str
     site: CallSite
@@ -88,12 +88,13 @@ class Trace(recording.Trace):
         complaint: Complaint | None = None,
         product: str = "",
         writes: Collection[str] = (),
-        stays_inside: bool = False,
+        stays_inside: Collection[str] = (),
     ) -> None:
         """Record a run of `file` on `items` work-items. Its values of type `incoming` go to `output`, of rank 5.
 
         The kernel finds a tensor argument `x` as the pointer `x`, with `a.x_strides`. Numbers, and tuples of
-        integers, are fields of `a`. It may write to the tensors that `writes` names, as well as to `y`.
+        integers, are fields of `a`. It may write to the tensors that `writes` names, as well as to `y`, and read a
+        vector's worth beyond any but those that `stays_inside` names.
         """
         if not items:
             return
@@ -105,7 +106,9 @@ class Trace(recording.Trace):
         routine = Routine(file, settings, lanes, group, parameters, output.formulas, incoming, bool(complaint))
         complaints = ([complaint] if complaint else []) + routine.epilogue_complaints
         takes_round, items = any(value is ROUND for value in arguments.values()), round_up(items, group)
-        memory = buffers, [arguments[each].buffer for each in writes], stays_inside
+        names = [each.name for each in parameters if each.kind == "tensor"]
+        overread = [buffer for each, buffer in zip(names, buffers) if each not in stays_inside]
+        memory = buffers, [arguments[each].buffer for each in writes], overread
         self.calls.append(Call(routine, words, takes_round, *memory, items, name, self.site, complaints, product))
 
     def with_dense_rows(self, x: Tensor) -> Tensor:
