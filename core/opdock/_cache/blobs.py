@@ -4,6 +4,7 @@ import os
 import shutil
 import weakref
 from bisect import bisect_right, insort
+from collections import deque
 from collections.abc import Iterator
 from operator import attrgetter
 from pathlib import Path
@@ -15,14 +16,14 @@ from numpy.lib.array_utils import byte_bounds
 
 from opdock._cache.digests import remembered
 from opdock._cache.folder import drafting
-from opdock._cache.mapping import map_file
+from opdock._cache.mapping import HUGE_PAGE, map_file
 from opdock._ir.types import Array
 
 BLOB = ".data"
 _ALIGNMENT = 64
 _SLACK = 4096
 """Vector code may read a little beyond an array."""
-_CHUNK = 1 << 20
+_READ_SIZE = 1 << 18
 
 
 class Copied(NamedTuple):
@@ -146,18 +147,24 @@ def _bytes_of(owner: Array) -> Array:
     return view
 
 
-def _chunks(blob: Blob) -> Iterator[Any]:
-    end = 0
-    for offset, data in blob.unwritten:
-        yield bytes(offset - end)
-        yield from (data[at : at + 8 * _CHUNK].data for at in range(0, data.size, 8 * _CHUNK))
-        end = offset + data.size
-    yield bytes(_SLACK)
+def _chunks(blob: Blob) -> Iterator[memoryview]:
+    """The file's bytes, a huge page at a time. Each is overwritten by the next."""
+    size = blob.size + _SLACK
+    page, parts = np.empty(min(size, HUGE_PAGE), np.uint8), deque(blob.unwritten)
+    for start in range(0, size, HUGE_PAGE):
+        page[:] = 0
+        while parts and parts[0][0] < start + page.size:
+            offset, data = parts.popleft()
+            fits = data[: start + page.size - offset]
+            page[offset - start :][: fits.size] = fits
+            if fits.size < data.size:
+                parts.appendleft((offset + fits.size, data[fits.size :]))
+        yield page[: size - start].data
 
 
 def _checksum(file: Any) -> str:
     """By reading, since the mapping's pages would count as the process's memory."""
-    checksum, buffer = xxhash.xxh3_128(), memoryview(bytearray(_CHUNK // 4))
+    checksum, buffer = xxhash.xxh3_128(), memoryview(bytearray(_READ_SIZE))
     while count := file.readinto(buffer):
         checksum.update(buffer[:count])
     return checksum.hexdigest()

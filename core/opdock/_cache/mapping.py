@@ -11,6 +11,8 @@ import numpy as np
 
 from opdock._ir.types import Array
 
+HUGE_PAGE = 2 << 20
+"""Linux maps a file with such pages, which spare the TLB, if it was written in whole ones and its addresses are aligned."""
 _MAP_FIXED = 0x10
 
 
@@ -22,7 +24,7 @@ def map_file(descriptor: int, size: int) -> Array:
     if sys.platform == "win32":
         return np.frombuffer(OwnMapping(descriptor, size, access=mmap.ACCESS_READ), np.uint8)
     # Before Python 3.13, an mmap keeps a descriptor open. So it only reserves the addresses, and the file goes on top.
-    memory = np.frombuffer(OwnMapping(-1, size, mmap.MAP_PRIVATE, mmap.PROT_READ), np.uint8)
+    memory = np.frombuffer(OwnMapping(-1, size + -size % HUGE_PAGE, mmap.MAP_PRIVATE, mmap.PROT_READ), np.uint8, size)
     system_mmap = ctypes.CDLL(None, use_errno=True).mmap
     system_mmap.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long
     system_mmap.restype = ctypes.c_void_p
