@@ -12,7 +12,7 @@ import numpy as np
 from opdock._ir.types import Array
 
 HUGE_PAGE = 2 << 20
-"""Linux maps a file with such pages, which spare the TLB, if it was written in whole ones and its addresses are aligned."""
+"""Linux maps a file with such pages, which spare the TLB, if it was written in whole ones and is aligned."""
 _MAP_FIXED = 0x10
 
 

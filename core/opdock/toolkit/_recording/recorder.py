@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 from opdock._contract.executable import Recordings, RunContext, Specialization, compile_error
 from opdock._contract.provider import Partition
 from opdock._interrupts import lazy_property, uninterrupted
+from opdock._session.process_state import without_collecting
 from opdock.errors import Fail, OpdockError
 from opdock.toolkit._recording.recording import Aliases, Recording, restored_outputs, saved_outputs
 from opdock.toolkit._recording.signature import Signature
@@ -107,7 +108,7 @@ class Recorder(Generic[_Prepared]):
                     self._kept = each, *kept[:index], *kept[index + 1 :]
                 return found
         try:
-            return self._record(inputs, aliases, kind, arguments, context or RunContext())
+            return without_collecting(lambda: self._record(inputs, aliases, kind, arguments, context or RunContext()))
         except OpdockError:
             raise
         except MemoryError as error:

@@ -1,5 +1,6 @@
 """Compiling routines and linking them into the process, each at most once."""
 
+import gc
 import logging
 from functools import cache
 
@@ -54,6 +55,7 @@ class Compiler:
             progress.debug("Compiling routine %d: %s", len(self._addresses) + 1, type(routine).__name__)
             code = self._compile(text or self._generate(routine))
             DISK_CACHE.save(key, code)
+            gc.collect(0)  # the IR is full of cycles, and the collector is off while a run is recorded
         return code
 
     def _generate(self, routine: Routine) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from operator import methodcaller
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -21,10 +21,12 @@ I32, I64 = ir.IntType(32), ir.IntType(64)
 _FLOATS = {"float16": ir.HalfType(), "float32": ir.FloatType(), "float64": ir.DoubleType()}
 
 
+@cache
 def bits(dtype: str) -> int:
     return 1 if dtype == "bool" else 8 * np.dtype(dtype).itemsize
 
 
+@cache
 def llvm_type(dtype: str, lanes: int = 1) -> Any:
     element = _FLOATS.get(dtype) or ir.IntType(bits(dtype))
     return element if lanes == 1 else ir.VectorType(element, lanes)
@@ -75,7 +77,7 @@ class Expr(Expression):
             return self
         empty = ir.Constant(llvm_type(self.dtype, lanes), ir.Undefined)
         first = self.b.ir.insert_element(empty, self.ir, I32(0))
-        spread = self.b.ir.shuffle_vector(first, empty, ir.Constant(ir.VectorType(I32, lanes), None))
+        spread = self.b.ir.shuffle_vector(first, empty, ir.Constant(llvm_type("int32", lanes), None))
         return Expr(self.b, spread, self.dtype, lanes)
 
     def shuffle(self, positions: Sequence[int], other: Expr | None = None) -> Expr:

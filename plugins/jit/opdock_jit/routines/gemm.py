@@ -37,7 +37,9 @@ from opdock_jit.routines import patches
 from opdock_jit.routines.formula import Finished, epilogue_cycles
 from opdock_jit.routines.images import channels_last
 from opdock_jit.routines.microkernel import (
+    Multiplier,
     Multiply,
+    Multiplying,
     Product,
     Widen,
     cycles_of,
@@ -80,10 +82,10 @@ class _Arguments(NamedTuple):
     block: Triple
     blocks: Triple
     span: Int
-    multiply: Callee
+    multiply: Multiplying
     widen: Callee
     """If given, an item of many pixels widens its weights once, and then calls `multiply_widened`."""
-    multiply_widened: Callee
+    multiply_widened: Multiplying
     widened_size: Int
     plain: PlainWords
     """If given, a block's pixels are evenly spaced in it."""
@@ -144,7 +146,7 @@ class Gemm(Launchable[_Arguments]):
                     addend_stride=addend.strides[2],
                     bounds=bounds,
                 )
-                ahead.value = b.call(widens.select(a.multiply_widened, a.multiply), *product)
+                ahead.value = a.multiply_widened.only_if(widens, a.multiply)(product)
                 with b.when(~is_direct):
                     patches.finish_rows(a.finish, sums, a.span, (image, left, where[3]), position, width, count, span)
 
@@ -214,8 +216,10 @@ def _launch(
     segments = window.kernel[0], 1 if window.kernel[1] == 1 or coincide(steps[1], channels) else window.kernel[1]
     blocks = [ceil_div(size, most) for size, most in zip((height, width, columns), block)]
     span = minimum(_WIDEST_SPAN, maximum(1, _SPAN_WEIGHTS // (maximum(depth, 1) * target.panel)) * target.panel)
-    # Only of constant weights is the depth the same in every run, so that no shape brings a new routine.
-    is_simple = math.prod(window.kernel) == 1 and weights.buffer.place != Buffer.TEMPORARY and is_plain(depth)
+    # Only of constant weights are the sizes the same in every run, so that no shape brings a new routine.
+    is_constant = weights.buffer.place != Buffer.TEMPORARY
+    is_simple = math.prod(window.kernel) == 1 and is_constant and is_plain(depth)
+    multiplier = partial(Multiplier.of, target, columns=columns if is_constant else None)
     microkernel = Multiply(weights.dtype, weights.shape[-1] % target.panel, is_simple)
     direct = not microkernel.folded_width and takes_plain_epilogue(target, depth, columns)
     plain = _evenly_spaced(as_plain(output)) if direct else None
@@ -239,9 +243,9 @@ def _launch(
         block=block,
         blocks=blocks,
         span=span,
-        multiply=microkernel,
+        multiply=multiplier(microkernel),
         widen=Widen(weights.dtype) if widens else 0,
-        multiply_widened=replace(microkernel, weights="float32") if widens else 0,
+        multiply_widened=multiplier(replace(microkernel, weights="float32")) if widens else Multiplier(0),
         widened_size=widened_size,
         plain=plain,
         finish=None if plain else (output, "float32"),

@@ -6,11 +6,11 @@ of a convolution's window. Weights are packed as [panel][depth][column].
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, NamedTuple, TypeAlias
 
-from opdock.toolkit.recording import are_known, maximum, round_up
-from opdock_jit.codegen.arguments import Bytes, Floats, Int, Offsets, Parameters, read
+from opdock.toolkit.recording import are_known, ceil_div, maximum, round_up
+from opdock_jit.codegen.arguments import Bytes, Field, Floats, Int, Offsets, Parameters, read
 from opdock_jit.codegen.builder import Builder
 from opdock_jit.codegen.memory import Pointer, Variable
 from opdock_jit.codegen.routine import Routine
@@ -84,7 +84,7 @@ def folded_width(target: Target, columns: int) -> int:
 
 @dataclass(frozen=True)
 class Multiply(Routine):
-    """Returns the address where prefetching stopped."""
+    """Takes a `Product`, and the routine for a narrower last panel or 0. Returns where prefetching stopped."""
 
     weights: str = "float32"
     """float32, float16 or bfloat16."""
@@ -92,29 +92,33 @@ class Multiply(Routine):
     """If not 0, there is one panel of [pair of steps][column][step], and every segment's depth is even."""
     plain: bool = False
     """A row is one segment, at offset 0, whose depth `is_plain`. Short products gain from the loops that this saves."""
-    parameter_count = len(Product._fields)
+    widths: tuple[int, ...] = ()
+    """Those of its tiles, in vectors, from the widest. By default there is only that of a whole panel."""
+    parameter_count = len(Product._fields) + 1
 
     def build(self, b: Builder) -> None:
-        p, target = read(Product, Parameters(b.parameters)), b.target
+        p, narrower, target = read(Product, Parameters(b.parameters[:-1])), b.parameters[-1], b.target
         p = p._replace(weights=p.weights.viewed_as(self.weights))
         with b.when(p.segment_count * p.segment_depth > _DEEPEST):
-            b.leave(self._in_stretches(b, p))
+            b.leave(self._in_stretches(b, p, narrower))
         ahead, row = b.variable(p.ahead.address), b.variable(0)
-        widths = [2 * self.folded_width // target.lanes] if self.folded_width else range(target.tile_vectors, 0, -1)
+        widths = [2 * self.folded_width // target.lanes] if self.folded_width else self.widths or [target.tile_vectors]
         if self.plain:
             p = p._replace(segment_count=b.integer(1))
         for column in b.range(0, p.columns, target.panel):
+            with b.when(narrower.differs(0) & (p.columns - column <= (widths[-1] - 1) * target.lanes)):
+                b.leave(b.call(narrower, *_from_column(p, column)._replace(ahead=Pointer.at(ahead.value, "uint8")), 0))
             row.value = 0
             with b.repeat_while(lambda: row.value < p.row_count), b.cases() as case:
                 for vectors in widths:
-                    wide_enough = p.columns - column > (0 if self.folded_width else (vectors - 1) * target.lanes)
+                    wide_enough = p.columns - column > (0 if vectors == widths[-1] else (vectors - 1) * target.lanes)
                     for height in self._heights(target, vectors):
                         with case(wide_enough & (p.row_count - row.value >= height)):
                             self._tile(b, p, row.value, column, height, vectors, ahead)
                             row.value += height
         b.leave(ahead.value)
 
-    def _in_stretches(self, b: Builder, p: Product) -> Expr:
+    def _in_stretches(self, b: Builder, p: Product, narrower: Expr) -> Expr:
         """The routine calls itself for each stretch of each tile."""
         target, ahead = b.target, b.variable(p.ahead.address)
         itself = Pointer(b, b.ir.function, "uint8").address
@@ -141,7 +145,7 @@ class Multiply(Routine):
                             + depth * width,
                             ahead=Pointer.at(ahead.value, "uint8"),
                         )
-                        ahead.value = b.call(itself, *stretch)
+                        ahead.value = b.call(itself, *stretch, narrower)
                         for index in b.range(tile.row_count):
                             result, total = tile.result + index * p.result_stride, totals + index * target.panel
                             so_far = total.load(target.panel) + result.load(target.panel).astype("float64")
@@ -204,6 +208,41 @@ class Multiply(Routine):
                 factor = element.load().splat(lanes)
             for total, weight in zip(row, loaded):
                 total.value = factor.multiply_add(weight, total.value)
+
+
+def _from_column(p: Product, column: Expr) -> Product:
+    bias, addend = (each + each.address.differs(0).select(column, 0) for each in (p.bias, p.addend))
+    weights = p.weights + column * p.segment_count * p.segment_depth
+    return p._replace(weights=weights, columns=p.columns - column, result=p.result + column, bias=bias, addend=addend)
+
+
+class Multiplier(NamedTuple):
+    """The routines for a product's whole panels, and for a narrower last one or 0. Most models need few widths."""
+
+    first: Any
+    narrower: Any = 0
+
+    @classmethod
+    def of(cls, target: Target, routine: Multiply, columns: int | None) -> "Multiplier":
+        """`columns` is None if runs may differ in them."""
+        if routine.folded_width:
+            return cls(routine)
+        if columns is None:
+            return cls(routine, replace(routine, widths=tuple(range(target.tile_vectors - 1, 0, -1))))
+        if not (last := ceil_div(columns, target.lanes) % target.tile_vectors):
+            return cls(routine)
+        narrow = replace(routine, widths=(last,))
+        return cls(routine, narrow) if columns > target.panel else cls(narrow)
+
+    def only_if(self, condition: Expr, otherwise: "Multiplier") -> "Multiplier":
+        return Multiplier(*map(condition.select, self, otherwise))
+
+    def __call__(self, product: Product) -> Expr:
+        return self.first.b.call(self.first, *product, self.narrower)
+
+
+Multiplying: TypeAlias = Annotated[Any, Field(list, lambda words: Multiplier(words.integer(), words.integer()))]
+"""A `Multiplier` among a routine's arguments."""
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from opdock.toolkit.recording import Tensor, ceil_div, maximum, minimum, round_up
-from opdock_jit.codegen.arguments import Bytes, Callee, Floats, Floats4D, Int
+from opdock_jit.codegen.arguments import Bytes, Floats, Floats4D, Int
 from opdock_jit.codegen.builder import Builder, dot, unravel
 from opdock_jit.codegen.functions import sigmoid, tanh
 from opdock_jit.codegen.memory import Pointer
 from opdock_jit.codegen.routine import Launchable
 from opdock_jit.codegen.values import Expr
-from opdock_jit.routines.microkernel import Multiply, Product, cycles_of
+from opdock_jit.routines.microkernel import Multiplier, Multiply, Multiplying, Product, cycles_of
 from opdock_jit.runtime.trace import Trace
 
 Cell = Literal["lstm", "gru", "gru_linear_before_reset"]
@@ -43,7 +43,7 @@ class _Arguments(NamedTuple):
     block: Int
     blocks: Int
     stride: Int
-    multiply: Callee
+    multiply: Multiplying
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class Recurrent(Launchable[_Arguments]):
                 result=to,
                 result_stride=a.stride,
             )
-            b.call(a.multiply, *product)
+            a.multiply(product)
 
         def load(start: Pointer, unit: Expr) -> Expr:
             return (start + unit).load_up_to(lanes, units - unit)
@@ -158,7 +158,7 @@ def run_steps(
         block=block,
         blocks=blocks,
         stride=stride,
-        multiply=Multiply(),
+        multiply=Multiplier.of(trace.target, Multiply(), 4 * units if cell == "lstm" else None),
     )
     cycles = (
         steps * directions * blocks * (cycles_of(trace.target, block, units, projected.shape[3]) + 8 * block * units)

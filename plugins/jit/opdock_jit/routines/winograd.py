@@ -28,7 +28,6 @@ from opdock.toolkit.recording import (
     winograd,
 )
 from opdock_jit.codegen.arguments import (
-    Callee,
     Floats,
     Floats4D,
     Int,
@@ -41,7 +40,15 @@ from opdock_jit.codegen.routine import Launchable
 from opdock_jit.codegen.target import Target
 from opdock_jit.codegen.values import Expr
 from opdock_jit.routines.formula import Finished
-from opdock_jit.routines.microkernel import Multiply, Product, cycles_of, is_plain, prefetch_step
+from opdock_jit.routines.microkernel import (
+    Multiplier,
+    Multiply,
+    Multiplying,
+    Product,
+    cycles_of,
+    is_plain,
+    prefetch_step,
+)
 from opdock_jit.runtime.trace import Trace, even_blocks
 from opdock_jit.runtime.weights import WeightStore
 
@@ -136,8 +143,8 @@ class _Arguments(NamedTuple):
     span: Int
     depth: Int
     """The channels, rounded up to whole vectors."""
-    multiply: Callee
-    multiply_directly: Callee
+    multiply: Multiplying
+    multiply_directly: Multiplying
     finish: Finished
 
 
@@ -186,7 +193,7 @@ def _multiply_directly(
         result_stride=a.span,
         ahead=weights,
     )
-    b.call(a.multiply_directly, *product)
+    a.multiply_directly(product)
 
 
 @dataclass(frozen=True)
@@ -246,7 +253,7 @@ class Winograd(Launchable[_Arguments]):
                     ahead=weights + plane,
                     ahead_step=step,
                 )
-                b.call(a.multiply, *product)
+                a.multiply(product)
             for tile in b.range(tiles):
                 image, top, left = (corners[tile * 3 + axis] for axis in range(3))
                 with b.cases() as case:
@@ -311,8 +318,8 @@ def convolve(trace: Trace, x: Tensor, weights: Weights, window: Window, output: 
         column_blocks=ceil_div(columns, across),
         span=span,
         depth=depth,
-        multiply=Multiply(plain=is_plain(channels)),
-        multiply_directly=Multiply(),
+        multiply=Multiplier.of(target, Multiply(plain=is_plain(channels)), columns),
+        multiply_directly=Multiplier.of(target, Multiply(), columns),
         finish=(output, "float32"),
     )
     cycles = 36 * cycles_of(target, tiles, channels, columns) + tiles * 20 * (channels + columns)
