@@ -12,7 +12,6 @@ from opdock.toolkit.recording import Recorder
 from opdock_jit.runtime.arena import Arena, Arenas
 from opdock_jit.runtime.playback import Fitted
 from opdock_jit.runtime.schedule import CANCELLED, NEXT_ENTRY, NEXT_ITEM, PAUSED, RESUME, START, STEP
-from opdock_jit.runtime.services import Service, callable_service
 from opdock_jit.runtime.workers import WORKERS
 
 
@@ -20,7 +19,6 @@ class JitExecutable(Executable):
     def __init__(self, recorder: Recorder[Fitted], threads: int, arenas: Arenas, save: Callable[[], Any]) -> None:
         self._save = save
         self.recorder, self.threads, self.arenas = recorder, threads, arenas
-        self._replay = callable_service(Service.REPLAY)
 
     @property
     def recordings(self) -> Recordings:
@@ -81,7 +79,7 @@ class JitExecutable(Executable):
     def _play(self, fitted: Fitted, arena: Arena, arrays: tuple[Array, ...], context: RunContext, how: int) -> bool:
         """Returns whether it has paused."""
         board = WORKERS.wake(self.threads) if fitted.is_shared else 0
-        status = self._replay(fitted.address, arena.address, id(arrays), context.cancel_address, board, how)
+        status = fitted.replay(fitted.address, arena.address, id(arrays), context.cancel_address, board, how)
         if status and status != PAUSED:
             raise _failure(fitted, arena, context, status)
         return status == PAUSED

@@ -11,8 +11,9 @@ import pytest
 
 from opdock._cache import disk_cache
 from opdock.toolkit.recording import Epilogue
-from opdock_jit.codegen import cache_key
-from opdock_jit.codegen.compiler import Compiler, compiler_for
+from opdock_jit.codegen import backend, cache_key
+from opdock_jit.codegen.backend import Backend
+from opdock_jit.codegen.compiler import Compiler
 from opdock_jit.codegen.target import host_target
 from opdock_jit.provider import JitProvider
 from opdock_jit.routines.attention.many import Block
@@ -33,12 +34,13 @@ x86_only = pytest.mark.skipif(not host_target().is_x86, reason="llvmlite generat
 def compiles(monkeypatch, tmp_path):
     """Asks a new compiler for a routine, as a new process would, and says whether it had to compile."""
     monkeypatch.setenv("OPDOCK_CACHE_DIR", str(tmp_path / "cache"))
-    calls, original = [], Compiler._compile
-    monkeypatch.setattr(Compiler, "_compile", lambda *arguments: calls.append(1) or original(*arguments))
+    calls, original = [], Backend.emit
+    monkeypatch.setattr(Backend, "emit", lambda *arguments: calls.append(1) or original(*arguments))
 
     def ask(routine=None, target=None):
         calls.clear()
-        assert Compiler(target or host_target()).address(routine or Copy(4))
+        (compiler := Compiler(target or host_target())).compile([routine or Copy(4)])
+        assert linker.link(*compiler.code.values())
         return bool(calls)
 
     return ask
@@ -47,6 +49,18 @@ def compiles(monkeypatch, tmp_path):
 def test_code_is_reused_only_for_the_same_routine_and_processor(compiles):
     assert [compiles(), compiles(), compiles(Copy(8))] == [True, False, True]
     assert compiles(target=dataclasses.replace(host_target(), cpu="generic"))
+
+
+def test_threads_compile_the_same_code_and_are_not_held_by_llvmlites_lock(monkeypatch):
+    monkeypatch.setenv("OPDOCK_CACHE_SIZE", "0")
+    routines = [*map(Copy, (1, 2, 4, 8)), *(formula_routine(f"x * {factor}") for factor in range(6))]
+    alone, together = Compiler(host_target()), Compiler(host_target())
+    alone.compile(routines)
+    together.compile(routines, 4)
+    assert together.code == alone.code
+    assert all(
+        isinstance(getattr(backend.llvm.ffi.lib, name)._lock, backend._UnlessEmitting) for name in backend._LONG_CALLS
+    )
 
 
 def formula_routine(source):
@@ -107,7 +121,6 @@ def test_llvm_links_what_the_direct_linker_cannot(op_type, monkeypatch):
     direct = run(*case, "cpu-jit")
     monkeypatch.setattr(linker, "_link_directly", lambda code: None)
     monkeypatch.setattr(linker, "_addresses", {})
-    compiler_for.cache_clear()
     assert_same(run(*case, "cpu-jit"), direct, rtol=0, atol=0)
     assert linker._addresses
 

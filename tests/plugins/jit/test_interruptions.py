@@ -97,9 +97,9 @@ def test_ctrl_c_waits_for_the_end_of_an_uninterrupted_block(ctrl_c):
 def test_terminate_stops_a_first_run_between_its_routines(as_in_a_new_process, monkeypatch):
     layers = " ".join(f"a{at} = Softmax(v{at}) v{at + 1} = Elu <alpha = {at}.5> (a{at})" for at in range(20))
     session, options = session_of(model(f"g (float[n] v0) => (float[n] v20) {{ {layers} }}")), opdock.RunOptions()
-    code = Compiler._code
-    monkeypatch.setattr(Compiler, "_code", lambda *given: setattr(options, "terminate", True) or code(*given))
-    compiled = count_calls(monkeypatch, Compiler, "_code")
+    code = Compiler._unless_cached
+    monkeypatch.setattr(Compiler, "_unless_cached", lambda *given: setattr(options, "terminate", True) or code(*given))
+    compiled = count_calls(monkeypatch, Compiler, "_unless_cached")
     with pytest.raises(Fail, match="cancelled"):
         session.run(None, {"v0": X[0]}, options)
     assert len(compiled) <= 3

@@ -12,11 +12,11 @@ from support import assert_same, count_calls, model, node_model, run
 @pytest.fixture
 def routines_of(monkeypatch):
     """Runs a model, checks its result, and gives the elementwise routines that it needs."""
-    calls = count_calls(monkeypatch, Compiler, "address")
+    calls = count_calls(monkeypatch, Compiler, "compile")
 
     def routines(proto, feeds):
         assert_same(run(proto, feeds, "cpu-jit"), run(proto, feeds), rtol=0, atol=0)
-        found = {routine for _, routine in calls if isinstance(routine, Elementwise)}
+        found = {routine for _, routines, *_ in calls for routine in routines if isinstance(routine, Elementwise)}
         assert max(len(formula.leaves) for routine in found for formula in routine.formulas) <= 12
         return found
 

@@ -55,7 +55,7 @@ def session():
 
 def test_a_new_shape_compiles_nothing(session, monkeypatch):
     session.run(None, ids(3, 200))
-    linked = count_calls(monkeypatch, Compiler, "_code")
+    linked = count_calls(monkeypatch, Compiler, "_unless_cached")
     for shape in (1, 1), (1, 17), (4, 2), (2, 129):
         feeds = ids(*shape)
         assert_same(session.run(None, feeds), run(ENCODER, feeds), atol=1e-4)

@@ -238,7 +238,7 @@ def test_a_rows_bits_depend_on_neither_its_batch_nor_the_threads():
 
 def test_another_forest_compiles_nothing(monkeypatch):
     run(ml_model("TreeEnsembleRegressor", rows(9), **grown("target", 3, 4)), {"x0": rows(9)}, "cpu-jit")
-    linked, x = count_calls(monkeypatch, Compiler, "_code"), rows(30, 8)
+    linked, x = count_calls(monkeypatch, Compiler, "_unless_cached"), rows(30, 8)
     run(ml_model("TreeEnsembleRegressor", x, **grown("target", 20, 50, 8, seed=1)), {"x0": x}, "cpu-jit")
     assert not linked
 

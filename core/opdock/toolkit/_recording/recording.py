@@ -1,7 +1,7 @@
 """The launches of a partition, for all the inputs that its guards pass."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from opdock._ir.types import Array
@@ -27,6 +27,8 @@ class Recording(NamedTuple):
     tape: Tape
     in_place: frozenset[int] = frozenset()
     """The positions of the outputs that are an input, updated. `homes` has those inputs too."""
+    check: Callable[[], None] = lambda: None
+    """Raises if the run that asked for this recording is cancelled. Call it while you compile."""
 
     def sizes_for(self, arguments: Sequence[int]) -> "Sizes | None":
         """None if the recording does not serve a run with these arguments."""

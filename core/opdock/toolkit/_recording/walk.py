@@ -65,7 +65,7 @@ def record(
         homes[_deliver(trace, values[value], dtype, buffer not in pinned and buffer not in homes)] = place
     known = [(position, values[value]) for position, value in enumerate(graph.outputs) if value in graph.host_values]
     updated = frozenset(position for position, value in enumerate(graph.outputs) if value in in_place)
-    return Recording([trace for trace in traces if trace.calls], homes, results, known, tape, updated)
+    return Recording([trace for trace in traces if trace.calls], homes, results, known, tape, updated, context.check)
 
 
 def _writable(graph: Partition, values: Values, aliases: Aliases) -> dict[Value | None, Tensor]:

@@ -1,14 +1,14 @@
 """Traces joined into a run: every launch with its arguments and its place in memory, as flat words."""
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
 
 from opdock.plugin import Array
 from opdock.toolkit.recording import Buffer, Recording, Size, are_known, maximum, round_up
+from opdock_jit.codegen.routine import Routine
 from opdock_jit.runtime.arena import ALIGNMENT, SLACK, plan_buffers
 from opdock_jit.runtime.joining import Tiled, followers
-from opdock_jit.runtime.linker import code_at
 from opdock_jit.runtime.playback import Playback, Referent
 from opdock_jit.runtime.schedule import BASES, Entry, Fitting, Schedule
 from opdock_jit.runtime.trace import Trace
@@ -18,7 +18,12 @@ _BYTES_WORTH_PREFETCHING = 32 << 10
 _FUNCTION, _COMING = map(Entry._fields.index, ("function", "coming"))
 
 
-def lay_out(recording: Recording, inputs: int, threads: int) -> Playback:
+def routines_of(recording: Recording) -> list[Routine]:
+    launched = [call.routine for trace in recording.traces for call in trace.calls]
+    return launched + [routine for trace in recording.traces for routine in trace.routines.values()]
+
+
+def lay_out(recording: Recording, code: Mapping[Routine, bytes], inputs: int, threads: int) -> Playback:
     tape, arrays = recording.tape, inputs + len(recording.homes)
     calls = [call for trace in recording.traces for call in trace.calls]
     scratch_offset = round_up(8 * (BASES + Buffer.FIRST_INPUT + arrays), ALIGNMENT)
@@ -26,12 +31,12 @@ def lay_out(recording: Recording, inputs: int, threads: int) -> Playback:
     scratch_bytes = round_up(scratch + SLACK, 2 * ALIGNMENT)
     launches = [each for trace in recording.traces for each in _tiled(trace)]
     joined, first = followers(launches), len(Schedule._fields) + len(calls) * len(Entry._fields)
-    arguments, starts, pointed, arena_bytes = _placed(recording, joined, scratch_offset + threads * scratch_bytes)
+    arguments, starts, pointed, arena_bytes = _placed(recording, code, joined, scratch_offset + threads * scratch_bytes)
     pointers = {first + position: referent for position, referent in pointed.items()}
     words = [*Schedule(arrays, threads, scratch_offset, scratch_bytes, arena_bytes, len(calls))]
     for call, start, count, coming in zip(calls, starts, joined, _coming_weights(launches)):
         cycles = min(call.cycles, _MOST_CYCLES) if are_known([call.cycles]) else call.cycles
-        pointers[len(words) + _FUNCTION] = code_at(call.function)
+        pointers[len(words) + _FUNCTION] = code[call.routine]
         if coming is not None:
             pointers[len(words) + _COMING] = coming
         words += Entry(
@@ -50,7 +55,7 @@ def lay_out(recording: Recording, inputs: int, threads: int) -> Playback:
 
 
 def _placed(
-    recording: Recording, joined: Sequence[int], start: int
+    recording: Recording, code: Mapping[Routine, bytes], joined: Sequence[int], start: int
 ) -> tuple[list[int], list[int], dict[int, Referent], int]:
     """All arguments, where those of each launch begin, the words that lack an address, and the arena's size."""
     words, starts, planned = list[int](), list[int](), list[tuple[int, Buffer]]()
@@ -59,8 +64,7 @@ def _placed(
         first, earlier = len(words), len(starts)
         words += trace.words
         starts += (first + call.first_word for call in trace.calls)
-        for position in trace.routines:
-            pointers[first + position], words[first + position] = code_at(words[first + position]), 0
+        pointers.update((first + position, code[routine]) for position, routine in trace.routines.items())
         for position, launch, buffer in trace.references:
             base = words[first + position] = recording.homes.get(buffer, buffer.place)
             if base == Buffer.TEMPORARY:

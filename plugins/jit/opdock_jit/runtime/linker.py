@@ -1,10 +1,12 @@
 """Putting object files into the process, each at most once."""
 
 import ctypes
+import itertools
 import sys
 from functools import cache
 from typing import Any
 
+from opdock.plugin import compile_error
 from opdock.toolkit import uninterrupted
 from opdock_jit.machine import IS_X86_LINUX
 
@@ -14,20 +16,18 @@ USES_JIT_LINK = sys.platform != "win32"
 where only the older linker works, the code uses 64-bit addresses."""
 
 _addresses: dict[bytes, int] = {}
-_code: dict[int, bytes] = {}
+_library_names = map(str, itertools.count())
 
 
 def link(code: bytes) -> int:
     """The address of the object file's routine."""
     if code not in _addresses:
-        with uninterrupted():
-            address = _addresses.get(code) or _link_directly(code) or _link_with_llvm(code)
-            _code[address], _addresses[code] = code, address
+        try:
+            with uninterrupted():
+                _addresses[code] = _addresses.get(code) or _link_directly(code) or _link_with_llvm(code)
+        except Exception as error:
+            raise compile_error("cpu-jit", error) from error
     return _addresses[code]
-
-
-def code_at(address: int) -> bytes:
-    return _code[address]
 
 
 def keep_forever(thing: Any) -> Any:
@@ -49,7 +49,7 @@ def _link_with_llvm(code: bytes) -> int:
     import llvmlite.binding as llvm
 
     library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(SYMBOL)
-    return keep_forever(library.link(_llvm_linker(), str(len(_code))))[SYMBOL]
+    return keep_forever(library.link(_llvm_linker(), next(_library_names)))[SYMBOL]
 
 
 @cache

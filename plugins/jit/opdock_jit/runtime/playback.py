@@ -46,6 +46,7 @@ class Playback:
         self._fitting, self._blank = placed[:length], placed[length:]
         self._blank.frombytes(bytes(8 * (fitting.registers - fitting.arguments + fitting.instructions)))
         self.fitting_address, self._fit = self._fitting.buffer_info()[0], callable_service(Service.FIT)
+        self.replay = callable_service(Service.REPLAY)
 
     def __call__(self, arguments: Sequence[int]) -> Fitted | None:
         words = self._blank[:]
@@ -56,10 +57,11 @@ class Playback:
 class Fitted:
     """A schedule for one set of shapes. Any number of runs can replay it at once."""
 
-    __slots__ = ("address", "arena_bytes", "cycles", "is_shared", "playback", "sizes", "words")
+    __slots__ = ("address", "arena_bytes", "cycles", "is_shared", "playback", "replay", "sizes", "words")
 
     def __init__(self, playback: Playback, words: array[int]) -> None:
         self.playback, self.words, self.address = playback, words, words.buffer_info()[0]
+        self.replay = playback.replay
         self.sizes = Sizes(playback.recording, memoryview(words)[playback.fitting.registers :])
         schedule = Schedule._make(words[: len(Schedule._fields)])
         self.arena_bytes, self.cycles = schedule.arena_bytes, schedule.cycles

@@ -6,11 +6,11 @@ import importlib
 from collections.abc import Callable
 from enum import Enum
 from functools import cache
+from typing import Any
 
-from opdock.plugin import compile_error
 from opdock.toolkit import DiskCache, fingerprint, uninterrupted
 from opdock_jit.machine import identity
-from opdock_jit.runtime.linker import code_at, link
+from opdock_jit.runtime.linker import link
 
 DISK_CACHE = DiskCache("jit-2")
 
@@ -22,6 +22,11 @@ class Service(Enum):
     SERVE = "native", "Serve", 2
     FIT = "fitting", "Fit", 2
     REPEAT = "repeating", "Repeat", 5
+
+    @property
+    def routine(self) -> Any:
+        with uninterrupted():
+            return getattr(importlib.import_module(f"{__package__}.{self.value[0]}"), self.value[1])()
 
     @property
     def key(self) -> str | None:
@@ -41,17 +46,14 @@ def callable_service(service: Service) -> Callable[..., int]:
 
 @cache
 def service_address(service: Service) -> int:
-    if (key := service.key) and (code := DISK_CACHE.load(key)):
-        try:
-            return link(code)
-        except Exception as error:
-            raise compile_error("cpu-jit", error) from error
-    with uninterrupted():
-        from opdock_jit.codegen.compiler import compiler_for
-        from opdock_jit.codegen.target import host_target
+    if not (key := service.key) or not (code := DISK_CACHE.load(key)):
+        with uninterrupted():
+            from opdock_jit.codegen.compiler import compiler_for
+            from opdock_jit.codegen.target import host_target
 
-        routine = getattr(importlib.import_module(f"{__package__}.{service.value[0]}"), service.value[1])
-    address = compiler_for(host_target()).address(routine())
-    if key:
-        DISK_CACHE.save(key, code_at(address))
-    return address
+        compiler = compiler_for(host_target())
+        compiler.compile([service.routine])
+        code = compiler.code[service.routine]
+        if key:
+            DISK_CACHE.save(key, code)
+    return link(code)

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 from opdock.toolkit import recording
 from opdock.toolkit.recording import Buffer, CallSite, Tensor, ceil_div, coincide, maximum, round_up
 from opdock_jit.codegen.arguments import write
-from opdock_jit.codegen.compiler import Compiler
 from opdock_jit.codegen.routine import A, Launchable, Routine
+from opdock_jit.codegen.target import Target
 from opdock_jit.runtime.joining import Tiling
 
 
 class Call(NamedTuple):
-    function: int
+    routine: Routine
     first_word: int
     items: int
     cycles: int
@@ -31,14 +31,14 @@ class Trace(recording.Trace):
 
     calls: list[Call]
 
-    def __init__(self, compiler: Compiler, threads: int) -> None:
+    def __init__(self, target: Target, threads: int) -> None:
         super().__init__()
-        self.compiler, self.target, self.threads = compiler, compiler.target, threads
+        self.target, self.threads = target, threads
         self.words: list[int] = []
         self.references: list[tuple[int, int, Buffer]] = []
         """Each word that awaits a buffer's place, with its launch."""
-        self.routines: list[int] = []
-        """The words that are a routine's address."""
+        self.routines: dict[int, Routine] = {}
+        """The words that await a routine's address."""
         self.scratch_bytes = 0
 
     def launch(
@@ -55,7 +55,7 @@ class Trace(recording.Trace):
         """Record a kernel's run over `items`. Each thread gets `scratch` float32 values of its own."""
         if not coincide(items, 0):
             call = Call(
-                self.compiler.address(kernel),
+                kernel,
                 len(self.words),
                 items,
                 cycles,
@@ -83,8 +83,8 @@ class Trace(recording.Trace):
                 self.references.append((len(self.words), len(self.calls), word.buffer))
                 self.words += (0, word.start)
             elif isinstance(word, Routine):
-                self.routines.append(len(self.words))
-                self.words.append(self.compiler.address(word))
+                self.routines[len(self.words)] = word
+                self.words.append(0)
             else:
                 self.words.append(word)
 
