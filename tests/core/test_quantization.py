@@ -71,7 +71,20 @@ def test_weights_are_dequantised_in_the_partition_that_reads_them(monkeypatch):
 def test_what_follows_from_folded_weights_is_folded_too(monkeypatch):
     nodes = "v = Transpose<perm = [1, 0, 2, 3]>(w) c = Conv(a, v) y = Mul(c, t)"
     proto = qdq_model(nodes, SHAPE, w=weights(4, 6, 1, 1))
-    assert operators(monkeypatch, proto, ("as_written", anything)) == [("p0", "Dequantize Conv")]
+    assert operators(monkeypatch, proto, ("as_written", ["DequantizeLinear", "Conv"])) == [("p0", "Dequantize Conv")]
+
+
+def test_weights_stay_quantised_behind_what_rearranges_them(monkeypatch):
+    nodes = "e = Erf(a) v = Transpose<perm = [1, 0, 2]>(w) f = Flatten(v) y = MatMul(e, f)"
+    proto = qdq_model(nodes, SHAPE, w=weights(3, 4, 2))
+    found = operators(monkeypatch, proto, ("as_written", lambda node: node.op_type != "Erf"))
+    assert found == [("p0", "Dequantize"), ("p0", "Dequantize Transpose Flatten MatMul")]
+
+
+def test_rearranged_weights_are_folded_for_an_earlier_provider_that_needs_constants(monkeypatch):
+    proto = qdq_model("v = Transpose<perm = [1, 0, 2, 3]>(w) y = Conv(a, v)", SHAPE, w=weights(4, 6, 1, 1))
+    first = "floats", lambda node: node.op_type == "Conv" and constant_weights(node)
+    assert operators(monkeypatch, proto, first, ("as_written", anything)) == [("p1", "Dequantize"), ("p0", "Conv")]
 
 
 def test_cpu_numpy_dequantises_weights_once():

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from opdock import _plugins
+from opdock._plan.partitions import host_function
 from opdock._session.providers import create_provider
 from opdock.plugin import HOST, Device, DeviceTensor, Executable, Launch, Provider, ProviderSpec, hookimpl
 
@@ -101,7 +102,9 @@ class Interpreter(Executable):
         assert provider.inlines_shape_arithmetic or not graph.host_nodes
         self.device, self.graph = provider.device, graph
         self.constants = {value: value.const for value in graph.constants()}
-        self.functions = {node: graph.host_nodes.get(node) or provider.host.bind(node) for node in graph.nodes}
+        self.functions = {
+            node: graph.host_nodes.get(node) or host_function(node, provider.host, provider) for node in graph.nodes
+        }
         defined = {*graph.inputs, *self.constants}
         for node in graph.nodes:
             assert defined.issuperset(node.operands), f"{node} reads a value that the partition does not have yet"

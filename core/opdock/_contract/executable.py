@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-from abc import ABC, abstractmethod
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
@@ -96,10 +95,11 @@ class Recordings:
 Launches: TypeAlias = Generator[Launch, None, Sequence[Any]]
 
 
-class Executable(ABC):
+class Executable:
     """A compiled partition. Many threads may run it at once. It writes to no input but those of its `BoundOutputs`.
 
     Inputs and outputs follow the order of the partition's, and the outputs belong to the caller.
+    A subclass defines `run`, `launches` or both.
     """
 
     weight_bytes: int = 0
@@ -110,7 +110,7 @@ class Executable(ABC):
         """What it has had to prepare for the shapes that it has met."""
         return Recordings()
 
-    def prepare(self, inputs: Sequence[Any], context: RunContext) -> None:  # noqa: B027
+    def prepare(self, inputs: Sequence[Any], context: RunContext) -> None:
         """Make the recording that a run on these NumPy arrays would, and run nothing."""
 
     def save(self) -> Any:
@@ -120,12 +120,18 @@ class Executable(ABC):
         """
         return None
 
-    @abstractmethod
     def launches(self, inputs: Sequence[Any], context: RunContext) -> Launches:
-        """Run a piece at a time: yield after starting each, and return the outputs."""
+        """Run a piece at a time: yield after starting each, and return the outputs. By default `run` is one piece."""
+        outputs = self.run(inputs, context)
+        yield Launch(type(self).__name__)
+        return outputs
+
+    @property
+    def _has_launches(self) -> bool:
+        return getattr(self.launches, "__func__", None) is not Executable.launches
 
     def run(self, inputs: Sequence[Any], context: RunContext) -> Sequence[Any]:
-        """Run whole. Override this where there is a faster way than launch by launch."""
+        """Run whole. By default that is launch by launch."""
         launches = self.launches(inputs, context)
         try:
             while True:
@@ -140,18 +146,20 @@ def tensor_types(values: Sequence[Any]) -> tuple[TensorType, ...]:
     return tuple(TensorType(value.dtype, tuple(value.shape)) for value in values if hasattr(value, "shape"))
 
 
+def error_class(cause: BaseException) -> type[OpdockError]:
+    """Ours for an exception in a run."""
+    if isinstance(cause, OpdockError):
+        return type(cause)
+    if isinstance(cause, MemoryError):
+        return Fail
+    return InvalidArgument if isinstance(cause, ValueError | LookupError | ArithmeticError) else RuntimeException
+
+
 def node_error(node: Node, inputs: Sequence[Any], cause: BaseException) -> OpdockError:
     """The error to raise when `node` fails on `inputs`, which need only have a shape and a dtype."""
-    kind: type[OpdockError] = RuntimeException
-    if isinstance(cause, OpdockError):
-        kind = type(cause)
-    elif isinstance(cause, MemoryError):
-        kind = Fail
-    elif isinstance(cause, ValueError | LookupError | ArithmeticError):
-        kind = InvalidArgument
     shapes = ", ".join(map(str, tensor_types(inputs))) or "no tensors"
     reason = str(cause).strip().rstrip(".") or type(cause).__name__
-    return kind(f"Node {node.name!r} ({node.operator}) failed on {shapes}: {reason}.")
+    return error_class(cause)(f"Node {node.name!r} ({node.operator}) failed on {shapes}: {reason}.")
 
 
 class CompileFailure(EPFail):

@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any, NamedTuple
 
+from opdock._contract.checked import unchecked
 from opdock._contract.executable import BoundOutputs, Executable, Launches, RunContext
 from opdock._ir.graph import Value
 from opdock._ir.types import Array
@@ -99,7 +100,7 @@ class Program(Executable):
             return {}
         by_slot = {slots[output]: buffer for output, buffer in buffers.items()}
         pairs = tuple(sorted((at, read[slot]) for at, slot in shared.items()))
-        return {giver.executable: BoundOutputs([by_slot.get(slot) for slot in giver.writes], pairs)}
+        return {unchecked(giver.executable): BoundOutputs([by_slot.get(slot) for slot in giver.writes], pairs)}
 
     def run(self, inputs: Sequence[Any], context: RunContext) -> Sequence[Any]:
         slots = self._initial.copy()
@@ -129,7 +130,7 @@ def _labelled(launches: Launches, provider: str) -> Launches:
     try:
         while True:
             launch = next(launches)
-            yield launch if launch.provider else replace(launch, provider=provider)
+            yield launch if launch.provider else replace(launch, provider=provider, nodes=tuple(launch.nodes))
     except StopIteration as finished:
         return finished.value
     finally:

@@ -78,6 +78,8 @@ class Provider(ABC):
     """How it gets its part of a QDQ model. As written, a weight's DequantizeLinear is in its reader's partition, if it
     accepts both. With "floats" that is folded. With "integers" it is offered ConvInteger, MatMulInteger and moves of
     8-bit tensors, and gets floats for the rest."""
+    checks_results: bool = True
+    """Whether the core checks the type and shape of each of its results, and adds its name and nodes to exceptions."""
     identity: str = ""
     """Whatever its work depends on besides its package, its options and the processor, such as a driver's version.
     A saved plan is used only if this is the same."""
@@ -90,6 +92,13 @@ class Provider(ABC):
         """None accepts the node, and text says why not. By default, it takes what it has a kernel for."""
         found = self.kernels.resolve(node)
         return found if isinstance(found, str) else None
+
+    def check_partition(self, graph: Partition) -> str | Mapping[Node, str] | None:
+        """Judge accepted nodes together. None takes them all, text declines them all, and a dict declines its keys.
+
+        What is declined goes to the next provider, and what is left is offered again. The graph must not be changed.
+        """
+        return None
 
     @abstractmethod
     def compile(self, graph: Partition) -> Executable:
@@ -112,12 +121,30 @@ class Provider(ABC):
 
 def refusal(provider: Provider, node: Node) -> str | None:
     """A provider's `check`, where a failure is one more reason to decline."""
+    return _verdict(provider.check, node, str)
+
+
+def partition_refusals(provider: Provider, graph: Partition) -> dict[Node, str]:
+    """The same for `check_partition`, by node. Control flow is declined with any node of its bodies."""
+    verdict, refusals = _verdict(provider.check_partition, graph, str | Mapping), {}
+    for node in graph.nodes if verdict else ():
+        parts = [node, *(inner for body in graph.bodies.get(node, {}).values() for inner in body.all_nodes())]
+        reason = verdict if isinstance(verdict, str) else next(filter(None, map(verdict.get, parts)), None)
+        if reason and node not in graph.host_nodes:
+            refusals[node] = str(reason)
+    return refusals
+
+
+def _verdict(check: Callable[[Any], Any], subject: Node | Partition, kind: Any) -> Any:
     try:
-        return provider.check(node)
+        verdict = check(subject)
     except OpdockError:
         raise
     except Exception as error:
         return f"its check failed: {type(error).__name__}: {error}"
+    if verdict is None or isinstance(verdict, kind):
+        return verdict
+    return f"its check returned {verdict!r:.40}, and must return None to accept, or text that says why not"
 
 
 @dataclass(frozen=True)

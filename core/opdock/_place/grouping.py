@@ -11,9 +11,10 @@ from dataclasses import dataclass, field
 
 from opdock._contract.provider import Provider
 from opdock._ir.editing import dependencies
-from opdock._ir.graph import Node, Value
+from opdock._ir.graph import Value
 from opdock._ir.traits import LOOPS, SHAPE_READERS
 from opdock._place.placed import Placed
+from opdock._simplify.quantized.weights import weight_nodes
 
 
 @dataclass(eq=False)
@@ -89,16 +90,17 @@ def _sweep(placed: Sequence[Placed], host: Provider) -> list[Group]:
 def _delay_shape_arithmetic(groups: Sequence[Group], placed: Sequence[Placed]) -> None:
     """Move shape arithmetic into the first partition that reads it, so that few values cross between them.
 
-    The same goes for a weight's DequantizeLinear.
+    The same goes for what dequantises weights, and for any DequantizeLinear whose provider takes it as written.
     """
     homes = {member: position for position, item in enumerate(groups) for member in item.members}
     first_read: dict[Value, int] = {}
+    followers = _dequantizers(placed)
     for item in reversed(placed):
         needed = min((first_read[value] for value in item.node.results if value in first_read), default=homes[item])
         if item.is_inlined and item.node.operator not in SHAPE_READERS:
             if (provider := groups[needed].provider) is not None and provider.inlines_shape_arithmetic:
                 homes[item] = needed
-        elif _dequantizes_weights(item.node) and groups[needed].provider is item.provider:
+        elif item in followers and groups[needed].provider is item.provider:
             homes[item] = needed
         for value in item.node.operands:
             first_read[value] = min(homes[item], first_read.get(value, len(groups)))
@@ -108,5 +110,14 @@ def _delay_shape_arithmetic(groups: Sequence[Group], placed: Sequence[Placed]) -
         groups[homes[item]].members.append(item)
 
 
-def _dequantizes_weights(node: Node) -> bool:
-    return node.operator == "DequantizeLinear" and all(value.const is not None for value in node.operands)
+def _dequantizers(placed: Sequence[Placed]) -> set[Placed]:
+    """Except those whose results the host reads, which it can do only between partitions."""
+    weights = set(weight_nodes(item.node for item in placed))
+    found = [
+        item
+        for item in placed
+        if item.node in weights
+        or (item.node.operator == "DequantizeLinear" and item.provider and item.provider.quantization == "as_written")
+    ]
+    on_host = {value for item in placed for value in item.host_values} if found else set()
+    return {item for item in found if on_host.isdisjoint(item.node.results)}

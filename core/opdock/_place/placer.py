@@ -50,7 +50,23 @@ class Placer:
         self._late: set[Value] = set()
 
     def place(self, nodes: Sequence[Node], outputs: Iterable[Value], providers: Sequence[Provider]) -> list[Placed]:
-        outcome = self._place_all(nodes, outputs, providers, 0)
+        return self._complete(self._place_all(nodes, outputs, providers, 0))
+
+    def place_again(
+        self, placed: Sequence[Placed], declined: Mapping[Placed, str], providers: Sequence[Provider]
+    ) -> list[Placed]:
+        """Each node that its provider has `declined` after all goes on down the list."""
+        outcome: _Outcome = []
+        for item in placed:
+            if item.provider is None or item not in declined:
+                outcome.append(item)
+                continue
+            later = providers[providers.index(item.provider) + 1 :]
+            parts = [Placed(item.node, None)] if item.bodies else self._place(item.node, later, 0)
+            outcome += _refused_before([*parts], {**item.refusals, item.provider.name: declined[item]})
+        return self._complete(outcome)
+
+    def _complete(self, outcome: _Outcome) -> list[Placed]:
         self._expansions.clear()
         unplaced = [item for item in outcome if isinstance(item, _Unplaced)]
         if unplaced:

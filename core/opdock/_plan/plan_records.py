@@ -5,9 +5,10 @@ from functools import cache, partial
 from typing import Any
 
 from opdock._cache.records import Section
+from opdock._contract.checked import Checked, checked, compiled, unchecked
 from opdock._contract.executable import Executable
 from opdock._contract.program import Program
-from opdock._contract.provider import HostFunction, Partition, Provider, refusal
+from opdock._contract.provider import HostFunction, Partition, Provider, partition_refusals, refusal
 from opdock._interrupts import uninterrupted
 from opdock._ir.graph import Node
 from opdock._plan.account import Account, Compiled
@@ -28,8 +29,8 @@ def plan_record(plan: Plan, providers: Providers) -> dict[str, Any]:
             return ["transfer", next(owners)]
         if isinstance(executable, Round | ShapeOnly):
             return [type(executable).__name__]
-        if partitions[at := positions[executable]].provider:
-            return ["partition", at]
+        if partitions[at := positions[unchecked(executable)]].provider:
+            return ["partition", at, list(map(tuple, executable.expected)) if isinstance(executable, Checked) else ()]
         bodies: Mapping[str, Program] = executable.bodies  # type: ignore[attr-defined]
         return ["control", at, {name: body.record(describe) for name, body in bodies.items()}]
 
@@ -50,7 +51,7 @@ def saved_executables(plan: Plan) -> list[Any]:
 
 def restored_plan(record: Mapping[str, Any], providers: Providers) -> Plan:
     """It raises if a provider no longer takes its nodes."""
-    by_name, compiled = {each.name: each for each in providers.everyone}, dict[int, Compiled]()
+    by_name, loaded = {each.name: each for each in providers.everyone}, dict[int, Compiled]()
 
     def graph(at: int, reader: Provider) -> Partition:
         return SavedPartition.of(record["partitions"][at][1].data, partial(_deferred_function, providers, reader))
@@ -59,22 +60,24 @@ def restored_plan(record: Mapping[str, Any], providers: Providers) -> Plan:
         match step:
             case ["transfer", name]:
                 return Transfer(by_name[name].device)
-            case ["partition", at]:
+            case ["partition", at, expected]:
                 provider = by_name[record["partitions"][at][0]]
-                compiled[at] = Compiled(provider, (), _loaded(provider, graph(at, provider), record["executables"][at]))
+                partition = graph(at, provider)
+                loaded[at] = Compiled(provider, (), _loaded(provider, partition, record["executables"][at]))
+                return checked(loaded[at].executable, provider, partition, expected)
             case ["control", at, bodies]:
                 with uninterrupted():
                     from opdock._plan.control import CONTROL_FLOW_CLASSES
 
                 (node,) = graph(at, providers.host).nodes
                 programs = {name: Program.restored(body, make) for name, body in bodies.items()}
-                compiled[at] = Compiled(None, (), CONTROL_FLOW_CLASSES[node.op_type](node, programs))
+                loaded[at] = Compiled(None, (), CONTROL_FLOW_CLASSES[node.op_type](node, programs))
             case _:
                 return Round() if step[0] == "Round" else ShapeOnly()
-        return compiled[at].executable
+        return loaded[at].executable
 
     program, (inputs, outputs) = Program.restored(record["program"], make), record["names"]
-    account = Account(partitions=[compiled[at] for at in range(len(compiled))])
+    account = Account(partitions=[loaded[at] for at in range(len(loaded))])
     return Plan(program, inputs, outputs, _SavedPlacements(record["placements"]), record["host_only"], account)
 
 
@@ -84,7 +87,9 @@ def _loaded(provider: Provider, graph: Partition, saved: Any) -> Executable:
     for node in graph.nodes:
         if node not in graph.host_nodes and (reason := refusal(provider, node)):
             raise ValueError(f"{provider.name} now declines {node}: {reason}")
-    return provider.compile(graph)
+    for node, reason in partition_refusals(provider, graph).items():
+        raise ValueError(f"{provider.name} now declines {node}: {reason}")
+    return compiled(provider.compile(graph))
 
 
 def _deferred_function(providers: Providers, reader: Provider, node: Node) -> HostFunction:

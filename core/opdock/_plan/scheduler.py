@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from opdock._cache.records import Section
+from opdock._contract.checked import checked, compiled, expected_results
 from opdock._contract.device import HOST, Device
 from opdock._contract.executable import Executable
 from opdock._contract.program import Program
@@ -18,13 +19,14 @@ from opdock._ir.graph import Graph, Node, Value
 from opdock._ir.traits import LOOPS, SHAPE_READERS, TREE_ENSEMBLES
 from opdock._load.expansion import expand
 from opdock._place.bodies import bodies_of, captured
-from opdock._place.grouping import Group, group
+from opdock._place.grouping import Group
 from opdock._place.placed import Placed, with_bodies
 from opdock._place.placer import Placer
 from opdock._plan.account import Account, Compiled
 from opdock._plan.builder import ProgramBuilder
 from opdock._plan.control import CONTROL_FLOW_CLASSES
 from opdock._plan.graph_records import partition_record
+from opdock._plan.judging import accepted_groups, crossing_values
 from opdock._plan.partitions import Need, make_partition
 from opdock._plan.plan import SHAPE_ARITHMETIC, Placement, Providers
 from opdock._simplify.context import Context, Level
@@ -39,7 +41,7 @@ class Scheduler:
     """Compiles a graph and its subgraphs, and keeps account of what went where."""
 
     def __init__(self, providers: Providers, context: Context, account: Account, is_saved: bool = False) -> None:
-        self._is_saved = is_saved
+        self._is_saved, self._context = is_saved, context
         self.placements: list[Placement] = []
         self.account = account
         self.providers = providers
@@ -64,6 +66,10 @@ class Scheduler:
         self.account.homes.update(builder.homes)
         return builder.program(graph.inputs, outputs)
 
+    def groups(self, nodes: Sequence[Node], outputs: Collection[Value], order: Sequence[Provider]) -> list[Group]:
+        """Where nodes would go. Nothing is compiled."""
+        return accepted_groups(nodes, outputs, order, self._placer, self.providers, self._context)
+
     def release_constants(self) -> None:
         """Executables keep their nodes for errors and profiles, which must not keep weights alive."""
         for node in self._compiled:
@@ -76,11 +82,10 @@ class Scheduler:
     def _schedule(
         self, nodes: Sequence[Node], outputs: Iterable[Value], providers: Sequence[Provider], builder: ProgramBuilder
     ) -> None:
-        wanted = set(outputs)
-        groups = group(self._placer.place(nodes, wanted, providers), self.providers.host, self.providers.cut_before)
+        groups = self.groups(nodes, outputs := set(outputs), providers)
+        wanted = crossing_values(groups, outputs)
         for each in groups:
             written = {value for member in each.members for value in member.node.results}
-            wanted.update(value for member in each.members for value in member.node.operands if value not in written)
             self._read_unrounded.update(value for value in _computed_with(each) if value not in written)
             self._compiled += (member.node for member in with_bodies(each.members))
         for each in groups:
@@ -120,9 +125,9 @@ class Scheduler:
         builder: ProgramBuilder,
     ) -> None:
         partition, needs = make_partition(each, provider, self.providers.host, wanted, self._read_unrounded)
-        snapshot, start = self._snapshot(partition), time.perf_counter()
+        snapshot, expected, start = self._snapshot(partition), expected_results(partition), time.perf_counter()
         try:
-            executable = provider.compile(partition)
+            executable = compiled(provider.compile(partition))
         except (InvalidGraph, InvalidArgument):
             raise  # the model is at fault, and another provider would only hide that
         except Exception as error:
@@ -140,7 +145,7 @@ class Scheduler:
             if not provider.widens_float16:
                 need = need._replace(value=builder.rounded(need.value))
             inputs.append(builder.fetch(need, shape_only=need.device is HOST and value not in contents))
-        builder.add(executable, inputs, partition.outputs, provider.name)
+        builder.add(checked(executable, provider, partition, expected), inputs, partition.outputs, provider.name)
         if provider.widens_float16:
             builder.unrounded.update(filter(is_float16, partition.outputs))
         builder.homes.update(

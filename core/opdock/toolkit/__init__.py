@@ -22,6 +22,8 @@ _HOMES = {
     "toolkit._ml.forest": "Forest",
     "toolkit._ml.tree_attributes": "read_forest",
     "toolkit._resampling": "Resampling filter_taps resize_plan to_index",
+    "toolkit._static_shapes": "StaticShapeProvider",
+    "toolkit._to_onnx": "to_onnx",
 }
 
 if TYPE_CHECKING:  # which would take __getattr__ to mean that every name exists
@@ -57,5 +59,7 @@ if TYPE_CHECKING:  # which would take __getattr__ to mean that every name exists
     from opdock.toolkit._resampling import filter_taps as filter_taps
     from opdock.toolkit._resampling import resize_plan as resize_plan
     from opdock.toolkit._resampling import to_index as to_index
+    from opdock.toolkit._static_shapes import StaticShapeProvider as StaticShapeProvider
+    from opdock.toolkit._to_onnx import to_onnx as to_onnx
 else:
     __all__, __getattr__, __dir__ = lazy_names(globals(), _HOMES)

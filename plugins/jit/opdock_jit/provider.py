@@ -28,6 +28,7 @@ if TYPE_CHECKING:  # these import LLVM
 class JitProvider(RecordingProvider):
     takes_control_flow = True
     quantization = "integers"
+    checks_results = False  # a recording allocates them itself, and a small run has no microsecond to spare
 
     def __init__(self, context: ProviderContext) -> None:
         super().__init__(context)

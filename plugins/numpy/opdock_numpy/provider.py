@@ -11,6 +11,7 @@ from opdock_numpy.registry import KERNELS
 
 class NumpyProvider(KernelProvider):
     widens_float16 = True
+    checks_results = False  # each bound kernel converts its results, and names its node
 
     def __init__(self, context: ProviderContext) -> None:
         super().__init__(context)

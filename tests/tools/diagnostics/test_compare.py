@@ -35,6 +35,8 @@ def faulty(faults, fuses=False, fused_faults=None):
                 return finished.value
 
     class Provider(claiming(lambda node: True)):
+        checks_results = False  # or a wrong shape would end the run
+
         def compile(self, graph):
             return Faulty(self, graph)
 
