@@ -39,9 +39,13 @@ class Writer:
             proto.attribute.append(helper.make_attribute(name, self._attribute(value, node), attr_type=kind))
         return proto
 
-    def graph(self, graph: Graph, captures: list[Value] | None = None) -> onnx.GraphProto:
+    def graph(self, graph: Graph, captures: list[Value] | None = None, keeps_names: bool = False) -> onnx.GraphProto:
+        """With `keeps_names`, the inputs and outputs have their own names, even if another graph has those too."""
         formal = len(graph.inputs) - len(captures or ())
         self._names.update({inner: self.name(outer) for inner, outer in zip(graph.inputs[formal:], captures or ())})
+        if keeps_names:
+            for value in (*graph.inputs[:formal], *graph.outputs):
+                self._taken.add(self._names.setdefault(value, value.name))
         inputs = [self._info(value, graph.declared_inputs, index) for index, value in enumerate(graph.inputs[:formal])]
         outputs = [self._info(value, graph.declared_outputs, index) for index, value in enumerate(graph.outputs)]
         captured = set(graph.inputs)
@@ -61,7 +65,7 @@ class Writer:
         if isinstance(value, tuple):
             return [self._attribute(item, node) for item in value]
         if isinstance(value, Graph):
-            return self.graph(value, node.captures)
+            return self.graph(value, node.captures, keeps_names=bool(node.domain))  # the standard's go by position
         if isinstance(value, np.ndarray):
             return numpy_helper.from_array(value)
         if isinstance(value, str):

@@ -1,6 +1,7 @@
 """GreedySearch, BeamSearch and WhisperBeamSearch, against onnxruntime."""
 
 import numpy as np
+import onnx
 import pytest
 from onnx import numpy_helper
 
@@ -154,12 +155,14 @@ def test_settings_may_be_constants_and_simplifying_may_be_off():
     support.assert_same(session.run(["y1"], feeds), want[1:], 1e-4, 1e-4)
 
 
-def test_the_optimized_model_keeps_its_search(tmp_path):
-    proto, feeds = search_model("BeamSearch", {"x": IDS, **BEAMS}, early_stopping=1, **MODELS["t5"]())
+@pytest.mark.parametrize("model", MODELS)
+def test_the_optimized_model_keeps_its_search_for_both_runtimes(model, tmp_path):
+    proto, feeds = search_model("BeamSearch", {"x": IDS, **BEAMS}, early_stopping=1, **MODELS[model]())
     options = opdock.SessionOptions()
     options.optimized_model_filepath = str(tmp_path / "saved.onnx")
     want = opdock.InferenceSession(proto, options, providers=["cpu-numpy"]).run(None, feeds)
     support.assert_same(support.run(tmp_path / "saved.onnx", feeds), want)
+    support.assert_same(support.run_peer(onnx.load(tmp_path / "saved.onnx"), feeds), want)
 
 
 @pytest.mark.parametrize("provider", ["cpu-numpy", "cpu-jit"])
