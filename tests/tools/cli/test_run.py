@@ -120,11 +120,28 @@ def test_a_hub_address_downloads_the_model_and_its_external_data(tmp_path, monke
     (tmp_path / "onnx").mkdir()
     onnx.save(proto, tmp_path / "onnx/m.onnx", save_as_external_data=True, location="m.data")
     asked = []
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *call: asked.append(call) or tmp_path / call[1])
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *call, **_: asked.append(call) or tmp_path / call[1])
     assert main(["run", "hf://owner/repo/onnx/m.onnx"]) == 0
     assert asked == [("owner/repo", "onnx/m.onnx"), ("owner/repo", "onnx/m.data")]
     assert main(["run", "hf://owner/repo"]) == 1
     assert "hf://OWNER/REPO/PATH" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("start", "kind", "revision"),
+    [
+        ("models/owner/repo", "model", None),
+        ("datasets/owner/repo@v1", "dataset", "v1"),
+        ("owner/repo@refs/pr/3", None, "refs/pr/3"),
+        ("owner/repo@my%2Fbranch", None, "my/branch"),
+    ],
+)
+def test_a_hub_address_may_name_a_kind_and_a_revision(start, kind, revision, tmp_path, monkeypatch):
+    onnx.save(model("g (float[2] x) => (float[2] y) { y = Neg(x) }"), path := tmp_path / "m.onnx")
+    asked = []
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *call, **named: asked.append((call, named)) or path)
+    assert main(["run", f"hf://{start}/onnx/m.onnx"]) == 0
+    assert asked == [(("owner/repo", "onnx/m.onnx"), {"repo_type": kind, "revision": revision})]
 
 
 def test_providers_says_why_one_is_unusable(monkeypatch, capsys):
