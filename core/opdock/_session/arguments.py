@@ -1,7 +1,7 @@
 """Taking a call's arguments: a wrong one is refused by name, and nothing that the caller does later reaches them."""
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Mapping
 from typing import Any, TypeVar
 
 from opdock.errors import InvalidArgument
@@ -58,3 +58,21 @@ def sizes(shape: Any) -> tuple[int, ...]:
     if min(numbers, default=0) < 0:
         raise InvalidArgument(f"The shape {list(numbers)} has a negative size.")
     return numbers
+
+
+def asked_outputs(names: Any) -> tuple[Any, ...]:
+    """None, or anything else that is empty, asks for the model's own outputs."""
+    if isinstance(names, str | int | None) and not names:
+        return ()
+    return tuple(map(_decoded, items(names, "The output names")))
+
+
+def given_feeds(feeds: Any, inputs: Container[str]) -> Any:
+    """A feed of None counts as not given, unless it is for one of the model's `inputs` that have no default."""
+    if not isinstance(feeds, Mapping):
+        return feeds
+    return {_decoded(name): value for name, value in feeds.items() if value is not None or name in inputs}
+
+
+def _decoded(name: Any) -> Any:
+    return name.decode(errors="replace") if isinstance(name, bytes) else name

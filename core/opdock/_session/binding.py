@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import math
 import sys
 from collections.abc import Sequence
 from typing import Any, Protocol
@@ -15,6 +14,7 @@ from opdock._ir.types import Array
 from opdock._session.arguments import integer, sizes, wrong_type
 from opdock._session.handover import Call, Handover, Memory
 from opdock._session.ort_value import OrtValue, check_fits, copy_of, device_of, element_dtype, is_tensor, overwrite
+from opdock._session.packed import Packed, is_narrow, stored_bytes, unpacked
 from opdock._session.planner import Planner
 from opdock._session.providers import find_device
 from opdock._session.results import ort_values, owned
@@ -89,7 +89,7 @@ class IOBinding:
             raise InvalidArgument(f"Output {name} has no value until a run with this binding has finished.") from None
 
     def copy_outputs_to_cpu(self) -> list[Any]:
-        contents = [value._contents for value in self.get_outputs()]
+        contents = [unpacked(value._contents) for value in self.get_outputs()]
         return owned(contents, contents)
 
     def clear_binding_inputs(self) -> None:
@@ -106,6 +106,11 @@ class IOBinding:
 
     def synchronize_outputs(self) -> None:
         _wait_for(self._outputs.values())
+
+    @property
+    def _iobinding(self) -> IOBinding:
+        """In onnxruntime, the native binding."""
+        return self
 
     def _bind_output(self, name: str, target: OrtValue | Device) -> None:
         self._session._planner.description.check_outputs([name])
@@ -169,16 +174,20 @@ def _wait_for(values: Any) -> None:
         device.wait()
 
 
-def _at_address(name: str, device_type: str, element_type: Any, shape: Sequence[int] | None, address: int) -> Array:
+def _at_address(
+    name: str, device_type: str, element_type: Any, shape: Sequence[int] | None, address: int
+) -> Array | Packed:
     if find_device(device_type) is not HOST:
         raise InvalidArgument(f"Only host memory can be bound by its address. Bind {name!r} as an OrtValue.")
     if element_type is None or shape is None:
         raise InvalidArgument(f"To bind {name!r} by its address, give its element type and its sizes.")
     dtype, shape, address = element_dtype(element_type), sizes(shape), integer(address, f"The address of {name!r}")
-    count = math.prod(shape)
-    if address < 0 or address + count * dtype.itemsize > sys.maxsize:
+    size = stored_bytes(shape, dtype)
+    if address < 0 or address + size > sys.maxsize:
         raise InvalidArgument(f"{name!r} cannot be bound: no memory of the shape {list(shape)} is at {address}.")
-    if dtype.hasobject or (count and not address):
+    if dtype.hasobject or (size and not address):
         raise InvalidArgument(f"{name!r} cannot be bound by its address: that is null, or its elements are strings.")
-    memory = (ctypes.c_byte * (count * dtype.itemsize)).from_address(address or 1)
+    memory = (ctypes.c_byte * size).from_address(address or 1)
+    if is_narrow(dtype):
+        return Packed(np.frombuffer(memoryview(memory), np.uint8), shape, dtype)
     return np.frombuffer(memoryview(memory), dtype).reshape(shape)

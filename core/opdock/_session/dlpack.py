@@ -42,20 +42,30 @@ class _Importer:
 
     def __init__(self, producer: Any) -> None:
         self._producer = producer
-        self.is_bfloat = False
+        self.is_bfloat = self.is_unversioned = False
 
     def __dlpack__(self, **options: Any) -> Any:
         capsule = self._producer.__dlpack__(**options) if hasattr(self._producer, "__dlpack__") else self._producer
-        tensor = _tensor(capsule)
+        tensor, self.is_unversioned = _tensor(capsule), _name(capsule) == b"dltensor"
         if tensor.type_code == _BFLOAT:
             tensor.type_code, self.is_bfloat = _UNSIGNED, True
         return capsule
+
+
+class _Writable:
+    """NumPy makes an unversioned capsule's array read-only, since that form cannot say whether it is."""
+
+    def __init__(self, array: Array) -> None:
+        self._array = array
+        self.__array_interface__ = {**array.__array_interface__, "data": (array.ctypes.data, False)}
 
 
 def from_dlpack(producer: Any) -> Array:
     """An array on the memory of another library's CPU tensor."""
     importer = _Importer(producer)
     array = np.from_dlpack(importer)
+    if importer.is_unversioned:
+        array = np.asarray(_Writable(array))
     return array.view(dtype_from_name("bfloat16")) if importer.is_bfloat else array
 
 

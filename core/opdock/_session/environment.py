@@ -2,6 +2,15 @@
 
 from typing import Any
 
+API_VERSION = "1.32.0"
+"""The release of onnxruntime whose API opdock follows."""
+
+
+def get_build_info() -> str:
+    from importlib.metadata import version
+
+    return f"ORT Build Info: runtime=opdock {version('opdock')}, api={API_VERSION}, build type=Release"
+
 
 def get_device() -> str:
     """Always "CPU". Clients take "GPU" to mean that CUDAExecutionProvider exists."""

@@ -13,6 +13,7 @@ from opdock._contract.device import Device, DeviceTensor
 from opdock._contract.executable import BoundOutputs, Executable
 from opdock._ir.types import Array
 from opdock._session.ort_value import OrtValue, copy_of
+from opdock._session.packed import is_narrow
 from opdock._session.request import Feeds, Request
 
 Bound = Mapping[Executable, BoundOutputs]
@@ -72,7 +73,8 @@ class Handover:
         self._given = {at: buffer for at, buffer in enumerate(buffers) if not isinstance(buffer, Device)}
         self._memory = Memory(buffers)
         self._overlapping = {at for at, value in enumerate(self._inputs) if self._memory.meets(value)}
-        self._bound = self._route() if all(type(buffer) is np.ndarray for buffer in self._given.values()) else {}
+        are_arrays = all(type(buffer) is np.ndarray and _stays(buffer) for buffer in self._given.values())
+        self._bound = self._route() if are_arrays else {}
 
     def refresh(self, feeds: Feeds, rebound: Set[str]) -> bool:
         """Read the feeds that may have changed. False if one has to do with a buffer, which takes a new handover."""
@@ -91,9 +93,9 @@ class Handover:
         at, feed = self._positions[name], feeds.get(name)
         feed = feed._contents if isinstance(feed, OrtValue) else feed
         value = self._inputs[at] = self.request.input(at, feed)
-        if value is feed and (type(value) is not np.ndarray or value.flags.c_contiguous):
+        if value is feed and (type(value) is not np.ndarray or _stays(value)):
             self._converted.discard(name)
-        else:  # an OrtValue may replace a strided array by a copy
+        else:
             self._converted.add(name)
         return value
 
@@ -111,6 +113,11 @@ class Handover:
             aliases[places[output]] = at
         given = {places[at]: buffer for at, buffer in self._given.items()}
         return self.request.plan.executable.route(given, aliases)
+
+
+def _stays(array: Array) -> bool:
+    """An OrtValue replaces any other array by a copy when it is asked for its address."""
+    return array.flags.c_contiguous and not is_narrow(array.dtype)
 
 
 def _has_bytes(value: Any) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass, field, fields
 from enum import IntEnum
 from typing import Any, Self, TypeVar
@@ -14,7 +14,8 @@ from opdock._contract.executable import RunContext
 from opdock._ir.types import Array
 from opdock._load.files import private_array
 from opdock._load.overrides import Overrides
-from opdock._session.arguments import flag, instance, integer, rows, wrong_type
+from opdock._session.arguments import flag, instance, integer, items, rows, wrong_type
+from opdock._session.hardware import OrtEpDevice
 from opdock._session.ort_value import host_tensor
 from opdock._session.pickling import reduced, with_state_of
 from opdock.errors import InvalidArgument, NotImplemented, RuntimeException
@@ -129,7 +130,8 @@ class SessionOptions:
         """No effect."""
 
     def add_provider_for_devices(self, devices: Any, options: Any, /) -> None:
-        raise NotImplemented("opdock chooses providers by name. Use add_provider, or the session's providers.")
+        for device in items(devices, "devices"):
+            self.add_provider(instance(device, OrtEpDevice, "Each of devices").ep_name, options)
 
     def register_custom_ops_library(self, path: str, /) -> None:
         raise NotImplemented(f"opdock cannot load onnxruntime's native library {path}. Offer its kernels in a plugin.")
@@ -167,9 +169,11 @@ _Options = TypeVar("_Options", bound=SessionOptions)
 
 
 def session_options(given: SessionOptions | None) -> SessionOptions:
-    if not isinstance(given, SessionOptions | None):
+    if given is None or (isinstance(given, Sized) and not len(given)):
+        return SessionOptions()
+    if not isinstance(given, SessionOptions):
         raise wrong_type("sess_options", "a SessionOptions", given)
-    return SessionOptions() if given is None else given
+    return given
 
 
 def settled(given: SessionOptions) -> SessionOptions:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,10 +10,14 @@ import numpy as np
 from opdock._contract.device import HOST, Device, DeviceTensor, move
 from opdock._ir.types import Array, DType, TensorType, dtype_from_onnx, dtype_to_onnx
 from opdock._session import dlpack
-from opdock._session.arguments import instance, sizes, wrong_type
+from opdock._session.arguments import instance, rows, sizes, wrong_type
+from opdock._session.hardware import OrtMemoryInfo
 from opdock._session.metadata import type_string
+from opdock._session.packed import Packed, is_narrow, stored_bytes, unpacked
 from opdock._session.providers import find_device
 from opdock.errors import Fail, InvalidArgument, OpdockError
+
+Tensor = Array | DeviceTensor | Packed
 
 
 class OrtValue:
@@ -36,17 +39,31 @@ class OrtValue:
 
     @classmethod
     def ortvalue_from_numpy_with_onnx_type(cls, data: Array, /, onnx_element_type: int) -> OrtValue:
-        """The array's memory, read as an ONNX type of the same width: uint16 as bfloat16, say."""
+        """The array's memory, read as an ONNX type of the same width: uint16 as bfloat16, say.
+
+        Elements that are narrower than a byte are packed, as in a file. The array still gives their shape.
+        """
         dtype = element_dtype(onnx_element_type)
         if dtype.itemsize != instance(data, np.ndarray, "The data").itemsize or dtype.hasobject or data.dtype.hasobject:
             raise InvalidArgument(f"The memory of a {data.dtype} array cannot be read as {dtype}.")
+        if is_narrow(dtype) and data.dtype != dtype:
+            memory = np.ascontiguousarray(data).reshape(-1).view(np.uint8)
+            return cls(Packed(memory[: stored_bytes(data.shape, dtype)], data.shape, dtype))
         return cls(data.view(dtype))
 
     @classmethod
     def ortvalue_from_shape_and_type(
-        cls, shape: Sequence[int], element_type: Any, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
+        cls,
+        shape: Sequence[int],
+        element_type: Any,
+        device_type: str = "cpu",
+        device_id: int = 0,
+        vendor_id: int = -1,
+        memory_info: Any = None,
     ) -> OrtValue:
         """A tensor with any contents. `element_type` is NumPy's, or a `TensorProto.DataType`."""
+        if memory_info is not None:
+            device_type, device_id = instance(memory_info, OrtMemoryInfo, "memory_info").name, memory_info.device_id
         return cls(allocate(find_device(device_type, device_id), shape, element_type))
 
     @classmethod
@@ -56,7 +73,7 @@ class OrtValue:
 
     def numpy(self) -> Any:
         """The contents on the host: the same memory if they are there, or else a copy once the device is done."""
-        return move(self._contents, HOST)
+        return move(unpacked(self._contents), HOST)
 
     def update_inplace(self, data: Any) -> None:
         """Overwrite the tensor with an array or an OrtValue of the same type and shape."""
@@ -81,13 +98,17 @@ class OrtValue:
         return self._contents.device.name if isinstance(self._contents, DeviceTensor) else "cpu"
 
     def tensor_size_in_bytes(self) -> int:
-        return math.prod(self._tensor.shape) * self._tensor.dtype.itemsize
+        return stored_bytes(tuple(self._tensor.shape), self._tensor.dtype)
 
     def data_ptr(self) -> int:
-        """The address of a host tensor's elements, in row-major order. A strided array is first replaced by a copy."""
-        if not self._host_array("has no address").flags.c_contiguous:
-            self._contents = np.ascontiguousarray(self._contents)
-        return self._contents.ctypes.data
+        """The address of a host tensor's elements, in row-major order.
+
+        An array that is strided, or whose elements are narrower than a byte, is first replaced by a packed copy.
+        """
+        if not isinstance(self._tensor, Packed):
+            array = self._host_array("has no address")
+            self._contents = Packed.of(array) if is_narrow(array.dtype) else np.require(array, requirements="C")
+        return (self._contents.memory if isinstance(self._contents, Packed) else self._contents).ctypes.data
 
     def has_value(self) -> bool:
         return self._contents is not None
@@ -114,8 +135,14 @@ class OrtValue:
     def __repr__(self) -> str:
         return f"OrtValue({tensor_type(self._contents) if self.is_tensor() else self._type_name}, {self.device_name()})"
 
+    def _get_c_value(self) -> OrtValue:
+        """onnxruntime wraps a native value, which libraries reach through this or `_ortvalue`."""
+        return self
+
+    _ortvalue = property(_get_c_value)
+
     @property
-    def _tensor(self) -> Array | DeviceTensor:
+    def _tensor(self) -> Tensor:
         if not self.is_tensor():
             raise InvalidArgument(f"This OrtValue is not a tensor, but {self._type_name or 'empty'}.")
         return self._contents
@@ -123,18 +150,24 @@ class OrtValue:
     def _host_array(self, otherwise: str) -> Array:
         if isinstance(self._tensor, DeviceTensor):
             raise InvalidArgument(f"A tensor on {self.device_name()} {otherwise}. Copy it to the host with .numpy().")
-        return self._tensor
+        return unpacked(self._tensor)
+
+
+def copy_tensors(src: Sequence[OrtValue], dst: Sequence[OrtValue], stream: Any = None) -> None:
+    """Copy each value into its counterpart, which may be on another device."""
+    for source, target in rows(src=src, dst=dst):
+        instance(target, OrtValue, "Each of dst").update_inplace(source)
 
 
 def is_tensor(value: Any) -> bool:
-    return isinstance(value, np.ndarray | DeviceTensor)
+    return isinstance(value, np.ndarray | DeviceTensor | Packed)
 
 
-def tensor_type(tensor: Array | DeviceTensor) -> TensorType:
+def tensor_type(tensor: Tensor) -> TensorType:
     return TensorType(tensor.dtype, tuple(tensor.shape))
 
 
-def device_of(tensor: Array | DeviceTensor) -> Device:
+def device_of(tensor: Tensor) -> Device:
     return tensor.device if isinstance(tensor, DeviceTensor) else HOST
 
 
@@ -178,19 +211,24 @@ def import_tensor(source: Any, subject: str = "The tensor") -> Array:
         raise InvalidArgument(f"{subject} cannot be read through DLPack as a CPU tensor: {reason}.") from error
 
 
-def check_fits(source: Any, target: Array | DeviceTensor, subject: str) -> None:
+def check_fits(source: Any, target: Tensor, subject: str) -> None:
     """Refuse to write `source` into `target` unless they agree. The shapes () and (1,) stand in for each other."""
     if not is_tensor(source):
         raise InvalidArgument(f"{subject} is not a tensor, so it cannot be written into a buffer.")
     if source.dtype != target.dtype or (tuple(source.shape) or (1,)) != (tuple(target.shape) or (1,)):
         raise InvalidArgument(f"{subject} is {tensor_type(source)}, but its buffer is {tensor_type(target)}.")
-    if isinstance(target, np.ndarray) and not target.flags.writeable:
+    memory = target.memory if isinstance(target, Packed) else target
+    if isinstance(memory, np.ndarray) and not memory.flags.writeable:
         raise InvalidArgument(f"{subject} cannot be written, because its buffer is read-only.")
 
 
-def overwrite(target: Array | DeviceTensor, source: Array | DeviceTensor) -> None:
+def overwrite(target: Tensor, source: Tensor) -> None:
     device = device_of(target)
-    device.copy(move(source, device), target)
+    moved = move(unpacked(source), device)
+    if isinstance(target, Packed):
+        target.write(moved)
+    else:
+        device.copy(moved, target)
 
 
 def copy_of(value: Any) -> Any:

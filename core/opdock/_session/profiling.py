@@ -4,6 +4,7 @@ import json
 import os
 import threading
 import time
+import weakref
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,10 @@ from typing import Any
 from opdock._contract.executable import Launches, RunContext
 from opdock._contract.provider import Provider
 from opdock._ir.types import TensorType, onnx_type_name
+from opdock._session.logs import log
 from opdock._session.timing import MAX_LAUNCHES, Timed, time_launches
 from opdock._writing import write_files
+from opdock.errors import OpdockError
 
 
 class Profiler:
@@ -22,6 +25,7 @@ class Profiler:
         self._path = Path(f"{prefix}_{time.strftime('%Y-%m-%d_%H-%M-%S')}_{self.start_time_ns % 10**9:09}.json")
         self._place = self._path.absolute()  # the program may change its folder
         self._events: list[dict[str, Any]] = []
+        self._is_written = False
 
     def record_loading(self) -> None:
         self._add("Session", "session_initialization", self._origin, time.perf_counter() - self._origin)
@@ -43,7 +47,21 @@ class Profiler:
 
     def write(self) -> str:
         write_files({self._place: self.serialized()})
+        self._is_written = True
         return str(self._path if self._path.absolute() == self._place else self._place)
+
+    def write_after(self, owner: object) -> None:
+        """Write the trace when `owner` is collected or the process ends, unless that has been done by then."""
+        process = os.getpid()
+
+        def finish() -> None:
+            try:
+                if not self._is_written and os.getpid() == process:
+                    self.write()
+            except OpdockError as error:
+                log.warning("The profile is lost: %s", error)
+
+        weakref.finalize(owner, finish)
 
     def _add(self, category: str, name: str, start: float, seconds: float, **arguments: Any) -> None:
         if len(self._events) < MAX_LAUNCHES:

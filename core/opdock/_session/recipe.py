@@ -46,8 +46,12 @@ def take_recipe(
         flush_saves(path)
     source, shelf = open_model(model, options, files)
     _check_option_names(source, options, list(files))
-    fallback = flag(fallback, "fallback") and options._config.get(_NO_FALLBACK_ENTRY) != "1"
+    fallback = allows_fallback(fallback, options)
     return Recipe(source, options, providers or options._providers, provider_options, fallback, shelf)
+
+
+def allows_fallback(fallback: bool, options: SessionOptions) -> bool:
+    return flag(fallback, "fallback") and options._config.get(_NO_FALLBACK_ENTRY) != "1"
 
 
 def take_providers(providers: Any, provider_options: Any) -> tuple[ProviderList | None, Sequence[Options] | None]:

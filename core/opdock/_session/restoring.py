@@ -3,12 +3,17 @@
 from collections.abc import Mapping
 from typing import Any
 
+from opdock._session import as_onnxruntime
 from opdock._session.options import SessionOptions
 from opdock._session.records import check_version, read_options, read_recipe
 from opdock._session.session import InferenceSession
 from opdock.errors import InvalidArgument
 
-_CLASSES = {"session": InferenceSession, "options": SessionOptions}
+_CLASSES = {
+    "session": InferenceSession,
+    "options": SessionOptions,
+    as_onnxruntime.KIND: as_onnxruntime.InferenceSession,
+}
 
 
 def restore(record: Mapping[str, Any], subclass: type[Any] | None = None) -> Any:

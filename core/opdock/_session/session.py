@@ -12,7 +12,7 @@ from opdock._interrupts import uninterrupted
 from opdock._load.source import ModelLike
 from opdock._plan.plan import Placement
 from opdock._session import background
-from opdock._session.arguments import instance, items, wrong_type
+from opdock._session.arguments import asked_outputs, flag, given_feeds, instance, wrong_type
 from opdock._session.binding import IOBinding
 from opdock._session.cores import usable_cores
 from opdock._session.feeds import convert
@@ -26,19 +26,30 @@ from opdock._session.ort_value import OrtValue, allocate, copy_of
 from opdock._session.pickling import reduced, with_state_of
 from opdock._session.planner import Planner
 from opdock._session.profiling import Profiler
-from opdock._session.providers import Options, ProviderList, find_device, open_providers
-from opdock._session.recipe import Recipe, take_providers, take_recipe
+from opdock._session.providers import CPU_ALIAS, Options, ProviderList, find_device, open_providers
+from opdock._session.recipe import Recipe, allows_fallback, take_providers, take_recipe
 from opdock._session.records import session_record
 from opdock._session.request import Feeds, Request
 from opdock._session.results import ort_values, owned
 from opdock._session.shelf import plan_key
+from opdock._session.sloppy_providers import are_all_onnxruntimes, mended
 from opdock._session.stepping import SteppedRun
 from opdock._session.unversioned_pickles import migrate_session
 from opdock.errors import InvalidArgument, ModelLoadCanceled, OpdockError
 
 _OWN_ATTRIBUTES = frozenset(
-    ("_recipe", "_planner", "_provider_options", "_model_path", "_from_bytes", "_profiler", "_profiling_start_time_ns")
+    ("_recipe", "_planner", "_given_options", "_model_path", "_from_bytes", "_profiler", "_profiling_start_time_ns")
 )
+
+
+class _Derived:
+    """A read-only property, except that a program may assign a value of its own in its place."""
+
+    def __init__(self, read: Callable[[Any], object]) -> None:
+        self._read = read
+
+    def __get__(self, session: object, owner: type | None = None) -> Any:
+        return self if session is None else self._read(session)
 
 
 class InferenceSession:
@@ -48,10 +59,24 @@ class InferenceSession:
         path_or_bytes: a path, the bytes of a model, or a `ModelProto`.
         providers: a priority list of names, or of names with their options.
         fallback: if False, only the listed providers may run nodes, and each of them must be usable.
-        kwargs: onnxruntime's other keywords, which have no effect.
+        kwargs: onnxruntime's other keywords. With `enable_fallback=0`, a malformed list of providers is an error.
     """
 
     _profiler: Profiler | None
+    _forgives_providers = staticmethod(are_all_onnxruntimes)
+
+    # onnxruntime's private attributes, which libraries read. `_model_path` and `_sess_options` are two more.
+    _sess = _Derived(lambda self: self)
+    _providers = _Derived(lambda self: self.get_providers())
+    _provider_options = _Derived(lambda self: self.get_provider_options())
+    _fallback_providers = _Derived(lambda self: [CPU_ALIAS])
+    _enable_fallback = _Derived(lambda self: False)
+    _inputs_meta = _Derived(lambda self: InferenceSession.get_inputs(self))
+    _outputs_meta = _Derived(lambda self: InferenceSession.get_outputs(self))
+    _overridable_initializers = _Derived(lambda self: InferenceSession.get_overridable_initializers(self))
+    _model_meta = _Derived(lambda self: InferenceSession.get_modelmeta(self))
+    _model_bytes = _Derived(lambda self: self._recipe.source.serialized() if self._from_bytes else None)
+    _sess_options_initial = _Derived(lambda self: self._sess_options)
 
     def __init__(
         self,
@@ -64,6 +89,8 @@ class InferenceSession:
         **kwargs: Any,
     ) -> None:
         given = session_options(sess_options)
+        if allows_fallback(fallback, given) and flag(kwargs.get("enable_fallback", True), "enable_fallback"):
+            providers, provider_options = mended(providers, provider_options, self._forgives_providers)
         recipe = take_recipe(path_or_bytes, given, providers, provider_options, fallback)
         profiler = Profiler(recipe.options.profile_file_prefix) if recipe.options.enable_profiling else None
         path = os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
@@ -75,6 +102,7 @@ class InferenceSession:
             save_optimized(self._planner.loader)
         if profiler:
             profiler.record_loading()
+            profiler.write_after(self)
             self._profiler, self._profiling_start_time_ns = profiler, profiler.start_time_ns
 
     def run(
@@ -87,14 +115,15 @@ class InferenceSession:
         if output_names is None or type(output_names) is list:
             names = tuple(output_names) if output_names else ()
         else:
-            names = items(output_names, "The output names")
+            names = asked_outputs(output_names)
         try:
             request = self._planner.recent[names]
             inputs = request.exact_inputs(input_feed)
         except (KeyError, TypeError, AttributeError):
             inputs = None
         if inputs is None:
-            request = self._planner.request(names, input_feed)
+            input_feed = given_feeds(input_feed, self._planner.description.inputs)
+            request = self._planner.request(asked_outputs(names), input_feed)
             inputs = request.inputs(input_feed)
         return owned(self._execute(request, inputs, run_options), inputs)
 
@@ -114,7 +143,8 @@ class InferenceSession:
             raise wrong_type("callback", "a function", callback)
         planner, refusal = self._planner, ""
         try:
-            names = None if output_names is None else list(items(output_names, "The output names"))
+            names = asked_outputs(output_names)
+            input_feed = given_feeds(input_feed, planner.description.inputs)
             planner.check_feeds(input_feed)
             feeds = {
                 name: copy_of(convert(value, planner.description.feedable[name], f"Input {name!r}"))
@@ -126,11 +156,11 @@ class InferenceSession:
         def work() -> None:
             try:
                 outputs, problem = [] if refusal else self.run(names, feeds, run_options), refusal
-            except Exception as error:
+            except BaseException as error:
                 outputs, problem = [], str(error) or type(error).__name__
             try:
                 callback(outputs, user_data, problem)
-            except Exception:
+            except BaseException:
                 log.exception("The callback of run_async failed.")
 
         background.start(work)
@@ -139,8 +169,9 @@ class InferenceSession:
         self, output_names: Sequence[str] | None, input_dict_ort_values: Feeds, run_options: RunOptions | None = None
     ) -> list[OrtValue]:
         """Like `run`, but each output stays on the device that computed it."""
-        request = self._planner.request(output_names, input_dict_ort_values)
-        inputs = request.inputs(input_dict_ort_values)
+        feeds = given_feeds(input_dict_ort_values, self._planner.description.inputs)
+        request = self._planner.request(asked_outputs(output_names), feeds)
+        inputs = request.inputs(feeds)
         results = self._execute(request, inputs, run_options)
         return ort_values(request.output_names, results, inputs, self._planner.output_types)
 
@@ -156,8 +187,9 @@ class InferenceSession:
     ) -> SteppedRun:
         """A run to advance a slice at a time. The caller may reuse its inputs meanwhile, but no output's buffer."""
         if not isinstance(feeds, IOBinding):
-            request = self._planner.request(output_names, feeds)
-            inputs, context = copy_of(request.inputs(feeds)), run_context(run_options)
+            given = given_feeds(feeds, self._planner.description.inputs)
+            request = self._planner.request(asked_outputs(output_names), given)
+            inputs, context = copy_of(request.inputs(given)), run_context(run_options)
             finish = partial(ort_values, request.output_names, inputs=inputs, types=self._planner.output_types)
             return SteppedRun(self._launches(request, inputs, context), context, finish)
         if output_names:
@@ -198,10 +230,10 @@ class InferenceSession:
 
     def get_providers(self) -> list[str]:
         """The usable providers of the session's list, whether or not they got a node."""
-        return list(self._provider_options)
+        return list(self._given_options)
 
     def get_provider_options(self) -> dict[str, dict[str, Any]]:
-        return copy.deepcopy(self._provider_options)
+        return copy.deepcopy(self._given_options)
 
     def set_providers(
         self, providers: ProviderList | None = None, provider_options: Sequence[Options] | None = None
@@ -233,8 +265,7 @@ class InferenceSession:
         """No effect."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        record = {**session_record(self._recipe), "path": self._model_path, "from_bytes": self._from_bytes}
-        return reduced(self, InferenceSession, record)
+        return reduced(self, InferenceSession, self._pickled_record())
 
     def __copy__(self) -> Self:
         return with_state_of(self, self._twin(), None)
@@ -252,10 +283,8 @@ class InferenceSession:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(migrate_session(self, state) if "_planner" in state else state)
 
-    @property
-    def _model_bytes(self) -> bytes | None:
-        """Libraries built on onnxruntime read this, `_model_path` and `_sess_options`."""
-        return self._recipe.source.serialized() if self._from_bytes else None
+    def _pickled_record(self) -> dict[str, Any]:
+        return {**session_record(self._recipe), "path": self._model_path, "from_bytes": self._from_bytes}
 
     def _twin(self) -> Self:
         twin = type(self).__new__(type(self))
@@ -282,7 +311,7 @@ class InferenceSession:
         opened, given = at_severity(options.log_severity_level, lambda: open_providers(*arguments))
         keeper.key = plan_key(options, opened, given, threads) if recipe.shelf else None
         planner = Planner(Loader(recipe.source, opened, options), checkpoint, keeper)
-        self._recipe, self._planner, self._provider_options = recipe, planner, given
+        self._recipe, self._planner, self._given_options = recipe, planner, given
 
     def _execute(
         self, request: Request, inputs: Sequence[Any], run_options: RunOptions | None, bound: Bound | None = None

@@ -59,7 +59,7 @@ def test_methods_take_onnxruntimes_keywords(peer, name):
     for member in public(getattr(peer, name)) - ABSENT[name]:
         theirs, ours = (inspect.signature(getattr(getattr(runtime, name), member)) for runtime in (peer, opdock))
         keywords = {key for key, item in theirs.parameters.items() if item.kind is item.POSITIONAL_OR_KEYWORD}
-        assert keywords - {"memory_info"} <= set(ours.parameters), member
+        assert keywords <= set(ours.parameters), member
 
 
 @pytest.mark.parametrize("name", ["SessionOptions", "RunOptions"])

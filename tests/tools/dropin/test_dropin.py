@@ -1,10 +1,12 @@
 """`install_as_onnxruntime` and `opdock exec`."""
 
+import numpy as np
+import onnx
 import pytest
 
-from support import python
+from support import model, python
 
-CHECK = "import onnxruntime, opdock; assert onnxruntime.InferenceSession is opdock.InferenceSession"
+CHECK = "import onnxruntime, opdock; assert issubclass(onnxruntime.InferenceSession, opdock.InferenceSession)"
 
 
 @pytest.mark.parametrize("before", ["pass", "import onnxruntime"], ids=["fresh", "after the real one"])
@@ -22,7 +24,11 @@ def test_import_gives_opdock_and_passes_clients_checks(peer, before):
         assert tuple(map(int, onnxruntime.__version__.split("."))) >= (1, 23)
         assert importlib.metadata.version("onnxruntime") == onnxruntime.__version__
         assert onnxruntime.capi.onnxruntime_inference_collection.OrtValue is opdock.OrtValue
-        assert importlib.util.find_spec("onnxruntime.quantization") is None
+        assert importlib.util.find_spec("onnxruntime.training") is None
+        assert [each.name for each in importlib.metadata.distributions()].count("onnxruntime") == 1
+        from onnxruntime.capi._pybind_state import *
+        from onnxruntime.capi.onnxruntime_inference_collection import *
+        from onnxruntime.backend import *
         try:
             onnxruntime.InferenceSession("missing.onnx")
         except NoSuchFile:
@@ -65,3 +71,26 @@ def test_exec_reaches_python_children_and_keeps_the_users_sitecustomize(tmp_path
 def test_exec_needs_a_program():
     done = python("-m", "opdock", "exec", check=False)
     assert (done.returncode, done.stderr) == (1, "opdock: Name a script to run, or a module with -m.\n")
+
+
+def test_onnxruntimes_own_quantizer_calibrates_on_opdock_and_never_loads_its_library(peer, tmp_path):
+    weights = np.random.default_rng(0).standard_normal((32, 4), np.float32)
+    onnx.save(
+        model("g (float[1,32] x) => (float[1,4] y) { y = MatMul(x, w) }", 21, {"w": weights}), tmp_path / "m.onnx"
+    )
+    (tmp_path / "quantize.py").write_text(
+        """if True:
+        import sys, numpy as np, onnxruntime
+        from onnxruntime.quantization import CalibrationDataReader, quantize_static
+        feeds = {"x": np.ones((1, 32), np.float32)}
+        class Reader(CalibrationDataReader):
+            get_next = iter([feeds, None]).__next__
+        quantize_static("m.onnx", "q.onnx", Reader())
+        np.save("y.npy", onnxruntime.InferenceSession("q.onnx").run(None, feeds)[0])
+        files = [str(getattr(module, "__file__", "")) for module in list(sys.modules.values())]
+        assert not [file for file in files if "onnxruntime_pybind11_state" in file]
+        """
+    )
+    python("-m", "opdock", "exec", "quantize.py", cwd=tmp_path)
+    assert "QuantizeLinear" in [node.op_type for node in onnx.load(tmp_path / "q.onnx").graph.node]
+    assert np.load(tmp_path / "y.npy")[0] == pytest.approx(weights.sum(0), abs=0.3)

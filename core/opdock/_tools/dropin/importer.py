@@ -2,69 +2,74 @@
 
 from __future__ import annotations
 
-import importlib
 import os
 import sys
 from collections.abc import Iterator
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import opdock
-
-VERSION = "1.32.0"
-"""The release of onnxruntime whose API opdock follows."""
-
-_ROOT = "onnxruntime"
-_NATIVE = ("onnxruntime.capi.onnxruntime_pybind11_state", "onnxruntime.capi._pybind_state")
-_MODULES = (_ROOT, "onnxruntime.capi", "onnxruntime.capi.onnxruntime_inference_collection", *_NATIVE)
+from opdock._tools.dropin import modules
+from opdock._tools.dropin.modules import ROOT
 
 
 class _Importer:
-    """The finder and the loader of the stand-in modules."""
+    """The finder and the loader of the stand-in modules.
+
+    The root's path is the folder of the real package, if that is installed, so Python itself finds its tools.
+    """
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name not in _MODULES:
+        if name not in modules.SERVED and not _is_absent_tool(name):
             return None
-        is_package = name in _MODULES[:2]
-        return ModuleSpec(name, self, origin=opdock.__file__, is_package=is_package)  # type: ignore[arg-type]
+        spec = ModuleSpec(name, self, origin=opdock.__file__)  # type: ignore[arg-type]
+        spec.submodule_search_locations = _real_folders() if name == ROOT else []
+        spec.has_location = True
+        return spec
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        names = {name: getattr(opdock, name) for name in opdock.__all__}  # type: ignore[attr-defined]
-        if module.__name__ in _NATIVE:
-            names.update({name: item for name, item in vars(opdock.errors).items() if isinstance(item, type)})
-        vars(module).update(names, __file__=opdock.__file__)
-        if module.__name__ == _ROOT:
-            vars(module).update(__version__=VERSION, get_version_string=lambda: VERSION)
-            for name in _MODULES[1:]:  # onnxruntime imports them itself, and programs rely on it
-                importlib.import_module(name)
+        if module.__name__ in modules.SERVED:
+            modules.fill(module)
+        else:
+            from opdock._tools.dropin import absent_tools
+
+            absent_tools.fill(module)
 
     def find_distributions(self, context: Any = None) -> Iterator[Any]:
-        """Some libraries ask importlib.metadata whether onnxruntime is installed."""
-        if getattr(context, "name", None) == _ROOT:
-            from importlib.metadata import Distribution
+        """Some libraries ask importlib.metadata whether onnxruntime is installed, or look through all that is."""
+        name = getattr(context, "name", None)
+        if name.lower() == ROOT if name else getattr(context, "path", sys.path) is sys.path:
+            from opdock._tools.dropin.distribution import missing_distributions
 
-            class StandIn(Distribution):
-                def read_text(self, filename: str) -> str | None:
-                    return f"Name: {_ROOT}\nVersion: {VERSION}\n" if filename == "METADATA" else None
-
-                def locate_file(self, path: Any) -> Any:
-                    return path
-
-            yield StandIn()
+            yield from missing_distributions(is_listing=not name)
 
 
 _IMPORTER = _Importer()
 
 
+def _real_folders() -> list[str]:
+    specs = (PathFinder.find_spec(ROOT, [entry]) for entry in sys.path)
+    return next((list(spec.submodule_search_locations or ()) for spec in specs if spec and _is_package(spec)), [])
+
+
+def _is_package(spec: ModuleSpec) -> bool:
+    """The stand-in distribution has a module, and a folder with no `__init__.py`."""
+    return bool(spec.loader and spec.submodule_search_locations)
+
+
+def _is_absent_tool(name: str) -> bool:
+    return name.startswith(f"{ROOT}.") and name.split(".")[1] in modules.TOOLS and not _real_folders()
+
+
 def install_as_onnxruntime() -> None:
     """Make `import onnxruntime` give opdock in this process. Call it before importing whatever uses onnxruntime."""
     if _IMPORTER not in sys.meta_path:
-        for name in [name for name in sys.modules if name.partition(".")[0] == _ROOT]:
+        for name in [name for name in sys.modules if name.partition(".")[0] == ROOT]:
             del sys.modules[name]
         sys.meta_path.insert(0, _IMPORTER)
 

@@ -13,11 +13,16 @@ from opdock_numpy.ml.common import feature_rows, ml_kernel
 
 @ml_kernel("ZipMap")
 class ZipMap:
+    """The keys are sorted, as onnxruntime's are, since programs read a map's values by position."""
+
     def __init__(self, **attributes: Any) -> None:
-        self._labels = class_labels(attributes).tolist()
+        labels = class_labels(attributes).tolist()
+        order = sorted(range(len(labels)), key=labels.__getitem__)
+        self._labels = [labels[at] for at in order]
+        self._columns = slice(None) if self._labels == labels else np.array(order)
 
     def __call__(self, x: Array) -> list[dict[Any, float]]:
-        rows = feature_rows(x, len(self._labels))
+        rows = feature_rows(x, len(self._labels))[:, self._columns]
         scores = iter(rows.ravel().tolist())  # each zip takes one row's, which spares a list for each
         return list(map(dict, map(zip, repeat(self._labels, len(rows)), repeat(scores))))
 
