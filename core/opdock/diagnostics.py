@@ -2,7 +2,8 @@
 
 A model and providers are given as to a session, except that a provider which is named must be usable. Inputs that
 `feeds` lacks are generated from `seed`. `sizes` gives their free dimensions by name, or their whole shapes by the
-input's name. `progress` is called with a few words as each stage begins.
+input's name. Those shapes are fixed at load only if the providers then take more nodes. `progress` is called with a
+few words as each stage begins.
 
 The results are frozen dataclasses, and `dataclasses.asdict` of one is what its command prints with `--json`.
 """
@@ -21,10 +22,12 @@ from opdock._tools.diagnostics.peak import Peak
 from opdock._tools.diagnostics.profile import profile
 from opdock._tools.diagnostics.records import Profile, ProfileLaunch, ProfileStep, SetupCost
 from opdock._tools.diagnostics.search import Departure
+from opdock._tools.diagnostics.workload import CaseTiming
 
 __all__ = [
     "BenchSide",
     "Benchmark",
+    "CaseTiming",
     "Comparison",
     "Departure",
     "DeviceMemory",

@@ -53,6 +53,9 @@ def load_model(
 
 def _fix_sizes(graph: onnx.GraphProto, overrides: Overrides) -> None:
     for info in graph.input:
+        if info.name in overrides.shapes_by_input and info.type.HasField("tensor_type"):
+            fixed = [{"dim_value": size} for size in overrides.shapes_by_input[info.name]]
+            info.type.tensor_type.shape.CopyFrom(onnx.TensorShapeProto(dim=fixed))
         for dim in info.type.tensor_type.shape.dim:
             size = overrides.sizes_by_denotation.get(dim.denotation.lower(), overrides.sizes_by_name.get(dim.dim_param))
             if size is not None:

@@ -1,13 +1,13 @@
 """From what people pass for an input to the value that the model takes."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from opdock._contract.device import DeviceTensor
-from opdock._ir.types import Array, DType, MapType, OptionalType, SequenceType, TensorType, ValueType, dtype_name
+from opdock._ir.types import Array, DType, MapType, OptionalType, SequenceType, Shape, TensorType, ValueType, dtype_name
 from opdock._session.ort_value import OrtValue, import_tensor, tensor_type
 from opdock.errors import InvalidArgument
 
@@ -126,13 +126,23 @@ def _with_shape(tensor: Array | DeviceTensor, kind: TensorType, subject: str) ->
         return tensor.reshape(())  # onnxruntime lets this pass, and programs rely on it
     if len(tensor.shape) != len(kind.shape):
         fix = f"It must have rank {len(kind.shape)}, not {len(tensor.shape)}."
-        if len(tensor.shape) + 1 == len(kind.shape):
-            fix += " If it lacks the batch axis, add one with [None]."
+        if (axis := _missing_axis(tensor.shape, kind.shape)) is not None:
+            lacking = f"an axis {axis} of size 1" if axis else "the batch axis"
+            fix += f" If it lacks {lacking}, add one with [{':, ' * axis}None]."
         raise _mismatch(subject, tensor_type(tensor), kind, fix)
     for axis, (size, wanted) in enumerate(zip(tensor.shape, kind.shape)):
         if size != wanted and isinstance(wanted, int):
             raise _mismatch(subject, tensor_type(tensor), kind, f"Axis {axis} must have size {wanted}, not {size}.")
     return tensor
+
+
+def _missing_axis(shape: Sequence[int], declared: Shape) -> int | None:
+    """The first place where a new axis of size 1 makes the shape fit."""
+    for axis in range(len(declared) if len(shape) + 1 == len(declared) else 0):
+        sizes = [*shape[:axis], 1, *shape[axis:]]
+        if all(size == wanted for size, wanted in zip(sizes, declared) if isinstance(wanted, int)):
+            return axis
+    return None
 
 
 def _a_type(value: Any) -> str:

@@ -73,7 +73,7 @@ def plan_key(options: SessionOptions, providers: Providers, given: Mapping[str, 
         plugins.defined_domains,
         [(each.name, each.identity, each.device.name, given.get(each.name)) for each in providers.in_order],
         (providers.fallback, threads, options.graph_optimization_level),
-        (overrides.sizes_by_name, overrides.sizes_by_denotation),
+        (overrides.sizes_by_name, overrides.sizes_by_denotation, overrides.shapes_by_input),
         {key: text for key, text in options._config.items() if key not in (CACHE_ENTRY, _FOLDER_ENTRY)},
         {name: text for name, text in variables.items() if not name.startswith(_IRRELEVANT_VARIABLES)},
     ]

@@ -184,3 +184,14 @@ def test_large_integers_in_a_list_are_not_rounded(kind, feed):
 def test_a_list_with_a_large_number_is_refused_unless_all_of_it_fits(feed):
     with pytest.raises(InvalidArgument, match="Input 'x' holds"):
         echo("int64[2]", feed)
+
+
+@pytest.mark.parametrize(
+    ("declared", "shape", "advice"),
+    [("n, 1", (4,), "[:, None]"), ("n, 3", (3,), "[None]"), ("n, 1, 5", (2, 5), "[:, None]"), ("n, 3", (4,), None)],
+)
+def test_an_axis_is_advised_only_where_it_makes_the_input_fit(declared, shape, advice):
+    session = InferenceSession(model(f"g (float[{declared}] x) => (y) {{ y = Neg(x) }}"))
+    with pytest.raises(InvalidArgument) as refusal:
+        session.run(None, {"x": np.zeros(shape, np.float32)})
+    assert str(refusal.value).endswith(f"add one with {advice}." if advice else "not 1.")

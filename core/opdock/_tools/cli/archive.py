@@ -20,13 +20,16 @@ _LONGEST_NAME = 0xFFFF - len(".npy")
 
 
 class OutputArchive:
-    """Refuses at once whatever the names of the outputs, and of the files that the run reads, can show."""
+    """Refuses a file that it may not replace at once, before the model is loaded."""
 
-    def __init__(self, path: str, names: Iterable[str], read: Mapping[Path, str]) -> None:
+    def __init__(self, path: str) -> None:
         self._destination = Destination(file_path(path, "the outputs"), "the outputs", _is_marked)
+        self._destination.check()
+
+    def check(self, names: Iterable[str], read: Mapping[Path, str]) -> None:
+        """Refuse whatever the names of the outputs, and of the files that the run reads, can show."""
         _check_keys((name, name) for name in names)
         check_not_read([self._destination], read)
-        self._destination.check()
 
     def save(self, outputs: Mapping[str, Any]) -> None:
         entries = [(key, name, array) for name, value in outputs.items() for key, array in _flattened(name, value)]

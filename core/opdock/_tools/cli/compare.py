@@ -11,7 +11,7 @@ from opdock._tools.cli.arguments import add_input_arguments, add_model_arguments
 from opdock._tools.cli.hub import model_path
 from opdock._tools.cli.progress import progress_line
 from opdock._tools.cli.reports import add_report_arguments, print_report
-from opdock._tools.cli.text import counted, listed, ran_on, shortened, table
+from opdock._tools.cli.text import FIXED_SHAPES, counted, listed, ran_on, shortened, table
 
 if TYPE_CHECKING:
     from opdock._tools.diagnostics.compare import Comparison
@@ -38,13 +38,16 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from opdock._tools.cli.feeds import FeedArguments
+    from opdock._tools.cli.feeds import FeedArguments, combinations
     from opdock._tools.diagnostics.compare import compare
 
     path = model_path(arguments.model)
-    feeds = FeedArguments(path, arguments).gather()
-    with progress_line() as progress:
-        result = compare(path, feeds, arguments.providers, tolerance=arguments.tolerance, progress=progress)
+    given = FeedArguments.of_file(path, arguments)
+    (feeds,), (sizes,) = given.gather(), combinations(arguments.size)
+    with progress_line() as progress, given.advising():
+        result = compare(
+            path, feeds, arguments.providers, sizes=sizes, tolerance=arguments.tolerance, progress=progress
+        )
     print_report(result, _paragraphs(result), arguments)
     return int(result.first_wrong is not None)
 
@@ -55,7 +58,7 @@ def _paragraphs(result: Comparison) -> Iterator[str]:
     )
     if result.unchecked:
         opening += f"\nTaken on trust, being random or unknown to cpu-numpy: {listed(result.unchecked, _MOST_NAMES)}."
-    yield opening
+    yield f"{FIXED_SHAPES}\n" * result.fixed_shapes + opening
     if result.first_departure is not None and result.first_departure != result.first_wrong:
         yield _departure(result.first_departure)
     if result.first_wrong is not None:

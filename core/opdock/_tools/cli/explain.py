@@ -11,7 +11,7 @@ from opdock._tools.cli.arguments import add_model_arguments, add_providers_argum
 from opdock._tools.cli.hub import model_path
 from opdock._tools.cli.progress import progress_line
 from opdock._tools.cli.reports import add_report_arguments, print_report
-from opdock._tools.cli.text import byte_size, counted, listed, shortened, table
+from opdock._tools.cli.text import FIXED_SHAPES, byte_size, counted, listed, shortened, table
 
 if TYPE_CHECKING:
     from opdock._tools.diagnostics.explain import Explanation
@@ -26,18 +26,20 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
+    from opdock._tools.cli.feeds import combinations
     from opdock._tools.diagnostics.explain import explain
 
-    path = model_path(arguments.model)
+    path, (sizes,) = model_path(arguments.model), combinations(arguments.size)
     with progress_line() as progress:
-        result = explain(path, arguments.providers, sizes=arguments.size, progress=progress)
+        result = explain(path, arguments.providers, sizes=sizes, progress=progress)
     print_report(result, _paragraphs(result, None if arguments.all else _MOST_ROWS), arguments)
     return 0
 
 
 def _paragraphs(result: Explanation, most: int | None) -> Iterator[str]:
     sections = _passes, _partitions, _specializations, _transfers, _memory, _fallbacks
-    return (section(result, most) for section in sections)
+    yield from [FIXED_SHAPES] * result.fixed_shapes
+    yield from (section(result, most) for section in sections)
 
 
 def _passes(result: Explanation, most: int | None) -> str:
@@ -51,16 +53,17 @@ def _partitions(result: Explanation, most: int | None) -> str:
     """In full there is a row for each, and otherwise one for each provider."""
     title = f"Partitions: {len(result.partitions):,}, for the list {','.join(result.providers)}"
     if result.shape_nodes:
-        title += f". Shape arithmetic on the host is {result.shape_nodes:,} of their nodes"
+        title += f", without {counted(result.shape_nodes, 'node')} of shape arithmetic on the host"
     groups: dict[object, list[int]] = {}
     for position, partition in enumerate(result.partitions):
         groups.setdefault(partition.provider if most else position, []).append(position)
     rows = []
     for positions in groups.values():
         members = [result.partitions[position] for position in positions]
-        operators = sum((Counter(each.operators) for each in members), Counter[str]())
+        operators = sum((Counter(each.operators) - Counter(each.shape_operators) for each in members), Counter[str]())
         label = counted(len(members), "partition") if most else f"#{positions[0]}"
-        rows.append((members[0].provider, label, counted(operators.total(), "node"), _operators(operators, most and 4)))
+        summary = _operators(operators, most and 4) or "only shape arithmetic"
+        rows.append((members[0].provider, label, counted(operators.total(), "node"), summary))
     return _section(title, rows, None, right=(1, 2))
 
 

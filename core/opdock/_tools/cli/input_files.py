@@ -8,12 +8,9 @@ from pathlib import Path
 from tokenize import TokenError
 from typing import IO, Any
 
-import onnx
 from numpy.lib import format as npy
 
 from opdock._ir.types import Array
-from opdock._load.external import ExternalData
-from opdock._load.tensors import read_tensor
 from opdock._tools.cli.json_inputs import from_json, parse_json
 from opdock._tools.diagnostics.inputs import ModelInputs
 from opdock.errors import Fail, InvalidArgument, NoSuchFile
@@ -63,13 +60,22 @@ def _read(path: Path) -> Any:
         case ".npz":
             return _arrays(io.BytesIO(path.read_bytes()))
         case ".pb":
-            tensor = onnx.TensorProto.FromString(path.read_bytes())
-            if not tensor.data_type:
-                raise ValueError("it is not a TensorProto")
-            return {tensor.name: read_tensor(tensor, ExternalData([path.parent]))}
+            return _tensor_proto(path)
         case ".json":
             return parse_json(path.read_bytes())
     raise ValueError("its name must end in .npy, .npz, .pb or .json")
+
+
+def _tensor_proto(path: Path) -> dict[str, Array]:
+    import onnx  # only here, since it takes longer than a warm start
+
+    from opdock._load.external import ExternalData
+    from opdock._load.tensors import read_tensor
+
+    tensor = onnx.TensorProto.FromString(path.read_bytes())
+    if not tensor.data_type:
+        raise ValueError("it is not a TensorProto")
+    return {tensor.name: read_tensor(tensor, ExternalData([path.parent]))}
 
 
 def _arrays(file: IO[bytes]) -> dict[str, Array]:

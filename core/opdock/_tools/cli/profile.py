@@ -20,7 +20,8 @@ from opdock._tools.cli.arguments import (
 from opdock._tools.cli.hub import model_path
 from opdock._tools.cli.progress import progress_line
 from opdock._tools.cli.reports import add_report_arguments, print_report
-from opdock._tools.cli.text import counted, duration, listed, number, shortened, table, text_stream
+from opdock._tools.cli.text import FIXED_SHAPES, counted, duration, listed, number, shortened, table, text_stream
+from opdock._tools.cli.timings import case_rows, timed_settings
 from opdock.errors import InvalidArgument
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ _VARYING = "\nShapes change from run to run, so each partition's first step incl
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add_model_arguments(parser)
+    add_model_arguments(parser, timed=True)
     add_input_arguments(parser)
     add_providers_argument(parser)
     add_threads_argument(parser)
@@ -50,15 +51,20 @@ def main(arguments: Namespace) -> int:
     if arguments.json and stream is not sys.stdout:
         raise InvalidArgument("Standard output cannot hold both the JSON and a page or a trace.")
     path = model_path(arguments.model)
-    feeds = FeedArguments(path, arguments).gather()
+    given = FeedArguments.of_file(path, arguments)
+    timed, labels = timed_settings(given, arguments)
     settings = {name: getattr(arguments, name) for name in ("threads", "runs", "html", "trace")}
-    with progress_line() as progress:
-        result = profile(path, feeds, arguments.providers, progress=progress, **settings)
-    print_report(result, filter(None, _paragraphs(result, arguments.all)), arguments, stream)
+    with progress_line() as progress, given.advising():
+        result = profile(path, providers=arguments.providers, progress=progress, **timed, **settings)
+    print_report(result, filter(None, _paragraphs(result, labels, arguments.all)), arguments, stream)
     return 0
 
 
-def _paragraphs(result: Profile, in_full: bool) -> Iterator[str]:
+def _paragraphs(result: Profile, labels: Sequence[str], in_full: bool) -> Iterator[str]:
+    if rows := case_rows(labels, [result.cases]):
+        last = [f"token {result.tokens:,}"] * bool(result.tokens) + [labels[-1]] * bool(labels[-1])
+        yield f"{table(rows, (1,))}\nThe rest is of the last run: {' with '.join(last)}."
+    yield FIXED_SHAPES * result.fixed_shapes
     stepped = duration(sum(step.seconds for step in result.steps))
     yield (
         (

@@ -10,6 +10,8 @@ from typing import TextIO
 
 from opdock._escaping import printable
 
+FIXED_SHAPES = "The shapes of the inputs were fixed at load, since the providers then take more nodes."
+
 
 def show(lines: Iterable[str], stream: TextIO | None = None) -> None:
     """Print lines that may hold a model's text."""
@@ -72,4 +74,4 @@ def number(value: float | None) -> str:
 
 def ran_on(nodes_by_provider: Mapping[str, int]) -> str:
     shares = [f"{name} ({counted(count, 'node')})" for name, count in nodes_by_provider.items()]
-    return f"Ran on {', '.join(shares) or 'no provider: nothing is left to compute'}."
+    return f"Ran on {', '.join(shares) or 'no provider: only constants and shapes are left to compute'}."

@@ -5,21 +5,21 @@ import importlib.util
 import os
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 
-from opdock._contract.device import HOST, move
 from opdock._load.source import ModelLike, Source
 from opdock._session.arguments import items
 from opdock._session.cores import usable_cores
-from opdock._session.feeds import convert
-from opdock._session.providers import CPU_ALIAS, ProviderList
+from opdock._session.providers import CPU_ALIAS, ProviderList, provider_requests
 from opdock._session.request import Feeds
 from opdock._tools.diagnostics.inputs import ModelInputs, Sizes
-from opdock._tools.diagnostics.runner import repeated
+from opdock._tools.diagnostics.roles import Shapes
+from opdock._tools.diagnostics.runner import cycled
 from opdock._tools.diagnostics.sides import Side, take_turns
+from opdock._tools.diagnostics.static_shapes import has_fixed_shapes, planner_for
 from opdock._tools.diagnostics.subject import (
     FORMAT_VERSION,
     Progress,
@@ -31,8 +31,10 @@ from opdock._tools.diagnostics.subject import (
     naming_lack_of_memory,
     silent,
 )
+from opdock._tools.diagnostics.workload import CaseTiming, Workload
+from opdock.errors import OpdockError
 
-_ROUNDS = 10
+_ROUNDS, _DECODER_ROUNDS = 10, 3
 _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
 
 
@@ -42,6 +44,10 @@ class BenchSide:
 
     runtime: str
     providers: tuple[str, ...]
+    provider_options: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """Of the providers that were given any, as text."""
+    fixed_shapes: bool = False
+    """Whether the inputs' shapes were fixed at load, since its providers then take more nodes."""
     error: str | None = None
     version: str | None = None
     runs: int = 0
@@ -54,68 +60,90 @@ class BenchSide:
     first_run_seconds: float | None = None
     peak_bytes: int | None = None
     """Of the process's resident memory, on Linux and macOS."""
+    cases: tuple[CaseTiming, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
 class Benchmark:
     format_version: int = FORMAT_VERSION
     inputs: Mapping[str, str]
+    """Of the first case."""
     threads: int
     sides: tuple[BenchSide, ...]
+    tokens: int = 0
 
 
 @naming_lack_of_memory()
 def bench(
     model: ModelLike,
-    feeds: Feeds | None = None,
+    feeds: Feeds | Sequence[Feeds] | None = None,
     provider_lists: Sequence[ProviderList] | None = None,
     *,
-    sizes: Sizes | None = None,
+    sizes: Sizes | Sequence[Sizes] | None = None,
+    tokens: int = 0,
     seed: int = 0,
     threads: int = 0,
     seconds: float = 2,
     onnxruntime: bool = True,
     progress: Progress = silent,
 ) -> Benchmark:
-    """Time a model on each list of providers, and on onnxruntime if it is installed, for about `seconds` each."""
+    """Time a model on each list of providers, and on onnxruntime if it is installed, for about `seconds` each.
+
+    With a list of `feeds` or of `sizes`, the runs take them in turn. With `tokens`, each is a decoder's prompt, which
+    so many runs of one token follow.
+    """
     check_count("threads", threads, 0)
     check_number("seconds", seconds, float("inf"))
     lists = () if provider_lists is None else items(provider_lists, "provider_lists")
     begin(progress)
-    source, threads, entries = Source(model), threads or usable_cores(), []
-    for providers in lists or [()]:
-        names = tuple(provider.name for provider in chosen_providers(providers, threads).listed)
-        entries.append(("opdock", providers or names, names))
-    if onnxruntime and importlib.util.find_spec("onnxruntime"):
-        entries.append(("onnxruntime", [CPU_ALIAS], (CPU_ALIAS,)))
-    inputs = ModelInputs(source.outline())
-    feeds = inputs.for_tool(feeds, sizes, seed)
-    on_host = {name: move(convert(feeds[name], inputs.declared[name], f"Input {name!r}"), HOST) for name in feeds}
+    source, threads = Source(model), threads or usable_cores()
+    opened = [(providers, chosen_providers(providers, threads)) for providers in lists or [()]]
+    inputs = ModelInputs.of(source.outline())
+    workload = Workload(inputs, feeds, sizes, seed, tokens)
     shipped = os.fspath(model) if isinstance(model, str | os.PathLike) else source.serialized()
+    stream, period = partial(cycled, workload.turns), len(workload.turns)
+    shapes = inputs.shapes(workload.last_feeds, None) if sizes and period == 1 else {}
+
+    def side_of(runtime: str, providers: ProviderList, fixed: Shapes) -> Side:
+        return Side(runtime, shipped, stream, threads, providers, {"OPDOCK_PROVIDERS": ""}, period, fixed)
+
     sides = {}
+    for providers, chosen in opened:
+        names, is_static = tuple(provider.name for provider in chosen.listed), False
+        with contextlib.suppress(OpdockError):  # its own process will meet the same error
+            is_static = bool(shapes) and has_fixed_shapes(planner_for(source, chosen, shapes))
+        sides[side_of("opdock", providers or names, shapes if is_static else {})] = names
+    if onnxruntime and importlib.util.find_spec("onnxruntime"):
+        sides[side_of("onnxruntime", [CPU_ALIAS], {})] = (CPU_ALIAS,)
     with contextlib.ExitStack() as processes:
-        for runtime, providers, names in entries:  # one at a time, since starting is timed too
-            progress(f"Starting {runtime} on {','.join(names)}")
-            side = Side(runtime, shipped, partial(repeated, on_host), threads, providers, {"OPDOCK_PROVIDERS": ""})
+        for side, names in sides.items():  # one at a time, since starting is timed too
+            progress(f"Starting {side.runtime} on {','.join(names)}")
             processes.enter_context(side.started())
-            sides[side] = names
-        take_turns(list(sides), _ROUNDS, seconds / _ROUNDS, progress=progress)
+        rounds = _DECODER_ROUNDS if tokens else _ROUNDS
+        take_turns(list(sides), rounds, seconds / rounds, progress=progress)
         baseline = min(sides, key=lambda side: bool(side.error))
-        summaries = tuple(_summary(side, names, baseline) for side, names in sides.items())
-    return Benchmark(inputs=describe_feeds(feeds), threads=threads, sides=summaries)
+        summaries = tuple(_summary(side, names, baseline, workload) for side, names in sides.items())
+    return Benchmark(inputs=describe_feeds(workload.cases[0]), threads=threads, sides=summaries, tokens=tokens)
 
 
-def _summary(side: Side, providers: tuple[str, ...], baseline: Side) -> BenchSide:
+def _summary(side: Side, providers: tuple[str, ...], baseline: Side, workload: Workload) -> BenchSide:
     peak = side.call("peak_bytes")
-    if side.error:
-        return BenchSide(runtime=side.runtime, providers=providers, error=side.error)
-    times = np.concatenate(side.rounds)
-    return BenchSide(
+    given = {name: options for name, (options, _) in provider_requests(side.providers, None, ()).items() if options}
+    summary = partial(
+        BenchSide,
         runtime=side.runtime,
         providers=providers,
+        provider_options={name: {key: str(value) for key, value in each.items()} for name, each in given.items()},
+        fixed_shapes=bool(side.shapes),
+    )
+    if side.error:
+        return summary(error=side.error)
+    times = [seconds for each in side.rounds for seconds in each]
+    return summary(
         runs=len(times),
         latency_seconds={name: float(np.percentile(times, rank)) for name, rank in _PERCENTILES.items()},
-        ratio=side.ratio(baseline, statistics.median),
+        ratio=side.ratio(baseline, statistics.median if side.period == 1 else statistics.fmean),
         peak_bytes=peak,
+        cases=workload.timings(times),
         **side.startup,
     )

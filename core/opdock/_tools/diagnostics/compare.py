@@ -1,17 +1,15 @@
 """Comparing providers with cpu-numpy."""
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from opdock._load.source import ModelLike, Source
-from opdock._plan.plan import SHAPE_ARITHMETIC
-from opdock._session.loader import Loader
-from opdock._session.planner import Planner
 from opdock._session.providers import ProviderList
 from opdock._session.request import Feeds
 from opdock._tools.diagnostics.inputs import ModelInputs, Sizes
+from opdock._tools.diagnostics.placements import nodes_by_provider
 from opdock._tools.diagnostics.search import Departure, Search
+from opdock._tools.diagnostics.static_shapes import has_fixed_shapes, planner_for
 from opdock._tools.diagnostics.subject import (
     FORMAT_VERSION,
     Progress,
@@ -39,6 +37,7 @@ class Comparison:
     """The first result that is outside the tolerance, for any cause."""
     first_wrong: Departure | None
     """The first for which rounding is not the cause."""
+    fixed_shapes: bool = False
 
 
 @naming_lack_of_memory()
@@ -57,18 +56,19 @@ def compare(
         check_number("tolerance", tolerance, 1)
     begin(progress)
     source, opened = Source(model), chosen_providers(providers)
-    feeds = ModelInputs(source.outline()).for_tool(feeds, sizes, seed)
-    planner = Planner(Loader(source, opened))
+    inputs = ModelInputs.of(source.outline())
+    feeds = inputs.for_tool(feeds, sizes, seed)
+    planner = planner_for(source, opened, inputs.shapes(feeds, None) if sizes else {})
     progress("Running")
     search = Search(planner, feeds, tolerance, progress)
-    placed = Counter(row.provider for row in planner.main.placements if row.reason != SHAPE_ARITHMETIC)
     return Comparison(
         providers=tuple(provider.name for provider in opened.in_order),
         inputs=describe_feeds(feeds),
-        nodes_by_provider=dict(placed.most_common()),
+        nodes_by_provider=nodes_by_provider(planner.main.placements),
         values_compared=len(search.errors),
         unchecked=tuple(node.name for node in search.unchecked),
         output_errors=search.output_errors,
         first_departure=search.first_departure,
         first_wrong=search.first_wrong,
+        fixed_shapes=has_fixed_shapes(planner),
     )

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate
 
 from opdock._contract.device import HOST
@@ -12,12 +12,12 @@ from opdock._ir.types import TensorType, byte_count
 from opdock._load.source import ModelLike, Source
 from opdock._plan.account import Account, Move
 from opdock._plan.plan import SHAPE_ARITHMETIC, Placement
-from opdock._session.loader import Loader
-from opdock._session.planner import Planner
 from opdock._session.providers import ProviderList
 from opdock._tools.diagnostics.inputs import ModelInputs, Sizes
+from opdock._tools.diagnostics.placements import fallen_back
 from opdock._tools.diagnostics.sizes import concrete_types, is_concrete
 from opdock._tools.diagnostics.specializations import specializations
+from opdock._tools.diagnostics.static_shapes import has_fixed_shapes, planner_for
 from opdock._tools.diagnostics.subject import (
     FORMAT_VERSION,
     Progress,
@@ -38,6 +38,8 @@ class PlannedPartition:
     weight_bytes: int
     specializations: tuple[Specialization, ...] = ()
     """The sizes of which each new value costs a recording."""
+    shape_operators: Mapping[str, int] = field(default_factory=dict)
+    """The part of `operators` that is shape arithmetic."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,18 +89,20 @@ class Explanation:
     transfers: tuple[PlannedTransfer, ...]
     memory: tuple[DeviceMemory, ...]
     fallbacks: tuple[Fallback, ...]
+    fixed_shapes: bool = False
+    """Whether the inputs' shapes were fixed at load, since the providers then take more nodes."""
 
 
 @naming_lack_of_memory()
 def explain(
     model: ModelLike, providers: ProviderList | None = None, *, sizes: Sizes | None = None, progress: Progress = silent
 ) -> Explanation:
-    """Plan a model as a session would, and say what came of it. The plan does not depend on `sizes`."""
+    """Plan a model as a session would, and say what came of it."""
     begin(progress)
     source, opened = Source(model), chosen_providers(providers)
-    inputs = ModelInputs(source.outline())
+    inputs = ModelInputs.of(source.outline())
     shapes = inputs.shapes({}, sizes)
-    planner = Planner(Loader(source, opened))
+    planner = planner_for(source, opened, shapes if sizes else {})
     progress("Working out sizes")
     plan, types = planner.main, concrete_types(planner, shapes)
     account = plan.account
@@ -108,6 +112,7 @@ def explain(
         kind = value.type if is_concrete(value.type) else types.get(value.name)
         return byte_count(kind) if isinstance(kind, TensorType) else None
 
+    of_shapes = {row.node for row in plan.placements if row.reason == SHAPE_ARITHMETIC}
     fetched = [Move(value, account.homes.get(value, HOST), HOST) for value in account.outputs]
     return Explanation(
         providers=tuple(provider.name for provider in opened.in_order),
@@ -122,6 +127,7 @@ def explain(
                 operators=_tally(node.op_type for node in each.nodes),
                 weight_bytes=each.executable.weight_bytes,
                 specializations=specializations(each, types, inputs),
+                shape_operators=_tally(node.op_type for node in each.nodes if node.name in of_shapes),
             )
             for each in account.partitions
         ),
@@ -138,6 +144,7 @@ def explain(
         ),
         memory=_memory(account, size),
         fallbacks=_fallbacks(plan.placements),
+        fixed_shapes=has_fixed_shapes(planner),
     )
 
 
@@ -147,9 +154,8 @@ def _tally(names: Iterable[str]) -> dict[str, int]:
 
 def _fallbacks(placements: Iterable[Placement]) -> tuple[Fallback, ...]:
     groups = defaultdict(list)
-    for row in placements:
-        if row.reason not in ("", SHAPE_ARITHMETIC):
-            groups[row.provider, row.reason].append(row)
+    for row in fallen_back(placements):
+        groups[row.provider, row.reason].append(row)
     return tuple(
         Fallback(
             provider=provider,

@@ -19,6 +19,7 @@ from opdock._session.request import Feeds, Request
 from opdock._session.results import owned
 from opdock._session.timing import Timed
 from opdock._tools.diagnostics.cost import PRODUCTS, is_product
+from opdock._tools.diagnostics.runner import Turn, cycled
 from opdock._tools.diagnostics.steps import TimedStep, gather
 from opdock._tools.diagnostics.subject import Progress
 
@@ -60,9 +61,7 @@ def measure(planner: Planner, feeds: Feeds, runs: int, profiler: Profiler, progr
     for index in range(runs):
         progress(f"Run {index + 1} of {runs}")
         gathered.append(gather(timed_run(stepped)))
-        start, inputs = time.perf_counter(), request.inputs(feeds)
-        owned(request.plan.executable.run(inputs, NEVER_CANCELLED), inputs)
-        whole.append(time.perf_counter() - start)
+        whole.append(_whole_run(request, feeds)[0])
     extra = {name: max(seconds, 0) for name, seconds in extra.items()}
     typical = sorted(gathered, key=lambda run: sum(step.seconds for step in run.values()))[(runs - 1) // 2]
     shapes_vary = len({tuple(step.first.outputs for step in run.values()) for run in gathered}) > 1
@@ -71,6 +70,25 @@ def measure(planner: Planner, feeds: Feeds, runs: int, profiler: Profiler, progr
     return Measurements(
         stepped.plan, cut, list(typical.values()), medians, shapes_vary, extra, statistics.median(whole)
     )
+
+
+def time_cycles(planner: Planner, turns: Sequence[Turn], cycles: int, progress: Progress) -> list[float]:
+    """The time of each run of so many cycles, after one that is not timed."""
+    stream, times = cycled(turns), []
+    feeds = next(stream)
+    for index in range((cycles + 1) * len(turns)):
+        progress(f"Run {index + 1} of {(cycles + 1) * len(turns)}, in turn")
+        seconds, outputs = _whole_run(planner.request(None, feeds), feeds)
+        times.append(seconds)
+        feeds = stream.send(outputs)
+        del outputs
+    return times[len(turns) :]
+
+
+def _whole_run(request: Request, feeds: Feeds) -> tuple[float, list[Any]]:
+    start, inputs = time.perf_counter(), request.exact_inputs(feeds) or request.inputs(feeds)
+    outputs = owned(request.pick(request.plan.executable.run(inputs, NEVER_CANCELLED)), inputs)
+    return time.perf_counter() - start, outputs
 
 
 def _with_downloads(plan: Plan, inputs: Sequence[Any]) -> Launches:

@@ -1,17 +1,26 @@
 """The files that a model consists of."""
 
+from __future__ import annotations
+
 import os
+from collections.abc import Iterable
 from pathlib import Path, PureWindowsPath
+from typing import TYPE_CHECKING
 
-import onnx
+if TYPE_CHECKING:
+    import onnx
 
-from opdock._load.tensors import external_locations
 
-
-def model_files(path: Path, model: onnx.ModelProto) -> dict[Path, str]:
+def model_files(path: Path, locations: Iterable[str]) -> dict[Path, str]:
     """The model's file and those of its external data, each with words for what it is."""
-    return {**{path.parent / each: "the model's external data" for each in data_locations(model)}, path: "the model"}
+    return {**{path.parent / _portable(each): "the model's external data" for each in locations}, path: "the model"}
 
 
 def data_locations(model: onnx.ModelProto) -> set[str]:
-    return {PureWindowsPath(os.fsdecode(location)).as_posix() for location in external_locations(model)}
+    from opdock._load.tensors import external_locations
+
+    return set(map(_portable, external_locations(model)))
+
+
+def _portable(location: str) -> str:
+    return PureWindowsPath(os.fsdecode(location)).as_posix()

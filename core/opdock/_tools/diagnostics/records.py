@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from opdock._tools.diagnostics.peak import Peak
 from opdock._tools.diagnostics.subject import FORMAT_VERSION
+from opdock._tools.diagnostics.workload import CaseTiming
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,3 +73,7 @@ class Profile:
     """The providers that run a partition as one launch. Theirs were cut before each product to time the steps."""
     shapes_vary: bool
     """Whether shapes changed between runs. A partition's first step then includes preparing for the new ones."""
+    fixed_shapes: bool = False
+    cases: tuple[CaseTiming, ...] = ()
+    """The times of whole runs, for each set of inputs. All else is of the last, and for a decoder of its last token."""
+    tokens: int = 0

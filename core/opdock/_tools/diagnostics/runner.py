@@ -6,9 +6,9 @@ import pickle
 import re
 import sys
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 FeedStream = Generator[dict[str, Any], list[Any], None]
 """Yields the feeds of each run without end, and is sent its outputs. The time that it takes does not count."""
@@ -17,6 +17,24 @@ FeedStream = Generator[dict[str, Any], list[Any], None]
 def repeated(feeds: dict[str, Any]) -> FeedStream:
     while True:
         yield feeds
+
+
+class Turn(NamedTuple):
+    """One run of a cycle. An input that `feeds` lacks stays as it was."""
+
+    feeds: dict[str, Any]
+    carried: Mapping[str, int]
+    """The inputs that then become outputs of this run, with the positions of those."""
+
+
+def cycled(turns: Sequence[Turn]) -> FeedStream:
+    feeds: dict[str, Any] = {}
+    while True:
+        for changed, carried in turns:
+            feeds = {**feeds, **changed}
+            outputs = yield feeds
+            feeds = {**feeds, **{name: outputs[at] for name, at in carried.items()}}
+            del outputs  # or they would be alive during the next run
 
 
 def peak_bytes() -> int | None:
@@ -31,12 +49,16 @@ def peak_bytes() -> int | None:
 
 
 class Runner:
-    def load(self, runtime: str, model: str | bytes, providers: Any, threads: int, stream: bytes) -> dict[str, Any]:
+    def load(
+        self, runtime: str, model: str | bytes, providers: Any, threads: int, shapes: Mapping[str, Any], stream: bytes
+    ) -> dict[str, Any]:
         start = time.perf_counter()
         module = importlib.import_module(runtime)
         create, options = module.InferenceSession, module.SessionOptions()  # opdock imports on first use
         imported = time.perf_counter()
         options.intra_op_num_threads, options.log_severity_level = threads, 4 if runtime == "onnxruntime" else -1
+        if shapes:
+            options._overrides.shapes_by_input.update(shapes)
         self._session = create(model, options, providers)
         loaded = time.perf_counter()
         self._stream: FeedStream = pickle.loads(stream)()  # only now, since it imports NumPy
@@ -49,11 +71,11 @@ class Runner:
             "first_run_seconds": first_run,
         }
 
-    def burst(self, least: int, seconds: float) -> list[float]:
-        """The times of at least so many runs, for at least so long."""
+    def burst(self, least: int, seconds: float, period: int = 1) -> list[float]:
+        """The times of at least so many runs, for at least so long, and of a multiple of `period`."""
         times: list[float] = []
         deadline = time.perf_counter() + seconds
-        while (start := time.perf_counter()) < deadline or len(times) < least:
+        while (start := time.perf_counter()) < deadline or len(times) < least or len(times) % period:
             outputs = self._session.run(None, self._feeds)
             times.append(time.perf_counter() - start)
             self._feeds = self._stream.send(outputs)

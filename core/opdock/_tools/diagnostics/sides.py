@@ -33,6 +33,10 @@ class Side:
     threads: int
     providers: ProviderList | None = None
     environment: Mapping[str, str] = field(default_factory=dict)
+    period: int = 1
+    """The runs after which the stream repeats. A turn holds whole cycles, and the first cycle is not timed."""
+    shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """Those of the inputs to fix at load."""
     error: str | None = None
     startup: dict[str, Any] = field(default_factory=dict)
     rounds: list[list[float]] = field(default_factory=list)
@@ -48,8 +52,9 @@ class Side:
         )
         try:
             stream = pickle.dumps(self.stream)
-            self.startup = self.call("load", self.runtime, self.model, self.providers, self.threads, stream)
-            self.call("burst", 1, 0)
+            model = self.runtime, self.model, self.providers, self.threads, self.shapes
+            self.startup = self.call("load", *model, stream)
+            self.call("burst", max(1, self.period - 1), 0)
             yield
         finally:
             self._process.kill()
@@ -83,6 +88,6 @@ def take_turns(
         length = 1, seconds
         for side in sides:
             time.sleep(min(_PAUSE_SECONDS, seconds) if len(sides) > 1 else 0)
-            side.rounds.append(times := side.call("burst", *length))
+            side.rounds.append(times := side.call("burst", *length, side.period))
             if in_step and times:
                 length = len(times), 0

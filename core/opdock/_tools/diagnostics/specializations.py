@@ -28,6 +28,6 @@ def specializations(
             arrays = [np.broadcast_to(np.ones((), kind.dtype), kind.shape) for kind in kinds]
             for at, value in enumerate(partition.inputs):
                 if value.name in shapes and arrays[at].size <= _MOST_READ:
-                    arrays[at] = inputs.generated(value.name, kinds[at], shapes, np.random.default_rng(0))
+                    arrays[at] = inputs.generated(value.name, shapes, np.random.default_rng(0))
             partition.executable.prepare(arrays, RunContext())
     return tuple(partition.executable.recordings.specializations)
