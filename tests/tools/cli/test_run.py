@@ -91,7 +91,7 @@ def test_outputs_of_any_name_and_type_are_saved_without_pickle(command):
         ("k=a.json", "[[1.5, 2]]", "holds 1.5; the model takes int32"),
         ("k=a.json", "[[1, 3000000000]]", "holds 3000000000; the model takes int32"),
         ("x=a.json", "[[1e40, 2]]", "holds 1e+40; the model takes float32"),
-        ("x=a.json", "[[1, null]]", "null is not a value of float32"),
+        ("x=a.json", "[[1, null]]", "for the input 'x', at [0, 1], null is not a value of float32"),
         ("x=a.json", '[["1,5", 2]]', '"1,5" is not a value of float32'),
         ("x=a.json", "[[1, 2], [3]]", "differ in length"),
         ("x=a.json", "[[1, 2],\n]", "line 2"),

@@ -22,7 +22,7 @@ def read_inputs(path: Path, name: str | None, inputs: ModelInputs) -> dict[str, 
     try:
         entries = _assigned(_read(path), path, name, inputs)
         if path.suffix.lower() == ".json":
-            return {key: from_json(value, inputs.declared[key]) for key, value in entries.items()}
+            return {key: _typed(key, value, inputs) for key, value in entries.items()}
         return entries
     except FileNotFoundError as error:
         raise NoSuchFile(f"There is no file {str(path)!r}." if error.errno else f"{subject}: {error}") from None
@@ -31,6 +31,13 @@ def read_inputs(path: Path, name: str | None, inputs: ModelInputs) -> dict[str, 
     except Exception as error:  # a damaged file raises errors of many kinds
         reason = getattr(error, "strerror", None) or str(error).rstrip(".")
         raise InvalidArgument(f"{subject}: {reason}.") from None
+
+
+def _typed(name: str, value: Any, inputs: ModelInputs) -> Any:
+    try:
+        return from_json(value, inputs.declared[name])
+    except ValueError as error:
+        raise ValueError(f"for the input {name!r}, {error}") from None
 
 
 def _assigned(contents: Any, path: Path, name: str | None, inputs: ModelInputs) -> dict[str, Any]:

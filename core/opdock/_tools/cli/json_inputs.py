@@ -34,11 +34,12 @@ def from_json(value: Any, kind: ValueType | None) -> Any:
 
 
 def _tensor(value: Any, kind: TensorType) -> Any:
-    for item in np.array(value, object).ravel():
+    for place, item in np.ndenumerate(np.array(value, object)):
         if isinstance(item, list):
             raise ValueError("its lists differ in length, so they are not a tensor")
         if not isinstance(item, str if kind.dtype.hasobject else int | float):
-            raise ValueError(f"{json.dumps(item)[:40]} is not a value of {kind.name}")
+            where = f"at {list(place)}, " * bool(place)
+            raise ValueError(f"{where}{json.dumps(item)[:40]} is not a value of {kind.name}")
     return convert(value, TensorType(kind.dtype), "it")
 
 
