@@ -26,6 +26,7 @@ _COMMANDS = {
     "cache": "Show the cache's folder and its size, or clear it.",
     "providers": "List the installed providers.",
     "kernels": "List the installed kernels, or check them against a saved list.",
+    "new-provider": "Write a package with a provider and its tests, to start from.",
 }
 
 
@@ -71,7 +72,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"opdock {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in _COMMANDS.items():
-        module = importlib.import_module(f"{__name__}.{name}")
+        module = importlib.import_module(f"{__name__}.{name.replace('-', '_')}")
         command = commands.add_parser(name, help=summary, description=summary)
         module.add_arguments(command)
         command.set_defaults(main=module.main)
