@@ -1,9 +1,10 @@
 """Ready-made tests for a provider. They need pytest, which collects a class whose name starts with `Test`:
 
     TestNodes = opdock.testing.node_tests("mine", at_least=20)
+    TestGraphs = opdock.testing.whole_graphs("mine")
     TestSweep = opdock.testing.sweep("mine", expected_failures={"Conv-.*-float16": "it sums in float16"})
 
-The provider runs with no fallback, and a test that it declines is skipped with its reason.
+What the provider declines is left out, and one skipped test gives the commonest reasons.
 """
 
 from collections.abc import Mapping, Sequence
@@ -11,12 +12,13 @@ from typing import Any
 
 from opdock._tools.testing.cases.draw import FORMS
 from opdock._tools.testing.comparing import Tolerance
+from opdock._tools.testing.graphs import graph_tests
 from opdock._tools.testing.onnx_tests import all_node_tests
 from opdock._tools.testing.subject import Runner, Subject
 from opdock._tools.testing.suite import make_suite
 from opdock._tools.testing.sweeping import combinations
 
-__all__ = ["node_tests", "sweep"]
+__all__ = ["node_tests", "sweep", "whole_graphs"]
 
 
 def node_tests(
@@ -72,3 +74,22 @@ def sweep(
     subject = Subject(provider, options or {}, run)
     checks = combinations(provider, forms)
     return make_suite(checks, subject, expected_failures or {}, tolerances or {}, at_least, only, sample)
+
+
+def whole_graphs(
+    provider: str,
+    options: Mapping[str, Any] | None = None,
+    *,
+    expected_failures: Mapping[str, str] | None = None,
+    at_least: int = 1,
+    only: str | None = None,
+    sample: int | None = None,
+    tolerances: Mapping[str, Tolerance] | None = None,
+) -> type:
+    """A test class for the faults that no single node shows. The arguments are those of `node_tests`.
+
+    A test has a name such as "residual-Relu". "residual" has values that several nodes read, "shapes" changes them
+    between runs, "outputs" keeps and overwrites the results of earlier runs, and "threads" overlaps runs.
+    """
+    subject = Subject(provider, options or {})
+    return make_suite(graph_tests(), subject, expected_failures or {}, tolerances or {}, at_least, only, sample)

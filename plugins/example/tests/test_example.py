@@ -4,10 +4,11 @@ import pytest
 
 import opdock
 from opdock.errors import InvalidArgument, NotImplemented
-from opdock.testing import node_tests, sweep
+from opdock.testing import node_tests, sweep, whole_graphs
 
 TestNodes = node_tests("example", at_least=11)
 TestSweep = sweep("example", at_least=13)
+TestGraphs = whole_graphs("example", at_least=8)
 
 X = np.array([-2, -0.5, 0, 3], np.float32)
 

@@ -23,7 +23,7 @@ def guarded_sweep(width, forms, **choices):
     return sweep("cpu-jit", {"vector_width": width}, run=run, forms=forms * ROUNDS, tolerances=TOLERANCES, **choices)
 
 
-TestNodes = node_tests("cpu-jit", at_least=1100)
+TestNodes = node_tests("cpu-jit", at_least=1500)
 TestEveryVersionAndType = guarded_sweep(8, ["ragged"], at_least=1980)
 TestOptionsAndEdges = guarded_sweep(8, ["small", "empty", "scalar"], sample=500, at_least=480)
 TestNarrowVectors = guarded_sweep(4, ["ragged"], sample=300, at_least=280)

@@ -82,11 +82,11 @@ def test_a_provider_gets_its_options(outcomes):
 
 def test_a_provider_without_kernels_is_offered_everything(outcomes):
     got = outcomes(None, "only='(Abs|Neg)-13-float32'", provider=claiming(["Neg"]))
-    assert got == {"Abs-13-float32": "skipped", "Neg-13-float32": "passed", "enough_are_taken": "passed"}
+    assert got == {"Neg-13-float32": "passed", "enough_are_taken": "passed", "declined": "skipped"}
 
 
 def test_a_sample_has_every_operator_before_it_repeats_one(outcomes):
-    got = outcomes(None, "only='(Abs|Neg|Not)-.*', sample=3", provider=claiming(["Neg"]))
+    got = outcomes(None, "only='(Abs|Neg|Not)-.*', sample=3", provider=claiming(["Abs", "Neg", "Not"]))
     assert [name.split("-")[0] for name in got] == ["Abs", "Neg", "Not", "enough_are_taken"]
 
 

@@ -32,6 +32,7 @@ class NodeTest:
     name: str
     model: onnx.ModelProto
     case: TestCase
+    is_declared = False
 
     @property
     def operator(self) -> str:
@@ -45,7 +46,7 @@ class NodeTest:
         return [(dict(zip(names, _native(given))), _native(wanted)) for given, wanted in self.case.data_sets or ()]
 
     def offer(self, subject: Subject) -> None:
-        subject.open(self.model, simplify=True)
+        subject.offer(self.model, simplify=True)
 
     def run(self, subject: Subject, tolerance: Tolerance | None) -> None:
         session = subject.open(self.model, simplify=True)

@@ -1,8 +1,10 @@
 """The provider under test."""
 
+import contextlib
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import onnx
@@ -11,6 +13,7 @@ import opdock
 from opdock import _plugins, errors
 from opdock._tools.testing.comparing import assert_same
 from opdock._tools.testing.models import Feeds
+from opdock._tools.testing.offering import Offering
 
 Runner = Callable[[onnx.ModelProto, Feeds], Sequence[Any]]
 
@@ -20,13 +23,21 @@ class Declined(Exception):
 
 
 def open_alone(
-    model: onnx.ModelProto, provider: str, options: Mapping[str, Any], simplify: bool
+    model: onnx.ModelProto, provider: str, options: Mapping[str, Any], simplify: bool, fallback: bool = False
 ) -> opdock.InferenceSession:
     """Without `simplify` even a node that does nothing reaches its kernel."""
     settings = opdock.SessionOptions()
     if not simplify:
         settings.graph_optimization_level = opdock.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return opdock.InferenceSession(model, settings, [(provider, options)], fallback=False)
+    return opdock.InferenceSession(model, settings, [(provider, options)], fallback=fallback)
+
+
+@contextlib.contextmanager
+def _declining() -> Iterator[None]:
+    try:
+        yield
+    except errors.NotImplemented as error:
+        raise Declined(str(error).splitlines()[-1].strip()) from error
 
 
 @dataclass(frozen=True)
@@ -43,15 +54,42 @@ class Subject:
                 "Install its package, and see whether `opdock providers` reports it as broken."
             )
 
-    def open(self, model: onnx.ModelProto, simplify: bool, op_type: str | None = None) -> opdock.InferenceSession:
+    def offer(self, model: onnx.ModelProto, simplify: bool, op_type: str | None = None, fallback: bool = False) -> None:
+        """Raise `Declined` if `open` would. It is quicker, as nothing is compiled."""
+        with _declining():
+            rows = self._offering.placements(model, simplify, fallback)
+        self._check_taken(((node.op_type, *rest) for node, *rest in rows), op_type)
+
+    def open(
+        self, model: onnx.ModelProto, simplify: bool, op_type: str | None = None, fallback: bool = False
+    ) -> opdock.InferenceSession:
         """A session in which the provider runs some node, of `op_type` if that is given. Or it raises `Declined`."""
-        try:
-            session = open_alone(model, self.name, self.options, simplify)
-        except errors.NotImplemented as error:
-            raise Declined(str(error).splitlines()[-1].strip()) from error
-        if not any(row.provider == self.name and op_type in (None, row.op_type) for row in session.placement()):
-            raise Declined(f"{self.name} gets no {op_type or 'node'}: the core runs, removes or expands it")
+        with _declining():
+            session = open_alone(model, self.name, self.options, simplify, fallback)
+        self.check_compiled(session)
+        self._check_taken(((row.op_type, row.provider, row.reason) for row in session.placement()), op_type)
         return session
+
+    def check_compiled(self, session: opdock.InferenceSession) -> None:
+        """Fallback must not hide a failure."""
+        for row in session.placement():
+            if f"{self.name}: failed to compile" in row.reason:
+                raise AssertionError(row.reason)
+
+    @cached_property
+    def _offering(self) -> Offering:
+        return Offering(self.name, self.options)
+
+    def _check_taken(self, rows: Iterable[Sequence[str]], op_type: str | None) -> None:
+        reasons = []
+        for found, provider, reason in rows:
+            if op_type in (None, found):
+                if provider == self.name:
+                    return
+                reasons += [reason] * reason.startswith(f"{self.name}: ")
+        raise Declined(
+            *reasons[:1] or [f"{self.name} gets no {op_type or 'node'}: the core runs, removes or expands it"]
+        )
 
     def results(
         self, session: opdock.InferenceSession, model: onnx.ModelProto, feeds: Feeds

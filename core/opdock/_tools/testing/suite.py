@@ -10,7 +10,10 @@ import pytest
 
 from opdock._tools.testing.comparing import Tolerance
 from opdock._tools.testing.subject import Declined, Subject
-from opdock.errors import InvalidArgument
+from opdock.errors import InvalidArgument, OpdockError
+
+_MOST = 2 / 3
+_MOST_REASONS = 20
 
 _Value = TypeVar("_Value")
 
@@ -23,6 +26,10 @@ class Check(Protocol):
 
     @property
     def operator(self) -> str: ...
+
+    @property
+    def is_declared(self) -> bool:
+        """Whether the provider has said that it takes this, so that it need not be asked before the test is listed."""
 
     def offer(self, subject: Subject) -> None: ...
 
@@ -41,7 +48,11 @@ def make_suite(
     for pattern in (*expected_failures, *tolerances, *filter(None, [only])):
         if not any(re.fullmatch(pattern, check.name) for check in checks):
             raise InvalidArgument(f"The pattern {pattern!r} matches no test. A name reads like {checks[0].name!r}.")
-    chosen = _sampled([check for check in checks if only is None or re.fullmatch(only, check.name)], sample)
+    offered = _sampled([check for check in checks if only is None or re.fullmatch(only, check.name)], sample)
+    # Asking costs milliseconds a test in each process that collects, which is wasted on one that must take most.
+    asked = {check.name for check in offered if not check.is_declared and at_least < _MOST * len(offered)}
+    refusals = {each.name: reason for each in offered if each.name in asked and (reason := _refusal(each, subject))}
+    chosen = [check for check in offered if check.name not in refusals]
     taken: dict[str, bool] = {}
 
     def parameter(check: Check) -> Any:
@@ -50,11 +61,8 @@ def make_suite(
         return pytest.param(check, id=check.name, marks=marks)
 
     def is_taken(check: Check) -> bool:
-        if check.name not in taken:  # it was deselected, or another process ran it
-            try:
-                check.offer(subject)
-            except Declined:
-                return False
+        if check.name not in taken and check.name not in asked:  # it was deselected, or another process ran it
+            return _refusal(check, subject) is None
         return taken.get(check.name, True)
 
     class Suite:
@@ -77,9 +85,26 @@ def make_suite(
                 if count < at_least and first_match(expected_failures, check.name) is None:
                     count += is_taken(check)
             if count < at_least:
-                pytest.fail(f"{subject.name} takes {count} of {len(chosen)} tests, and must take {at_least}.")
+                pytest.fail(f"{subject.name} takes {count} of {len(offered)} tests, and must take {at_least}.")
+
+        if refusals:
+
+            def test_declined(self) -> None:
+                reasons = Counter(refusals.values()).most_common(_MOST_REASONS)
+                listed = "".join(f"\n  {count} times: {reason}" for reason, count in reasons)
+                pytest.skip(f"{subject.name} declines {len(refusals)} of {len(offered)} tests. Most often:{listed}")
 
     return Suite
+
+
+def _refusal(check: Check, subject: Subject) -> str | None:
+    try:
+        check.offer(subject)
+    except Declined as reason:
+        return str(reason)
+    except OpdockError:
+        pass  # the test reports it, where an error here would stop all the others
+    return None
 
 
 def first_match(table: Mapping[str, _Value], name: str) -> _Value | None:

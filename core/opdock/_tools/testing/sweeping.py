@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from opdock._tools.testing.subject import Declined, Subject, open_alone
 from opdock.errors import InvalidArgument
 
 _ATTEMPTS = 12  # to draw a case that the provider takes, since it may lack some options or need constant weights
+_OFFERS = 2
 _TOLERANCES = {"bfloat16": (3e-2, 3e-2), "float16": (4e-3, 4e-3)}
 _USUAL_TOLERANCE = (1e-4, 1e-4)
 
@@ -34,6 +36,8 @@ class Combination:
     """What the provider declares for each constraint."""
     forms: Sequence[str]
     transposes: bool
+    is_declared: bool
+    """Whether a kernel of the provider names it, so that there is no need to ask."""
 
     @property
     def operator(self) -> str:
@@ -44,7 +48,18 @@ class Combination:
         return f"{self.operator}-{self.schema.since_version}-{self.type_name}".rstrip("-")
 
     def offer(self, subject: Subject) -> None:
-        next(self._accepted(subject))
+        """It draws the nodes that `run` would, but only the first few unless the provider declares the type."""
+        self._check_drawable()
+        refusals = []
+        for attempt, (position, form) in product(
+            range(_ATTEMPTS if self.is_declared else _OFFERS), enumerate(self.forms)
+        ):
+            try:
+                model, _ = self._model(form, position * _ATTEMPTS + attempt)
+                return subject.offer(model, simplify=False, op_type=self.schema.op_type)
+            except Declined as refusal:
+                refusals.append(refusal)
+        raise refusals[0]
 
     def run(self, subject: Subject, tolerance: Tolerance | None) -> None:
         for session, model, feeds in self._accepted(subject):
@@ -61,8 +76,7 @@ class Combination:
 
     def _accepted(self, subject: Subject) -> Iterator[tuple[opdock.InferenceSession, onnx.ModelProto, Feeds]]:
         """A case of each form that the provider takes. If there is none at all, it has declined."""
-        if self.operator not in BUILDERS:
-            raise Declined(f"the sweep cannot make nodes of {self.operator}")
+        self._check_drawable()
         refusals = []
         for position, form in enumerate(self.forms):
             for attempt in range(_ATTEMPTS):
@@ -76,6 +90,10 @@ class Combination:
                     break
         if len(refusals) == len(self.forms) * _ATTEMPTS:
             raise refusals[0]
+
+    def _check_drawable(self) -> None:
+        if self.operator not in BUILDERS:
+            raise Declined(f"the sweep cannot make nodes of {self.operator}")
 
     def _model(self, form: str, seed: int) -> tuple[onnx.ModelProto, Feeds]:
         draw = Draw(self.schema, self.type_name, form, seed, self.types)
@@ -99,14 +117,15 @@ def combinations(provider: str, forms: Sequence[str]) -> list[Combination]:
     if not forms or not set(forms) <= set(FORMS):
         raise InvalidArgument(f"forms is {forms!r}, and must be a list of some of {', '.join(FORMS)}.")
     plugins = _plugins.installed()
-    registry = plugins.kernels(provider if any(plugins.kernels(provider)) else HOST_PROVIDER)
+    has_kernels = any(plugins.kernels(provider))
+    registry = plugins.kernels(provider if has_kernels else HOST_PROVIDER)
     declared: dict[Schema, list[Kernel]] = {}
     for kernel in registry:
         for schema in registry.schemas(kernel):
             declared.setdefault(schema, []).append(kernel)
     transposes = any(kernel.op_type == "Transpose" for kernel in plugins.kernels(provider))
     return [
-        Combination(schema, type_name, types, forms, transposes)
+        Combination(schema, type_name, types, forms, transposes, has_kernels and operator(schema) in BUILDERS)
         for schema in sorted(declared, key=lambda schema: (operator(schema), schema.since_version))
         for type_name, types in _declared_types(schema, declared[schema])
     ]
