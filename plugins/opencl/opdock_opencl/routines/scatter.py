@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from opdock.toolkit.recording import Epilogue, Tensor, Update, are_known, minimum
 from opdock_opencl.codegen.terms import Complaint, c_type
@@ -14,6 +14,14 @@ from opdock_opencl.runtime.trace import Trace
 
 _COMBINATIONS = {"none": "REPLACE", "add": "SUM", "mul": "PRODUCT", "max": "GREATER", "min": "LESSER"}
 _MOST_OWNERS, _FULL_DEVICE, _UPDATES_OF_AN_OWNER = 1024, 1 << 16, 8
+
+
+class _Shared(NamedTuple):
+    """What both methods give the kernel."""
+
+    places: dict[str, Any]
+    defines: dict[str, Any]
+    complaint: Complaint
 
 
 def write_at(
@@ -33,21 +41,13 @@ def write_at(
     defines = {"DEPTH": len(axes), "ELEMENT": c_type(base.dtype)}
     complaint = Complaint("", out_of_range(len(axes)), lengths)
     if how == "none" and trace.schedule.on_gpu:
-        _by_claims(trace, y, base, indices.at(-1, 0), updates, places, defines, complaint)
+        _by_claims(trace, y, base, indices.at(-1, 0), updates, _Shared(places, defines, complaint))
     else:
-        _in_order(trace, base, indices, updates, places, defines | {"COMBINE": _COMBINATIONS[how]}, complaint)
+        _in_order(trace, base, indices, updates, _Shared(places, defines | {"COMBINE": _COMBINATIONS[how]}, complaint))
 
 
-def _by_claims(
-    trace: Trace,
-    y: Tensor,
-    base: Tensor,
-    indices: Tensor,
-    updates: Tensor,
-    places: dict[str, Any],
-    defines: dict[str, Any],
-    complaint: Complaint,
-) -> None:
+def _by_claims(trace: Trace, y: Tensor, base: Tensor, indices: Tensor, updates: Tensor, shared: _Shared) -> None:
+    places, defines, complaint = shared
     claims = trace.copy(Tensor.scalar(-1, "int32"), trace.empty(y.shape, "int32")).restrided(base.shape, base.strides)
     inputs = {"indices": indices, "order": trace.reshaped(trace.ramp(indices.size), indices.shape)}
     first: dict[str, Any] = {"defines": defines | {"CLAIMS": 1}, "complaint": complaint}
@@ -56,15 +56,8 @@ def _by_claims(
     sweep_alike(trace, "scatter", "scatter.cl", Epilogue().into(base), inputs, places, lanes=1, defines=defines)
 
 
-def _in_order(
-    trace: Trace,
-    base: Tensor,
-    indices: Tensor,
-    updates: Tensor,
-    places: dict[str, Any],
-    defines: dict[str, Any],
-    complaint: Complaint,
-) -> None:
+def _in_order(trace: Trace, base: Tensor, indices: Tensor, updates: Tensor, shared: _Shared) -> None:
+    places, defines, complaint = shared
     meeting = [axis for axis, stride in enumerate(base.strides) if are_known([stride]) and not stride]
     apart, count = (
         [axis for axis in range(base.rank) if axis not in meeting],
