@@ -1,15 +1,19 @@
 """The provider of docs/recording.md, run as the page gives it."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 import opdock
-from opdock.testing import sweep
+from opdock.errors import InvalidArgument
+from opdock.testing import sweep, whole_graphs
 from support import assert_same, model, python, run
-from support.fake_providers import install, plugin
+from support.fake_providers import install
 from support.manual import ROOT, run_examples
 
 NAMES = run_examples("docs/recording.md")
+HOOKS = "OPDOCK_API", "opdock_providers", "opdock_kernels"
 NETWORK = model(
     """g (float[N, 6] x, int64[2] rows) => (float[] y, float16[] half, int64[] sizes) <float[2] scales = {1, 1.5}> {
         t = Transpose(x)
@@ -27,7 +31,7 @@ NETWORK = model(
 
 
 def offer(monkeypatch):
-    install(monkeypatch, plugin({"recorded": NAMES["Recorded"]}, {"recorded": NAMES["OPERATORS"]}))
+    install(monkeypatch, SimpleNamespace(**{name: NAMES[name] for name in HOOKS}))
 
 
 @pytest.fixture(autouse=True)
@@ -52,13 +56,15 @@ def test_it_gives_numpys_results_as_the_shapes_change(session):
 def test_a_kernel_can_refuse_data_on_a_provider_that_has_only_gather_to_fail_with():
     text = "g (float[N] x) => (y) { y = ai.onnx.ml.OneHotEncoder<cats_int64s = [4, 2], zeros = 0>(x) }"
     assert run(model(text, ai_onnx_ml=1), {"x": np.float32([2])}, "recorded")[0].tolist() == [[0, 1]]
-    with pytest.raises(IndexError):
+    with pytest.raises(InvalidArgument, match="OneHotEncoder"):
         run(model(text, ai_onnx_ml=1), {"x": np.float32([2, 3])}, "recorded")
 
 
 with pytest.MonkeyPatch.context() as patch:
     offer(patch)
-    TestEveryOperator = sweep("recorded", forms=["small", "ragged"], only=".*-(float32|int32|bool)", at_least=500)
+    TestEveryOperator = sweep("recorded", sample=400, at_least=400)
+    TestWholeGraphs = whole_graphs("recorded", sample=40)
+    TestNormalizations = sweep("recorded", only=".*Normalization-.*", forms=["empty"], at_least=10)
 
 NEW_OPERATOR = """
 import numpy as np
@@ -91,3 +97,14 @@ def test_an_operator_that_is_added_in_one_file_runs_on_every_recording_provider(
 def test_the_transpose_is_free_and_the_epilogue_is_fused(session):
     first = next(session.steps(feeds(5)))
     assert (first.kernel, [node.op_type for node in first.nodes]) == ("matmul", ["MatMul", "Add", "Tanh"])
+
+
+def test_the_faster_trace_makes_softmax_one_launch(monkeypatch):
+    proto = model("g (float[N, 6] x) => (y) { y = Softmax(x) }")
+    given, counts = {"x": feeds(5)["x"]}, []
+    for trace in NAMES["NumpyTrace"], NAMES["FasterTrace"]:
+        monkeypatch.setitem(NAMES, "NumpyTrace", trace)
+        steps = opdock.InferenceSession(proto, providers=["recorded"], fallback=False).steps(given)
+        counts.append(len(list(steps)))
+        assert_same(steps.outputs, run(proto, given), atol=1e-6)
+    assert counts == [6, 1]
