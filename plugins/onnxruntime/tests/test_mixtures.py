@@ -18,7 +18,8 @@ def uv(*arguments):
 @pytest.fixture(scope="module")
 def wheels(tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheels")
-    uv("pip", "install", "--no-deps", "--target", folder / "real", "onnxruntime===1.32.0")
+    # Its files are edited below, so they must not be links into uv's cache.
+    uv("pip", "install", "--no-deps", "--link-mode", "copy", "--target", folder / "real", "onnxruntime===1.32.0")
     old, new = folder / "real/onnxruntime-1.32.0.dist-info", folder / "real/onnxruntime_gpu-1.32.0.dist-info"
     old.rename(new)
     metadata = (new / "METADATA").read_text("utf-8")
