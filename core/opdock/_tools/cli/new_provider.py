@@ -11,7 +11,8 @@ from opdock.errors import Fail, InvalidArgument
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("name", metavar="NAME", help="the provider's, such as acme-npu. The folder is opdock-NAME")
+    parser.add_argument("name", metavar="NAME", help="the provider's, such as acme-npu")
+    parser.add_argument("--folder", type=Path, help="the folder to make. The default is opdock-NAME")
     parser.add_argument(
         "--kind",
         choices=["kernels", "engine"],
@@ -28,7 +29,7 @@ def main(arguments: Namespace) -> int:
     name = arguments.name
     if not re.fullmatch(r"[a-z][a-z0-9]*(-[a-z0-9]+)*", name):
         raise InvalidArgument(f"The name {name!r} must be lower-case letters, digits and hyphens, as in acme-npu.")
-    folder, module = Path(f"opdock-{name}"), f"opdock_{name.replace('-', '_')}"
+    folder, module = arguments.folder or Path(f"opdock-{name}"), f"opdock_{name.replace('-', '_')}"
     if name in _plugins.installed().providers or find_spec(module):
         raise InvalidArgument(f"A provider {name!r} or a package {module} is already installed. Choose another name.")
     fields = {"name": name, "module": module, "Name": name.title().replace("-", ""), "api": API_VERSION}
@@ -37,7 +38,7 @@ def main(arguments: Namespace) -> int:
         for path, text in (_templates("common") | _templates(arguments.kind)).items()
     }
     try:
-        folder.mkdir()
+        folder.mkdir(parents=True)
     except FileExistsError:
         raise Fail(f"{folder} already exists, and is left as it is.") from None
     for parent in {path.parent for path in files}:
