@@ -43,9 +43,8 @@ def interpreter() -> str:
     for name in _LIBRARIES:
         if (spec := find_spec(name)) and spec.origin:
             with contextlib.suppress(OSError):
-                status, neighbours = Path(spec.origin).stat(), _listing(Path(spec.origin).parents[1])
-                versions += [each for each in neighbours if each.startswith(f"{name}-")]
-                versions.append(f"{status.st_size} {int(status.st_mtime)}")  # container images keep whole seconds
+                installed = [each for each in _listing(Path(spec.origin).parents[1]) if each.startswith(f"{name}-")]
+                versions += installed or [str(Path(spec.origin).stat().st_mtime_ns)]
     return f"{sys.version} {EXTENSION_SUFFIXES} {versions}"
 
 

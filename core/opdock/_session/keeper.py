@@ -98,6 +98,8 @@ class Keeper:
                 try:
                     self._save(self.shelf)
                 except Exception as error:
+                    for _, record in self._kept.values():
+                        record.pop("partitions", None)  # they hold weights that nothing else needs
                     self._kept = {}
                     log.info("The plan cannot be saved: %s", error, exc_info=log.isEnabledFor(logging.DEBUG))
 
