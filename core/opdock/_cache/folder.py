@@ -42,7 +42,8 @@ def check_private(place: Path) -> None:
 
 
 def make_private(place: Path) -> None:
-    place.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for each in place.parent, place:
+        each.mkdir(mode=0o700, parents=True, exist_ok=True)
     check_private(place)
 
 

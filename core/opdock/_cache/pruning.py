@@ -12,14 +12,14 @@ from pathlib import Path
 
 from opdock._cache.blobs import BLOB
 from opdock._cache.entries import ORIGIN, PLAN, RECORD, models_folder
-from opdock._cache.folder import DRAFT, root
+from opdock._cache.folder import DRAFT, root, unsealed
 from opdock._cache.records import blob_names
 
 _MOST_PLANS = 1000
 _ABANDONED_SECONDS = 600
 """A file that no record names may belong to one that is still being written."""
-_OUR_FOLDER = re.compile(r"[\w-]+-[0-9]+")
-_OUR_NAME = re.compile(r"[0-9a-f-]{16,}(\.\w+)?")
+_MODEL_NAME = re.compile(r"[0-9]+-[0-9a-f]{40}-[0-9a-f]{40}")
+_KEY = re.compile(r"[0-9a-f]+")
 
 
 class _Model:
@@ -87,30 +87,32 @@ def model_count() -> int:
 
 
 def total_size() -> int:
-    size = 0
-    for file in (each for place in _our_entries() for each in (place.iterdir() if place.is_dir() else [place])):
-        with contextlib.suppress(OSError):
-            size += file.stat().st_size
-    return size
+    return sum(model.size for model in _models()) + sum(_small_entries().values())
 
 
 def clear() -> None:
-    for place in _our_entries():
+    for model in _models():
         with contextlib.suppress(FileNotFoundError):
-            shutil.rmtree(place) if place.is_dir() else place.unlink()
+            shutil.rmtree(model.place)
+    for file in _small_entries():
+        file.unlink(missing_ok=True)
 
 
-def _our_entries() -> list[Path]:
-    """The user may have chosen a folder that has other things in it."""
-    folders = [place for place in root().glob("*") if _OUR_FOLDER.fullmatch(place.name) and place.is_dir()]
-    return [each for place in folders for each in place.iterdir() if _OUR_NAME.fullmatch(each.name)]
+def _small_entries() -> dict[Path, int]:
+    """Those of every `DiskCache`, with their sizes. The seal tells them from what else the user keeps in the folder."""
+    sizes = {}
+    for file in root().glob("*/*"):
+        with contextlib.suppress(OSError):
+            if _KEY.fullmatch(file.name) and file.is_file():
+                sizes[file] = len(unsealed(file.name, file.read_bytes()))
+    return sizes
 
 
 def _models() -> list[_Model]:
     models = []
     for place in models_folder().glob("*"):
         with contextlib.suppress(OSError):
-            models += [_Model(place)] if _OUR_NAME.fullmatch(place.name) else []
+            models += [_Model(place)] if _MODEL_NAME.fullmatch(place.name) else []
     return models
 
 

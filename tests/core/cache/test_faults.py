@@ -170,7 +170,7 @@ def test_what_a_killed_writer_left_is_pruned_in_time(start, path, cache):
 @posix_only
 def test_only_the_owner_can_read_it_and_one_that_others_can_write_is_ignored(start, path, cache):
     start(path)
-    assert {stat.S_IMODE(each.stat().st_mode) for each in cache.rglob("*")} == {0o600, 0o700}
+    assert {stat.S_IMODE(each.stat().st_mode) for each in [cache, *cache.rglob("*")]} == {0o600, 0o700}
     (cache / "models-1").chmod(0o777)
     assert [start(path), start(path)] == [(1, "cold")] * 2
 
@@ -198,9 +198,9 @@ def test_it_can_be_turned_off(start, path, cache, monkeypatch):
 def test_the_command_shows_it_and_clears_only_its_own(start, path, cache, capsys):
     start(path)
     (cache / "notes-1").mkdir()
-    (cache / "notes-1/todo.txt").write_text("mine")
+    (cache / "notes-1/0123456789abcdef").write_text("mine")
     assert main(["cache"]) == main(["cache", "clear"]) == main(["cache"]) == 0
     folder, before, removed, _, after = capsys.readouterr().out.splitlines()
     assert (folder, "MB, with 1 model." in before, "MB from" in removed) == (str(cache), True, True)
     assert "0 B, with 0 models" in after
-    assert (cache / "notes-1/todo.txt").read_text() == "mine"
+    assert (cache / "notes-1/0123456789abcdef").read_text() == "mine"

@@ -12,7 +12,7 @@ from opdock.toolkit import DiskCache, fingerprint, uninterrupted
 from opdock_jit.machine import identity
 from opdock_jit.runtime.linker import link
 
-DISK_CACHE = DiskCache("jit-2")
+DISK_CACHE = DiskCache("jit-1")
 
 
 class Service(Enum):
