@@ -75,9 +75,10 @@ def test_options_reach_the_provider(arguments, command, monkeypatch):
     assert seen == [{"device": "1"}]
 
 
-def test_a_benchmarks_side_is_named_with_its_options(command):
-    status, shown, _ = command(RELU, *BENCH, providers="cpu-jit:winograd=false")
+def test_a_benchmarks_side_is_named_with_its_options_and_counts_its_fallbacks(command):
+    status, shown, _ = command(RELU.replace("Relu", "NonZero"), *BENCH, providers="cpu-jit:winograd=false")
     assert (status, shown.splitlines()[0].split()[-1]) == (0, "cpu-jit:winograd=false")
+    assert re.search(r"nodes that fell back +1\n", shown)
 
 
 @pytest.mark.parametrize("size", ["n=4", "x=4x3"])

@@ -29,6 +29,7 @@ _ROWS: Mapping[str, Callable[[BenchSide], str]] = {
     "start-up: load": lambda side: duration(side.load_seconds),
     "start-up: first run": lambda side: duration(side.first_run_seconds),
     "peak memory": lambda side: byte_size(side.peak_bytes),
+    "nodes that fell back": lambda side: "-" if side.fallen_back is None else f"{side.fallen_back:,}",
 }
 
 

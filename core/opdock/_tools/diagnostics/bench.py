@@ -10,14 +10,16 @@ from functools import partial
 
 import numpy as np
 
+from opdock._contract.device import HOST, move
 from opdock._load.source import ModelLike, Source
 from opdock._session.arguments import items
 from opdock._session.cores import usable_cores
 from opdock._session.providers import CPU_ALIAS, ProviderList, provider_requests
 from opdock._session.request import Feeds
 from opdock._tools.diagnostics.inputs import ModelInputs, Sizes
+from opdock._tools.diagnostics.placements import fallen_back
 from opdock._tools.diagnostics.roles import Shapes
-from opdock._tools.diagnostics.runner import cycled
+from opdock._tools.diagnostics.runner import Turn, cycled
 from opdock._tools.diagnostics.sides import Side, take_turns
 from opdock._tools.diagnostics.static_shapes import has_fixed_shapes, planner_for
 from opdock._tools.diagnostics.subject import (
@@ -61,6 +63,8 @@ class BenchSide:
     peak_bytes: int | None = None
     """Of the process's resident memory, on Linux and macOS."""
     cases: tuple[CaseTiming, ...] = ()
+    fallen_back: int | None = None
+    """For opdock, how many nodes its first provider did not take."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,7 +105,8 @@ def bench(
     inputs = ModelInputs.of(source.outline())
     workload = Workload(inputs, feeds, sizes, seed, tokens)
     shipped = os.fspath(model) if isinstance(model, str | os.PathLike) else source.serialized()
-    stream, period = partial(cycled, workload.turns), len(workload.turns)
+    turns = [Turn({name: move(x, HOST) for name, x in fed.items()}, carried) for fed, carried in workload.turns]
+    stream, period = partial(cycled, turns), len(turns)
     shapes = inputs.shapes(workload.last_feeds, None) if sizes and period == 1 else {}
 
     def side_of(runtime: str, providers: ProviderList, fixed: Shapes) -> Side:
@@ -128,6 +133,7 @@ def bench(
 
 def _summary(side: Side, providers: tuple[str, ...], baseline: Side, workload: Workload) -> BenchSide:
     peak = side.call("peak_bytes")
+    placements = side.call("placement") if side.runtime == "opdock" else None
     given = {name: options for name, (options, _) in provider_requests(side.providers, None, ()).items() if options}
     summary = partial(
         BenchSide,
@@ -145,5 +151,6 @@ def _summary(side: Side, providers: tuple[str, ...], baseline: Side, workload: W
         ratio=side.ratio(baseline, statistics.median if side.period == 1 else statistics.fmean),
         peak_bytes=peak,
         cases=workload.timings(times),
+        fallen_back=None if placements is None else len(fallen_back(placements)),
         **side.startup,
     )

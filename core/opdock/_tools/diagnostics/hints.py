@@ -1,5 +1,6 @@
 """What a model's nodes show of the inputs that they can take."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -98,11 +99,12 @@ def _short_integer_lists(graph: onnx.GraphProto) -> dict[str, list[int]]:
     for node in graph.node:
         if node.op_type == "Constant":
             tensors.update(zip(node.output, (item.t for item in node.attribute)))
-    return {
-        name: onnx.numpy_helper.to_array(tensor).ravel().tolist()
-        for name, tensor in tensors.items()
-        if tensor.data_type in (tensor.INT32, tensor.INT64) and len(tensor.dims) <= 1 and not tensor.data_location
-    }
+    lists = {}
+    for name, tensor in tensors.items():
+        if tensor.data_type in (tensor.INT32, tensor.INT64) and len(tensor.dims) <= 1 and not tensor.data_location:
+            with contextlib.suppress(ValueError):  # loading says how a tensor is damaged
+                lists[name] = onnx.numpy_helper.to_array(tensor).ravel().tolist()
+    return lists
 
 
 def _cache_sizes(graph: onnx.GraphProto) -> dict[tuple[str, int], int]:

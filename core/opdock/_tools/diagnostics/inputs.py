@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -163,7 +164,8 @@ class ModelInputs:
         for (owner, at), known in self._hints.categories.items():
             if owner == name:
                 column = array if at is None else array[..., at]
-                column[...] = np.array(known, object)[random.integers(0, len(known), column.shape)]
+                with contextlib.suppress(OverflowError, ValueError):  # a Cast may lead to categories of a wider type
+                    column[...] = np.array(known, object)[random.integers(0, len(known), column.shape)]
         return array
 
     def for_tool(

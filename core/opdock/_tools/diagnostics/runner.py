@@ -82,6 +82,9 @@ class Runner:
             del outputs  # or they would be alive during the next run
         return times
 
+    def placement(self) -> Any:
+        return self._session.placement()
+
     def cpu_seconds(self) -> float:
         return time.process_time()
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from opdock._contract.device import HOST, move
 from opdock._session.feeds import convert
 from opdock._session.request import Feeds
 from opdock._tools.diagnostics import roles
@@ -45,7 +44,7 @@ class Workload:
             raise InvalidArgument(f"tokens must be at most {_MOST_TOKENS:,}, not {tokens:,}.")
         self._inputs, self._tokens, self._random = inputs, tokens, np.random.default_rng(0)
         self.cases = [
-            self._on_host(inputs.for_tool(given, each, seed, is_prompt=bool(tokens)))
+            self._converted(inputs.for_tool(given, each, seed, is_prompt=bool(tokens)))
             for given in _several(feeds)
             for each in _several(sizes)
         ]
@@ -74,9 +73,9 @@ class Workload:
             tokens_per_second=batch / statistics.median(loops[:, 1:].mean(1).tolist()),
         )
 
-    def _on_host(self, feeds: Feeds) -> dict[str, Any]:
+    def _converted(self, feeds: Feeds) -> dict[str, Any]:
         declared = self._inputs.declared
-        return {name: move(convert(value, declared[name], f"Input {name!r}"), HOST) for name, value in feeds.items()}
+        return {name: convert(value, declared[name], f"Input {name!r}") for name, value in feeds.items()}
 
     def _decoding(self, prompt: dict[str, Any]) -> list[Turn]:
         """The tokens are drawn beforehand, so that every runtime does the same work."""
