@@ -25,6 +25,8 @@ _LAYOUTS = {"auto": (True, False), "nhwc": (True,), "nchw": (False,)}
 
 
 class OpenCLProvider(RecordingProvider):
+    checks_results = False  # a recording allocates them itself
+
     def __init__(self, context: ProviderContext) -> None:
         super().__init__(context)
         self._options, self._tied = Options(**context.options), WeightCache()

@@ -19,6 +19,7 @@ _ON_FEW_BITS = ("MatMulNBits", "GatherBlockQuantized")
 
 class WebNNProvider(Provider):
     inlines_shape_arithmetic = True
+    checks_results = False  # a WebNN graph has fixed the type and shape of each
 
     def __init__(self, context: ProviderContext) -> None:
         super().__init__(context)
