@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import opdock
+from opdock.errors import InvalidArgument
 from opdock.toolkit import StaticShapeProvider
 from support import assert_same, model
 from support.engines import operators, wrapping
@@ -54,6 +55,14 @@ def test_a_fed_shape_argument_counts_by_its_contents(monkeypatch):
     for shape in ([2, 3], [3, 2], [2, 3]):
         check({"x": np.arange(6, dtype=np.float32), "s": np.array(shape)})
     assert [len(each.graph.input) for each in models] == [1, 1]
+
+
+def test_shapes_that_the_model_cannot_take_do_not_cost_the_session_its_provider(monkeypatch):
+    session, check, _ = opened(monkeypatch, model("g (float[n] a, float[m] b) => (y) { [sum] y = Add(a, b) }"))
+    with pytest.raises(InvalidArgument, match="Node 'sum'"):
+        session.run(None, {"a": np.ones(2, np.float32), "b": np.ones(3, np.float32)})
+    check({"a": np.ones(2, np.float32), "b": np.ones(2, np.float32)})
+    assert session.placement()[0].provider == "engine"
 
 
 def test_a_static_model_is_compiled_as_it_loads(monkeypatch):

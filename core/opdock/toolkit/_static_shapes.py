@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from opdock._contract.checked import compiled
+from opdock._contract.device import HOST, move
 from opdock._contract.executable import (
     Executable,
     Launch,
@@ -24,6 +26,7 @@ from opdock._ir.graph import substitute
 from opdock._ir.types import Array
 from opdock._plan.graph_records import SavedPartition, partition_record
 from opdock._session.process_state import per_process
+from opdock._session.providers import HOST_PROVIDER, create_provider
 from opdock.errors import InvalidArgument, InvalidGraph
 
 _Key = tuple[tuple[tuple[int, ...], bytes], ...]
@@ -158,11 +161,17 @@ class _PerShape(Executable):
             except (InvalidGraph, InvalidArgument):
                 raise
             except Exception as error:
+                self._check_inputs(inputs)
                 raise compile_error(self._provider.name, error) from error
         elif len(self.variants) > 1:
             self._remember(key, variant)
         assert variant.executable is not None
         return variant, variant.executable
+
+    def _check_inputs(self, inputs: Sequence[Any]) -> None:
+        """An engine also refuses shapes that the model cannot take, which must not cost a session its provider."""
+        with contextlib.suppress(InvalidGraph):  # cpu-numpy lacks an operator
+            create_provider(HOST_PROVIDER).compile(self._whole).run(move(list(inputs), HOST), RunContext())
 
     def _made(self, key: _Key) -> _Variant:
         variant = self.variants.get(key)
