@@ -75,7 +75,7 @@ class Checked(Executable):
         except Exception as error:
             self._blame(error, inputs)
             raise
-        return self._checked(results, inputs)
+        return self._checked(results, inputs, context)
 
     def launches(self, inputs: Sequence[Any], context: RunContext) -> Launches:
         if not self.inner._has_launches:
@@ -88,18 +88,20 @@ class Checked(Executable):
         except Exception as error:
             self._blame(error, inputs)
             raise
-        return self._checked(results, inputs)
+        return self._checked(results, inputs, context)
 
-    def _checked(self, results: Any, inputs: Sequence[Any]) -> Sequence[Any]:
+    def _checked(self, results: Any, inputs: Sequence[Any], context: RunContext) -> Sequence[Any]:
         if not isinstance(results, list | tuple) or len(results) != len(self.expected):
             got = f"{len(results)} results" if isinstance(results, list | tuple) else _described(results)
             raise EPFail(
                 f"{self._provider.name} gave {got} for {self._nodes()}, and must give a list of {len(self.expected)}."
             )
+        bound = context.bound_outputs(self.inner)
         for at, (result, expected) in enumerate(zip(results, self.expected)):
             if expected.type_name is None:
                 continue
-            if not isinstance(result, self._kinds[at]) or getattr(result, "dtype", None) != self._dtypes[at]:
+            is_usable = isinstance(result, self._kinds[at]) or (bound is not None and result is bound.buffers[at])
+            if not is_usable or getattr(result, "dtype", None) != self._dtypes[at]:
                 results = [*results[:at], result := self._tolerated(result, at, inputs), *results[at + 1 :]]
             if expected.rank is not None and not _fits(result.shape, expected, inputs):
                 raise self._mismatch(result, at, inputs)

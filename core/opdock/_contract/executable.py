@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from opdock._ir.graph import Node
-from opdock._ir.types import Array, TensorType
+from opdock._ir.types import TensorType
 from opdock.errors import EPFail, Fail, InvalidArgument, OpdockError, RuntimeException
 
 
 class BoundOutputs(NamedTuple):
     """The caller's memory for an executable's outputs. Use none unless each array has its output's shape and type."""
 
-    buffers: Sequence[Array | None]
+    buffers: Sequence[Any]
     """For each output, a contiguous array or None. Return that very array, or else the result is copied into it."""
     aliases: tuple[tuple[int, int], ...] = ()
     """An output's position and an input's, where the two are one array. No other buffer overlaps anything."""
@@ -104,6 +104,9 @@ class Executable:
 
     weight_bytes: int = 0
     """The device memory that it holds between runs."""
+    takes_any_buffer: bool = False
+    """Whether its `BoundOutputs` may hold tensors of devices. An input among their `aliases` then comes just as the
+    caller bound it, on whichever device that is."""
 
     @property
     def recordings(self) -> Recordings:

@@ -7,9 +7,9 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from opdock._contract.checked import unchecked
+from opdock._contract.device import DeviceTensor
 from opdock._contract.executable import BoundOutputs, Executable, Launches, RunContext
 from opdock._ir.graph import Value
-from opdock._ir.types import Array
 
 
 class Instruction(NamedTuple):
@@ -29,6 +29,10 @@ class _Slotted(NamedTuple):
 
 class Forwarding(Executable):
     """It has one input, and gives that very array if it is of the output's type already."""
+
+
+class Moving(Executable):
+    """It brings its one input to a device. With `BoundOutputs` it gives that input as it is."""
 
 
 _NOTHING, _DISCARD = 0, 1  # the slots of omitted inputs and of omitted outputs
@@ -80,7 +84,7 @@ class Program(Executable):
         known = {values[slot]: contents for slot, contents in constants}
         return cls(values[2:inputs_end], instructions, [values[slot] for slot in outputs], known)
 
-    def route(self, buffers: Mapping[int, Array], aliases: Mapping[int, int]) -> Mapping[Executable, BoundOutputs]:
+    def route(self, buffers: Mapping[int, Any], aliases: Mapping[int, int]) -> Mapping[Executable, BoundOutputs]:
         """Who may compute outputs in these buffers. `aliases` has the input that an output shares its memory with.
 
         One executable must give them all, since only it can see that all fit before it writes any. It must also be the
@@ -93,14 +97,28 @@ class Program(Executable):
         giver = next((each for each in self._instructions if wanted.issubset(each.writes)), None)
         if giver is None or len(wanted) < len(buffers):
             return {}
+        executable = unchecked(giver.executable)
+        takes_any = executable.takes_any_buffer
+        if not takes_any and any(isinstance(buffer, DeviceTensor) for buffer in buffers.values()):
+            return {}
         written, read = ({slot: at for at, slot in enumerate(each)} for each in (giver.writes, giver.reads))
         readers = Counter(chain(self._outputs, *(each.reads for each in self._instructions)))
         shared = {written[slots[output]]: self._inputs.start + at for output, at in aliases.items()}
-        if any(slot not in read or readers[slot] > 1 for slot in shared.values()):
+        if any(readers[slot] > 1 for slot in shared.values()):
+            return {}
+        moves = {
+            each.reads[0]: each for each in self._instructions if takes_any and isinstance(each.executable, Moving)
+        }
+        spared = {at: moves[slot] for at, slot in shared.items() if slot in moves}
+        shared |= {at: move.writes[0] for at, move in spared.items()}
+        # An output that stays where the caller bound it may not be on the device of a later reader.
+        ends = [*shared.values(), *(giver.writes[at] for at in spared)]
+        if any(slot not in read for slot in shared.values()) or any(readers[slot] > 1 for slot in ends):
             return {}
         by_slot = {slots[output]: buffer for output, buffer in buffers.items()}
         pairs = tuple(sorted((at, read[slot]) for at, slot in shared.items()))
-        return {unchecked(giver.executable): BoundOutputs([by_slot.get(slot) for slot in giver.writes], pairs)}
+        bound = {move.executable: BoundOutputs([None]) for move in spared.values()}
+        return {**bound, executable: BoundOutputs([by_slot.get(slot) for slot in giver.writes], pairs)}
 
     def run(self, inputs: Sequence[Any], context: RunContext) -> Sequence[Any]:
         slots = self._initial.copy()

@@ -7,7 +7,7 @@ import numpy as np
 
 from opdock._contract.device import HOST, Device, DeviceTensor, move
 from opdock._contract.executable import Executable, Launch, Launches, RunContext, tensor_types
-from opdock._contract.program import Forwarding
+from opdock._contract.program import Forwarding, Moving
 from opdock._ir.float16 import rounded
 
 
@@ -15,12 +15,12 @@ def transfer_name(target: Device) -> str:
     return f"transfer to {target.name}"
 
 
-class Transfer(Executable):
+class Transfer(Moving):
     def __init__(self, device: Device) -> None:
         self.device = device
 
     def run(self, inputs: Sequence[Any], context: RunContext) -> Sequence[Any]:
-        return [move(inputs[0], self.device)]
+        return inputs if context.bound_outputs(self) else [move(inputs[0], self.device)]
 
     def launches(self, inputs: Sequence[Any], context: RunContext) -> Launches:
         outputs = self.run(inputs, context)

@@ -73,8 +73,9 @@ class Handover:
         self._given = {at: buffer for at, buffer in enumerate(buffers) if not isinstance(buffer, Device)}
         self._memory = Memory(buffers)
         self._overlapping = {at for at, value in enumerate(self._inputs) if self._memory.meets(value)}
-        are_arrays = all(type(buffer) is np.ndarray and _stays(buffer) for buffer in self._given.values())
-        self._bound = self._route() if are_arrays else {}
+        self._arrays = [buffer for buffer in self._given.values() if not isinstance(buffer, DeviceTensor)]
+        are_plain = all(type(array) is np.ndarray and _stays(array) for array in self._arrays)
+        self._bound = self._route() if are_plain else {}
 
     def refresh(self, feeds: Feeds, rebound: Set[str]) -> bool:
         """Read the feeds that may have changed. False if one has to do with a buffer, which takes a new handover."""
@@ -86,7 +87,7 @@ class Handover:
         return True
 
     def call(self) -> Call:
-        usable = self._bound and all(map(_is_plain_and_writeable, self._given.values()))
+        usable = self._bound and all(map(_is_plain_and_writeable, self._arrays))
         return Call(self.request, self._inputs.copy(), self.buffers, self._bound if usable else {})
 
     def _read(self, name: str, feeds: Feeds) -> Any:
@@ -103,11 +104,15 @@ class Handover:
         spans, buffers = self._memory.spans, self.buffers
         if not self._given or any(before[1] > after[0] for before, after in pairwise(spans)):
             return {}
+        on_devices = {id(buffer): at for at, buffer in self._given.items() if isinstance(buffer, DeviceTensor)}
+        if len(on_devices) + len(self._arrays) < len(self._given):
+            return {}
         places = self.request.picks or range(len(buffers))
         outputs, aliases = {(start, end): at for start, end, at in spans}, dict[int, int]()
         for at in self._overlapping:
             x = self._inputs[at]
             output = outputs.pop(_bounds(x), None) if isinstance(x, np.ndarray) and x.flags.c_contiguous else None
+            output = on_devices.pop(id(x), output)
             if output is None or (x.shape, x.dtype) != (buffers[output].shape, buffers[output].dtype):
                 return {}
             aliases[places[output]] = at

@@ -1,13 +1,15 @@
 """A decoder's cache, with one buffer bound as both its past and its present."""
 
 import numpy as np
+import pyopencl as cl
 import pytest
 
 import networks
 import opdock
 from on_device import PROVIDER, kernels_of, noise, open_session
 from opdock.errors import InvalidArgument
-from support import assert_same, model, run
+from opdock_opencl.runtime.memory import Memory
+from support import assert_same, count_calls, model, run
 
 pytestmark = pytest.mark.usefixtures("one_gpu_tile")
 on_each_device = pytest.mark.parametrize("device", ["cpu", PROVIDER])
@@ -52,6 +54,44 @@ def test_a_bound_cache_gives_the_tokens_of_one_that_grows(device, schedule):
     for value, wanted in zip(caches.values(), (k, v)):
         assert_same(value.numpy()[:, :, :75], wanted, atol=1e-5)
         assert np.isnan(value.numpy()[:, :, 75:]).all()
+
+
+@on_each_device
+@pytest.mark.parametrize("tune", [False, True])
+def test_a_token_copies_no_cache(device, tune, monkeypatch):
+    session = open_session(PROTO, tune=tune)
+    binding, _ = bind_caches(session, device)
+    step(session, binding, step_feeds(0, 1))
+    launches = count_calls(monkeypatch, cl, "enqueue_nd_range_kernel")
+    allocations = count_calls(monkeypatch, Memory, "pooled")
+    step(session, binding, step_feeds(1, 1))
+    assert len(launches) == 5 and max(size for _, size in allocations) < CAPACITY * 16 * 4
+
+
+@on_each_device
+def test_no_cache_is_written_if_another_buffer_does_not_fit(device):
+    session = open_session(PROTO)
+    binding, caches = bind_caches(session, device)
+    binding.bind_ortvalue_output("y", opdock.OrtValue.ortvalue_from_numpy(noise(2), device))
+    with pytest.raises(InvalidArgument, match="its buffer is"):
+        step(session, binding, step_feeds(0, 1))
+    assert all(np.isnan(value.numpy()).all() for value in caches.values())
+
+
+@on_each_device
+@pytest.mark.parametrize("provider", [PROVIDER, "cpu-jit"])
+def test_a_cache_that_another_kernel_reads_is_updated_wherever_it_lies(device, provider):
+    text = """g (float[1, 9, 3] cache, float[1, 2, 3] x) => (float[] y, float[] present) <int64[1] at = {7}> {
+        present = TensorScatter(cache, x, at)
+        y = Neg(present)
+    }"""
+    proto, feeds = model(text, 24), {"cache": noise(1, 9, 3), "x": noise(1, 2, 3)}
+    session, (y, present) = opdock.InferenceSession(proto, providers=[provider], fallback=False), run(proto, feeds)
+    binding, cache = session.io_binding(), opdock.OrtValue.ortvalue_from_numpy(feeds.pop("cache"), device)
+    binding.bind_output("y")
+    binding.bind_ortvalue_input("cache", cache)
+    binding.bind_ortvalue_output("present", cache)
+    assert_same([step(session, binding, feeds), cache.numpy()], [y, present])
 
 
 @pytest.mark.parametrize("last", [-2, 5, 2**31 - 1])
