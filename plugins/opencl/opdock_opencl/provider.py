@@ -37,6 +37,10 @@ class OpenCLProvider(RecordingProvider):
     def device(self) -> OpenCLDevice:  # type: ignore[override]
         return open_device(self._options.device or self._options.device_id)
 
+    @property
+    def identity(self) -> str:  # type: ignore[override]
+        return str(self.device.identity)
+
     def check(self, node: Node) -> str | None:
         if reason := super().check(node):
             return reason

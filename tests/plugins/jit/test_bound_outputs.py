@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import opdock
+from opdock._session import binding as binding_module
 from opdock.errors import InvalidArgument
 from opdock_jit.routines import caches
 from support import assert_same, model
@@ -72,8 +73,8 @@ def bind_in_place(session, cache, y=None):
 @pytest.fixture
 def copies(monkeypatch):
     """The buffers that the session copies a result into."""
-    made, overwrite = [], opdock._session.binding.overwrite
-    monkeypatch.setattr(opdock._session.binding, "overwrite", lambda *both: made.append(both[0]) or overwrite(*both))
+    made, overwrite = [], binding_module.overwrite
+    monkeypatch.setattr(binding_module, "overwrite", lambda *both: made.append(both[0]) or overwrite(*both))
     return made
 
 
