@@ -11,4 +11,4 @@ print(*sorted(set(sys.modules) - before))
 
 def test_a_session_that_does_not_use_webnn_imports_only_its_hooks():
     imported = subprocess.check_output([sys.executable, "-c", LIST_NEW_MODULES], text=True).split()
-    assert imported == ["opdock_webnn", "opdock_webnn.errors", "opdock_webnn.hooks"]
+    assert imported == ["opdock_webnn", "opdock_webnn.errors", "opdock_webnn.hooks", "opdock_webnn.options"]
