@@ -57,6 +57,7 @@ def test_no_damage_to_any_packages_metadata_stops_the_scan(tmp_path, monkeypatch
         for file, data in contents.items():
             (path := tmp_path / f"{name}-1.dist-info" / file).parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(data)
+    _plugins.installed()  # so that nothing is left to import from the damaged path
     (tmp_path / "cut.zip").write_bytes(b"PK\x03\x04")
     monkeypatch.setitem(sys.modules, "nameless_plugin", plugin({"nameless": KernelProvider}))
     monkeypatch.setattr(sys, "path", [str(tmp_path), str(tmp_path / "cut.zip"), "null\0", *sys.path])

@@ -14,6 +14,7 @@ from opdock._ir.types import Array, dtype_from_name, dtype_name
 
 _TAG = "\0"
 """The key of an object that stands for something which JSON lacks."""
+_LONGEST_INLINE = 1 << 20
 _Opened = Mapping[str, tuple[Blob, Array]]
 
 
@@ -46,6 +47,8 @@ def write_record(path: Path, record: Any, blobs: Blobs) -> None:
                     text, inner = encode(item._data, found := dict[Blob, int]()), list(found)
                     sections.append((item, text, inner))
                 return {_TAG: ["section", text, [own.setdefault(blob, len(own)) for blob in inner]]}
+            if isinstance(item, bytes) and len(item) > _LONGEST_INLINE:
+                return {_TAG: ["long bytes", np.frombuffer(item, np.uint8)]}
             if isinstance(item, np.ndarray) and item.size and item.dtype.kind not in "OUST":
                 blob, *place = blobs.place(item, new)
                 return {_TAG: ["array", _name(item.dtype), item.shape, own.setdefault(blob, len(own)), *place]}
@@ -111,6 +114,8 @@ def _decode(text: str, names: list[str], opened: _Opened) -> Any:
                 return np.ndarray(shape, dtype, memory, start + before, strides)
             case ["bytes", data]:
                 return a2b_base64(data)
+            case ["long bytes", array]:
+                return array.tobytes()
             case ["dtype", name]:
                 return dtype_from_name(name)
             case ["elements", name, shape, elements]:

@@ -130,7 +130,7 @@ PLUGIN = """
             yield Launch("scale")
             return [inputs[0] * self.factor]
         def save(self):
-            return {{"factor": self.factor, "engine": b"\\0"}} if {saves} else None
+            return {{"factor": self.factor, "engine": bytes(2**21)}} if {saves} else None
 
     class Acme(Provider):
         identity = property(lambda self: os.environ.get("ACME_DRIVER", ""))
@@ -140,7 +140,7 @@ PLUGIN = """
             compiled.append(graph.nodes[0].schema.op_type)
             return Scaling(np.float32([FACTOR]))
         def load(self, graph, saved):
-            return Scaling(saved["factor"]) if saved["engine"] == b"\\0" else None
+            return Scaling(saved["factor"]) if saved["engine"] == bytes(2**21) else None
 
     @hookimpl
     def opdock_providers():
