@@ -58,6 +58,8 @@ class ProviderContext:
     """What all plugins offer to this provider."""
     save_again: Callable[[], None] = lambda: None
     """Call it when an executable has more to `save`, as after compiling for a new shape. It returns at once."""
+    is_listing: bool = False
+    """It is created only to see whether it works here, so it need not start its device."""
 
 
 class Provider(ABC):

@@ -32,7 +32,7 @@ ProviderList = Sequence[str | tuple[str, Options]]
 
 def get_available_providers() -> list[str]:
     """The providers that work here: the default list, its alias "CPUExecutionProvider", then the others."""
-    usable = [name for name, _ in _usable_providers()]
+    usable = [name for name, _ in _usable_providers(is_listing=True)]
     default = [name for name in DEFAULT_PROVIDERS if name in usable]
     return [*default, CPU_ALIAS, *sorted(set(usable) - set(default))]
 
@@ -62,14 +62,18 @@ def find_device(name: str, index: int = 0, preferred: Sequence[Provider] = ()) -
     return known[name]
 
 
-def _usable_providers(options: Options | None = None) -> Iterator[tuple[str, Provider]]:
+def _usable_providers(options: Options | None = None, is_listing: bool = False) -> Iterator[tuple[str, Provider]]:
     for name in _plugins.installed().providers:
         with contextlib.suppress(ProviderUnavailable):
-            yield name, create_provider(name, options)
+            yield name, create_provider(name, options, is_listing=is_listing)
 
 
 def create_provider(
-    name: str, options: Options | None = None, threads: int = 0, save_again: _Signal = lambda: None
+    name: str,
+    options: Options | None = None,
+    threads: int = 0,
+    save_again: _Signal = lambda: None,
+    is_listing: bool = False,
 ) -> Provider:
     plugins = _plugins.installed()
     if name not in plugins.providers:
@@ -80,6 +84,7 @@ def create_provider(
         threads=max(0, integer(threads, "threads")) or usable_cores(),
         kernels=DeferredRegistry(partial(plugins.kernels, name)),
         save_again=save_again,
+        is_listing=is_listing,
     )
     try:
         with uninterrupted():  # it may import modules and load a driver

@@ -30,7 +30,7 @@ class OpenCLProvider(RecordingProvider):
     def __init__(self, context: ProviderContext) -> None:
         super().__init__(context)
         self._options, self._tied = Options(**context.options), WeightCache()
-        if context.options or not can_wait():  # with no options, this may be no more than a listing of the providers
+        if not (context.is_listing and can_wait()):
             _ = self.device
 
     @cached_property

@@ -265,6 +265,18 @@ def test_listing_the_providers_leaves_opencl_usable_in_a_forked_child():
     assert python(program).split() == ["[-1.]", "[-1.]"]
 
 
+def test_a_first_session_finds_out_for_itself_that_its_device_can_build_nothing():
+    program = f"""if True: {NEGATE}
+    from opdock_opencl.runtime import survey
+    survey.build_failure = lambda device: "unknown CPU"
+    try:
+        negate()
+    except opdock.errors.ProviderUnavailable as error:
+        print(error)
+    """
+    assert python(program).startswith("The provider opencl-gpu cannot be used")
+
+
 def test_it_runs_where_the_home_folder_cannot_be_written(tmp_path):
     folders = dict.fromkeys(("HOME", "XDG_CACHE_HOME"), f"{os.devnull}/home")
     assert python(f"if True: {NEGATE}    negate()", POCL_CACHE_DIR=str(tmp_path), **folders).split() == ["[-1.]"]
