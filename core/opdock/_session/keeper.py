@@ -1,7 +1,6 @@
 """Saving a session's plans, on a thread that no run waits for. Python does wait for it at exit."""
 
 import contextlib
-import itertools
 import logging
 import threading
 import time
@@ -21,13 +20,9 @@ from opdock._session.logs import log
 from opdock._session.process_state import per_process
 from opdock._session.shelf import Shelf, plan_name
 
-_FREELY_SAVED = 16
-_SECONDS_WORTH_SAVING = 0.25
-"""After its first few plans a process saves only slow ones, since a test suite makes thousands."""
 _FIRST_DELAY, _LONGEST_DELAY, _POLL = 0.25, 60, 0.05
 """Seconds. Each save of a session waits twice as long as the last, so that changing shapes cost little."""
 
-_plans_made = itertools.count()
 _keepers: weakref.WeakSet["Keeper"] = weakref.WeakSet()
 
 
@@ -66,9 +61,6 @@ class Keeper:
     def find(self, request: Any) -> Any:
         """The record of the plan for a request, or None."""
         return self.shelf.read(plan_name(self.key, request)) if self.shelf and self.key else None
-
-    def is_worthwhile(self, seconds: float) -> bool:
-        return next(_plans_made) < _FREELY_SAVED or seconds > _SECONDS_WORTH_SAVING
 
     def keep(self, request: Any, plan: Plan, record: dict[str, Any]) -> None:
         """The plan will be part of every later save."""

@@ -22,6 +22,7 @@ from opdock._session.logs import log
 from opdock._session.options import GraphOptimizationLevel
 from opdock._session.process_state import per_process
 from opdock._session.request import Feeds, Request
+from opdock._session.thrift import is_worth_saving
 from opdock.errors import InvalidArgument, NotImplemented, StaleModel
 
 if TYPE_CHECKING:
@@ -134,7 +135,7 @@ class Planner:
         """Make the plan, and start saving it. `record` is filled with what is saved."""
         is_saved = bool(self._keeper.key) and model.opsets.keys().isdisjoint(_plugins.installed().defined_domains)
         plan = self.loader.plan(model, outputs, context, is_saved)
-        if is_saved and not plan.account.has_fallen_back and self._keeper.is_worthwhile(time.perf_counter() - start):
+        if is_saved and not plan.account.has_fallen_back and is_worth_saving(time.perf_counter() - start):
             record.update(plan_record(plan, self.providers))
             self._keeper.keep(request, plan, record)
             self._keeper.save_again()

@@ -15,6 +15,7 @@ from opdock._load.source import ModelLike, Source, folders_of, in_memory
 from opdock._plan.plan import Providers
 from opdock._session.logs import log
 from opdock._session.options import SessionOptions
+from opdock._session.thrift import is_worth_finding
 from opdock.errors import InvalidArgument, StaleModel
 
 CACHE_ENTRY = "opdock.cache"
@@ -44,7 +45,7 @@ def model_path(model: ModelLike) -> Path | None:
 def open_model(model: ModelLike, options: SessionOptions, files: Mapping[str, Any]) -> tuple[Source, Shelf | None]:
     """There is no shelf if the model must stay off the disk."""
     path, folder = model_path(model), options._config.get(_FOLDER_ENTRY)
-    if files or not _may_be_saved(path, options):
+    if files or not _may_be_saved(path, options) or (path and not is_worth_finding(path)):
         return Source(model, folder, files), None
     model = path or in_memory(model)
     try:

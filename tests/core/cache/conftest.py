@@ -1,12 +1,11 @@
 import gc
-import itertools
 
 import numpy as np
 import onnx
 import pytest
 
 import opdock
-from opdock._session import keeper
+from opdock._session import thrift
 from opdock._session.loader import Loader
 from support import count_calls, finish_saves
 from support.cached_models import X, network
@@ -15,7 +14,7 @@ from support.cached_models import X, network
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("OPDOCK_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr(keeper, "_plans_made", itertools.count(-1000))
+    monkeypatch.setattr(thrift, "_plans_made", -1000)
     return tmp_path / "cache"
 
 

@@ -14,9 +14,9 @@ import pytest
 
 import opdock
 from opdock._cache import blobs, digests, pruning
-from opdock._session import keeper
+from opdock._session import shelf, thrift
 from opdock._tools.cli import main
-from support import finish_saves
+from support import count_calls, finish_saves
 from support.cached_models import X, files_of, network
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="it needs POSIX permissions")
@@ -107,14 +107,15 @@ def test_the_first_result_does_not_wait_for_the_write(path, cache, monkeypatch):
     assert files_of(cache, ".plan")
 
 
-def test_thousands_of_tiny_sessions_save_only_the_first_few(path, cache, monkeypatch):
-    monkeypatch.setattr(keeper, "_plans_made", itertools.count(keeper._FREELY_SAVED - 2))
-    monkeypatch.setattr(keeper, "_SECONDS_WORTH_SAVING", 1000)
+def test_thousands_of_tiny_sessions_save_and_look_up_only_the_first_few(path, cache, monkeypatch):
+    monkeypatch.setattr(thrift, "_plans_made", thrift._FREELY_SAVED - 2)
+    lookups = count_calls(monkeypatch, shelf, "find_source")
+    monkeypatch.setattr(thrift, "_SECONDS_WORTH_SAVING", 1000)
     for value in range(6):
         onnx.save(network(value, 4), path.with_name(f"{value}.onnx"))
         opdock.InferenceSession(path.with_name(f"{value}.onnx"))
     finish_saves()
-    assert len(files_of(cache, ".plan")) == 2
+    assert len(files_of(cache, ".plan")) == len(lookups) == 2
 
 
 def test_a_session_outlives_its_pruned_entry(start, path, cache):
