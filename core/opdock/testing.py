@@ -89,7 +89,8 @@ def whole_graphs(
     """A test class for the faults that no single node shows. The arguments are those of `node_tests`.
 
     A test has a name such as "residual-Relu". "residual" has values that several nodes read, "shapes" changes them
-    between runs, "outputs" keeps and overwrites the results of earlier runs, and "threads" overlaps runs.
+    between runs, "outputs" keeps and overwrites the results of earlier runs, "threads" overlaps runs, and "saved" saves
+    the compiled work and loads it again.
     """
     subject = Subject(provider, options or {})
     return make_suite(graph_tests(), subject, expected_failures or {}, tolerances or {}, at_least, only, sample)

@@ -192,9 +192,9 @@ def test_a_provider_that_fails_to_compile_falls_back_with_one_warning(place, cap
 
 
 def test_without_fallback_a_failure_to_compile_is_an_error(place):
-    with pytest.raises(EPFail, match=r"p failed to compile .*the linker crashed"):
+    with pytest.raises(EPFail, match="p failed to compile: the linker crashed"):
         place("y = Relu(x)", fallback=False, p=failing(RuntimeError("the linker crashed")))
-    with pytest.raises(EPFail, match=r"p failed to compile .*the linker crashed"):
+    with pytest.raises(EPFail, match="p failed to compile: the linker crashed"):
         place("y = Relu(x)", fallback=False, p=failing(RuntimeError("the linker crashed")), q=claiming({"Exp"}))
 
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import opdock
-from opdock.errors import InvalidArgument
+from opdock.diagnostics import explain
+from opdock.errors import EPFail, InvalidArgument
 from opdock.toolkit import StaticShapeProvider
 from support import assert_same, model
 from support.engines import operators, wrapping
@@ -75,3 +76,29 @@ def test_a_static_model_is_compiled_as_it_loads(monkeypatch):
 def test_a_shape_that_fails_to_compile_runs_on_the_next_provider(monkeypatch, caplog, members):
     opened(monkeypatch, SPLIT, **members)[1](feeds(2))
     assert "engine failed to compile" in caplog.text
+
+
+def refuse(self, graph):
+    raise RuntimeError("no such layer\n  caused by: Softmax")
+
+
+def test_explain_shows_the_fallback_that_a_run_would_meet(monkeypatch):
+    session, check, _ = opened(monkeypatch, SPLIT, compile_static=refuse)
+    check(feeds(2))
+    (fallback,) = explain(SPLIT, ["engine"], sizes={"m": 4}).fallbacks
+    assert fallback.reason == "engine: failed to compile: no such layer caused by: Softmax"
+    assert fallback.nodes == tuple(row.node for row in session.placement() if row.reason == fallback.reason)
+
+
+@pytest.mark.parametrize("size", ["2", "n"])
+def test_an_engines_error_keeps_its_lines(monkeypatch, size):
+    install(monkeypatch, plugin({"engine": wrapping([], StaticShapeProvider, compile_static=refuse)}))
+    proto = model(f"g (float[{size}] x) => (y) {{ y = Relu(x) }}")
+    with pytest.raises(EPFail, match=r"^engine failed to compile: no such layer\n  caused by: Softmax$"):
+        opdock.InferenceSession(proto, providers=["engine"], fallback=False).run(None, {"x": np.ones(2, np.float32)})
+
+
+def test_an_engine_that_gives_no_size_counts_as_its_constants(monkeypatch):
+    install(monkeypatch, plugin({"engine": wrapping([], StaticShapeProvider)}))
+    proto = model("g (float[n, 3] x) => (y) <float[3] w = {1, 2, 3}> { y = Mul(x, w) }")
+    assert explain(proto, ["engine"]).partitions[0].weight_bytes == 12

@@ -67,6 +67,11 @@ def write_record(path: Path, record: Any, blobs: Blobs) -> None:
     write_whole(path, sealed(_label(path), f"{' '.join(names)}\n{text}".encode()))
 
 
+def check_plain(data: Any) -> None:
+    """Raise what `write_record` would."""
+    json.dumps(data, default=lambda item: None if isinstance(item, bytes | np.ndarray | Section) else _stand_in(item))
+
+
 def read_record(path: Path, blobs: Blobs) -> Any:
     """Tuples come back as lists, and arrays are read-only."""
     names, _, text = unsealed(_label(path), path.read_bytes()).decode().partition("\n")

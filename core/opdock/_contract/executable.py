@@ -103,7 +103,7 @@ class Executable:
     """
 
     weight_bytes: int = 0
-    """The device memory that it holds between runs."""
+    """The device memory that it holds between runs. If it gives none, the size of its partition's constants counts."""
     takes_any_buffer: bool = False
     """Whether its `BoundOutputs` may hold tensors of devices. An input among their `aliases` then comes just as the
     caller bound it, on whichever device that is."""
@@ -165,6 +165,11 @@ def node_error(node: Node, inputs: Sequence[Any], cause: BaseException) -> Opdoc
     return error_class(cause)(f"Node {node.name!r} ({node.operator}) failed on {shapes}: {reason}.")
 
 
+def reason_of(cause: BaseException) -> str:
+    """An engine's message on one line, for a log or a table."""
+    return " ".join(str(cause).split()) or type(cause).__name__
+
+
 class CompileFailure(EPFail):
     """A provider could not build code that it had put off until a run."""
 
@@ -174,7 +179,6 @@ class CompileFailure(EPFail):
 
 def compile_error(provider: str, cause: BaseException) -> OpdockError:
     """The error to raise when code cannot be built in a run. A session then goes on with its other providers."""
-    reason = str(cause).strip() or type(cause).__name__
-    error = CompileFailure(f"{provider} failed to compile: {reason}")
-    error.provider, error.reason = provider, reason
+    error = CompileFailure(*f"{provider} failed to compile: {str(cause).strip() or reason_of(cause)}".splitlines())
+    error.provider, error.reason = provider, reason_of(cause)
     return error

@@ -19,6 +19,11 @@ class Compiled(NamedTuple):
     executable: Executable
     seconds: float = 0
     inputs: Sequence[Value] = ()
+    constant_bytes: int = 0
+
+    @property
+    def weight_bytes(self) -> int:
+        return self.executable.weight_bytes or self.constant_bytes
 
 
 class Move(NamedTuple):
@@ -51,5 +56,5 @@ class Account:
         totals = Counter[str]()
         for partition in self.partitions:
             if partition.provider:
-                totals[partition.provider.device.name] += partition.executable.weight_bytes
+                totals[partition.provider.device.name] += partition.weight_bytes
         return totals

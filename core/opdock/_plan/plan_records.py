@@ -9,6 +9,7 @@ from opdock._contract.checked import Checked, checked, compiled, unchecked
 from opdock._contract.executable import Executable
 from opdock._contract.program import Program
 from opdock._contract.provider import HostFunction, Partition, Provider, partition_refusals, refusal
+from opdock._contract.saving import reporting_load, saved_work
 from opdock._interrupts import uninterrupted
 from opdock._ir.graph import Node
 from opdock._plan.account import Account, Compiled
@@ -46,7 +47,7 @@ def plan_record(plan: Plan, providers: Providers) -> dict[str, Any]:
 
 
 def saved_executables(plan: Plan) -> list[Any]:
-    return [each.executable.save() for each in plan.account.partitions]
+    return [each.provider and saved_work(each.provider, each.executable) for each in plan.account.partitions]
 
 
 def restored_plan(record: Mapping[str, Any], providers: Providers) -> Plan:
@@ -82,8 +83,9 @@ def restored_plan(record: Mapping[str, Any], providers: Providers) -> Plan:
 
 
 def _loaded(provider: Provider, graph: Partition, saved: Any) -> Executable:
-    if saved is not None and (executable := provider.load(graph, saved)):
-        return executable
+    with reporting_load(provider):
+        if saved is not None and (executable := provider.load(graph, saved)):
+            return compiled(executable)
     for node in graph.nodes:
         if node not in graph.host_nodes and (reason := refusal(provider, node)):
             raise ValueError(f"{provider.name} now declines {node}: {reason}")

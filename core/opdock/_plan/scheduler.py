@@ -10,7 +10,7 @@ from functools import partial
 from opdock._cache.records import Section
 from opdock._contract.checked import checked, compiled, expected_results
 from opdock._contract.device import HOST, Device
-from opdock._contract.executable import Executable
+from opdock._contract.executable import Executable, compile_error, reason_of
 from opdock._contract.program import Program
 from opdock._contract.provider import Partition, Provider
 from opdock._ir.editing import identity, live_nodes
@@ -32,7 +32,7 @@ from opdock._plan.plan import SHAPE_ARITHMETIC, Placement, Providers
 from opdock._simplify.context import Context, Level
 from opdock._simplify.folding import infer_and_fold
 from opdock._simplify.pipeline import simplify
-from opdock.errors import EPFail, InvalidArgument, InvalidGraph, NotImplemented
+from opdock.errors import InvalidArgument, InvalidGraph, NotImplemented
 
 log = logging.getLogger("opdock")
 
@@ -126,6 +126,7 @@ class Scheduler:
     ) -> None:
         partition, needs = make_partition(each, provider, self.providers.host, wanted, self._read_unrounded)
         snapshot, expected, start = self._snapshot(partition), expected_results(partition), time.perf_counter()
+        constant_bytes = sum(value.const.nbytes for value in partition.constants() if value.const is not None)
         try:
             executable = compiled(provider.compile(partition))
         except (InvalidGraph, InvalidArgument):
@@ -136,7 +137,9 @@ class Scheduler:
         self._compiled += partition.nodes
         self._keep(executable, snapshot)
         seconds = time.perf_counter() - start
-        self.account.partitions.append(Compiled(provider, partition.all_nodes(), executable, seconds, partition.inputs))
+        self.account.partitions.append(
+            Compiled(provider, partition.all_nodes(), executable, seconds, partition.inputs, constant_bytes)
+        )
         for member in with_bodies(each.members):
             self._record(member, member.provider)
         contents = {value for node in partition.nodes if node.operator not in SHAPE_READERS for value in node.operands}
@@ -162,8 +165,8 @@ class Scheduler:
         error: Exception,
     ) -> None:
         others = [other for other in providers if other is not provider]
-        first = len(self.placements)
-        fatal = EPFail(f"{provider.name} failed to compile {len(each.members)} nodes: {error}")
+        first, reason = len(self.placements), reason_of(error)
+        fatal = compile_error(provider.name, error)
         if not others or provider is self.providers.host:
             raise fatal from error
         try:
@@ -173,8 +176,8 @@ class Scheduler:
         self.account.has_fallen_back = True
         if provider not in self._failed:
             self._failed.add(provider)
-            log.warning("%s failed to compile a partition, which runs on the next provider: %s", provider.name, error)
-        failure = f"{provider.name}: failed to compile: {error}"
+            log.warning("%s failed to compile a partition, which runs on the next provider: %s", provider.name, reason)
+        failure = f"{provider.name}: failed to compile: {reason}"
         self.placements[first:] = [
             replace(row, reason="; ".join(filter(None, (failure, row.reason)))) for row in self.placements[first:]
         ]

@@ -21,6 +21,7 @@ from opdock._contract.executable import (
     tensor_types,
 )
 from opdock._contract.provider import Partition, Provider, ProviderContext
+from opdock._contract.saving import reporting_load
 from opdock._interrupts import uninterrupted
 from opdock._ir.graph import substitute
 from opdock._ir.types import Array
@@ -177,7 +178,9 @@ class _PerShape(Executable):
         variant = self.variants.get(key)
         if variant and not variant.executable:
             graph = SavedPartition.of(lambda: partition_record(self._specialized(key)[0]), _no_host_nodes)
-            variant.executable = self._provider.load_static(graph, variant.saved)
+            with contextlib.suppress(Exception), reporting_load(self._provider):
+                if executable := self._provider.load_static(graph, variant.saved):
+                    variant.executable = compiled(executable)
         if variant and variant.executable:
             return self._remember(key, variant)
         variant = self.compile(key)

@@ -38,3 +38,24 @@ def test_a_partition_that_is_now_declined_is_planned_again(start, path, offer):
     start(path, providers=["engine"])
     verdicts.append("too small")
     assert start(path, providers=["engine"]) == (1, "cold")
+
+
+@pytest.mark.parametrize(("base", "method"), [(Provider, "load"), (StaticShapeProvider, "load_static")])
+@pytest.mark.parametrize("load", [lambda *_: 1 / 0, lambda *_: "no executable"])
+def test_work_that_fails_to_load_is_compiled_again(start, path, offer, caplog, base, method, load):
+    offer(wrapping(models := [], base, **{method: load}))
+    assert [start(path, providers=["engine"])[0] for _ in range(2)] == [1, 1]
+    assert len(models) == 2
+    (warning,) = (record.message for record in caplog.records if record.levelname == "WARNING")
+    assert warning.startswith("engine failed to load its saved work, so it is compiled again: ")
+
+
+@pytest.mark.parametrize("base", [Provider, StaticShapeProvider])
+@pytest.mark.parametrize(
+    ("save", "reason"), [(lambda self: 1 / 0, "division by zero"), (lambda self: {1}, "a set is not plain data")]
+)
+def test_the_graph_is_saved_though_its_engine_is_not(start, path, offer, monkeypatch, caplog, base, save, reason):
+    offer(wrapping([], base))
+    monkeypatch.setattr(Engine, "save", save)
+    assert [start(path, providers=["engine"]) for _ in range(2)] == [(1, "cold"), (1, "warm")]
+    assert f"engine failed to save its work, so the next start compiles it again: {reason}" in caplog.messages

@@ -16,6 +16,9 @@ class Faulty(Executable):
     def __init__(self, graph, fault):
         self.graph, self.fault, self.kept, self.shape = graph, fault, {}, None
 
+    def save(self):
+        return 1 / 0 if self.fault == "saving" else self if self.fault == "not plain" else {1: self.fault}
+
     def launches(self, inputs, context):
         values = dict(zip(self.graph.inputs, inputs))
         values = self.kept.update(values) or self.kept if self.fault == "state" else values
@@ -44,11 +47,17 @@ def failures(monkeypatch, pytester):
             def compile(self, graph):
                 return 1 / 0 if fault == "compiling" else Faulty(graph, fault)
 
+            def load(self, graph, saved):
+                loaded = Faulty(graph, saved[1] if fault == "loading" else fault)  # the key has become text
+                if fault == "loads another":
+                    loaded.run = lambda inputs, context: [inputs[0] + 1]
+                return loaded
+
         install(monkeypatch, plugin({"mine": Mine}))
         pytester.makepyfile("from opdock.testing import *\nTestGraphs = whole_graphs('mine', only='.*-(Neg|Abs)')")
         passed, skipped, failed = pytester.inline_run("--import-mode=importlib").listoutcomes()
-        assert (len(passed) + len(failed), len(skipped)) == (5, 1)
-        assert "declines 4 of 8 tests. Most often:\n  4 times: mine: not mine" in skipped[0].longrepr[2]
+        assert (len(passed) + len(failed), len(skipped)) == (6, 1)
+        assert "declines 5 of 10 tests. Most often:\n  5 times: mine: not mine" in skipped[0].longrepr[2]
         return {report.head_line.partition("[")[2].removesuffix("-Neg]") for report in failed}
 
     return failures
@@ -70,3 +79,8 @@ def test_a_right_provider_passes(failures):
 )
 def test_a_fault_fails_its_scenario(failures, fault, scenario):
     assert scenario in failures(fault)
+
+
+@pytest.mark.parametrize("fault", ["saving", "not plain", "loading", "loads another"])
+def test_a_fault_in_saved_work_fails_that_scenario_alone(failures, fault):
+    assert failures(fault) == {"saved"}

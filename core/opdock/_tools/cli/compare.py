@@ -79,4 +79,6 @@ def _departure(found: Departure) -> str:
         ("", "the result's error", f"{found.error:.2g} of its largest element, where {found.tolerance:.2g} is allowed"),
         ("", "on the same inputs", f"{found.own_error:.2g}"),
     ]
+    if found.cause == "rounding" and found.own_error > found.tolerance:
+        rows.append(("", "which comes from", "rounding inside the step"))
     return f"Node {found.node!r} ({printable(found.op_type)})\n{_FINDINGS[found.cause]}\n{table(rows)}"

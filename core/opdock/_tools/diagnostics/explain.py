@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 
 from opdock._contract.device import HOST
-from opdock._contract.executable import Specialization
+from opdock._contract.executable import CompileFailure, Specialization
 from opdock._ir.graph import Value
 from opdock._ir.types import TensorType, byte_count
 from opdock._load.source import ModelLike, Source
 from opdock._plan.account import Account, Move
 from opdock._plan.plan import SHAPE_ARITHMETIC, Placement
+from opdock._session.planner import Planner
 from opdock._session.providers import ProviderList
 from opdock._tools.diagnostics.inputs import ModelInputs, Sizes
 from opdock._tools.diagnostics.placements import fallen_back
@@ -104,9 +105,10 @@ def explain(
     shapes = inputs.shapes({}, sizes)
     planner = planner_for(source, opened, shapes if sizes else {})
     progress("Working out sizes")
-    plan, types = planner.main, concrete_types(planner, shapes)
-    account = plan.account
+    types = concrete_types(planner, shapes)
     progress("Recording")
+    planner, fixed_sizes = _prepared(planner, types, inputs)
+    plan, account = planner.main, planner.main.account
 
     def size(value: Value) -> int | None:
         kind = value.type if is_concrete(value.type) else types.get(value.name)
@@ -125,11 +127,11 @@ def explain(
                 provider=each.provider.name if each.provider else "core",
                 nodes=tuple(node.name for node in each.nodes),
                 operators=_tally(node.op_type for node in each.nodes),
-                weight_bytes=each.executable.weight_bytes,
-                specializations=specializations(each, types, inputs),
+                weight_bytes=each.weight_bytes,
+                specializations=fixed,
                 shape_operators=_tally(node.op_type for node in each.nodes if node.name in of_shapes),
             )
-            for each in account.partitions
+            for each, fixed in zip(account.partitions, fixed_sizes)
         ),
         transfers=tuple(
             PlannedTransfer(
@@ -146,6 +148,19 @@ def explain(
         fallbacks=_fallbacks(plan.placements),
         fixed_shapes=has_fixed_shapes(planner),
     )
+
+
+def _prepared(
+    planner: Planner, types: Mapping[str, TensorType], inputs: ModelInputs
+) -> tuple[Planner, list[tuple[Specialization, ...]]]:
+    """As in a session, a provider that fails to compile for these shapes loses its nodes."""
+    while True:
+        try:
+            return planner, [specializations(each, types, inputs) for each in planner.main.account.partitions]
+        except CompileFailure as failure:
+            if failure.provider in planner.providers.failed:
+                raise
+            planner = planner.without(failure)
 
 
 def _tally(names: Iterable[str]) -> dict[str, int]:

@@ -15,6 +15,7 @@ import opdock
 from opdock._session.providers import HOST_PROVIDER
 from opdock._tools.testing.comparing import Tolerance, assert_same
 from opdock._tools.testing.models import Feeds, describe
+from opdock._tools.testing.reloading import results_after_reloading
 from opdock._tools.testing.subject import Subject, open_alone
 
 _SHAPE = 2, 4, 6, 8
@@ -103,6 +104,13 @@ def _threads(trial: _Trial) -> None:
     trial.compare(results, wanted * _RUNS_EACH, fault)
 
 
+def _saved_and_loaded(trial: _Trial) -> None:
+    (wanted,) = trial.wanted([feeds := _feeds(0)])
+    later = trial.subject.open(trial.model, simplify=False, fallback=True)
+    results = results_after_reloading(trial.session._planner, later._planner, feeds)
+    trial.compare(results, wanted, "is wrong once its work has been saved and loaded")
+
+
 class _Scenario(NamedTuple):
     play: Callable[[_Trial], None]
     outputs: str
@@ -114,6 +122,7 @@ _SCENARIOS = {
     "shapes": _Scenario(_changing_shapes, "y", ("batch", 4, "height", 8)),
     "outputs": _Scenario(_outputs_kept, "a, b, c"),
     "threads": _Scenario(_threads, "y"),
+    "saved": _Scenario(_saved_and_loaded, "y"),
 }
 
 
