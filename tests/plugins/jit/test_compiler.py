@@ -13,6 +13,7 @@ from opdock._cache import disk_cache
 from opdock.toolkit.recording import Epilogue
 from opdock_jit.codegen import backend, cache_key
 from opdock_jit.codegen.backend import Backend
+from opdock_jit.codegen.builder import Builder
 from opdock_jit.codegen.compiler import Compiler
 from opdock_jit.codegen.target import host_target
 from opdock_jit.provider import JitProvider
@@ -169,3 +170,9 @@ def test_code_for_plain_sse2_runs(op_type, monkeypatch):
     for seed in range(3):
         case = ragged_model(op_type, seed)
         assert_same(run_guarded(monkeypatch, *case), run(*case), rtol=1e-3, atol=1e-3)
+
+
+def test_shared_constants_keep_the_sign_of_zero():
+    b = Builder("f", 0, host_target())
+    positive, negative = (str(b.constant(zero, "float32", 4).ir) for zero in (0.0, -0.0))
+    assert ("0x8000000000000000" in positive, "0x8000000000000000" in negative) == (False, True)

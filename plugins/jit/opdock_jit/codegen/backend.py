@@ -51,14 +51,14 @@ class Backend:
         self._target = target
         self._idle_machines: list[Any] = []
 
-    def emit(self, text: str) -> bytes:
+    def emit(self, text: str, needs_few_passes: bool = False) -> bytes:
         machine = self._machine()
         _thread.is_emitting = True
         try:
             with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
                 module.data_layout = str(machine.target_data)
                 module.verify()
-                _tidy(module, machine)
+                _tidy(module, machine, needs_few_passes)
                 return machine.emit_object(module)
         finally:
             _thread.is_emitting = False
@@ -74,9 +74,19 @@ class Backend:
         )
 
 
-def _tidy(module: Any, machine: Any) -> None:
+def _tidy(module: Any, machine: Any, needs_few_passes: bool) -> None:
     """Routines are vectorised and unrolled by hand, so LLVM has no more to do."""
     tuning = llvm.create_pipeline_tuning_options(speed_level=1)
     tuning.loop_unrolling = tuning.loop_vectorization = tuning.loop_interleaving = False
-    passes = llvm.create_pass_builder(machine, tuning)
-    passes.getModulePassManager().run(module, passes)
+    builder = llvm.create_pass_builder(machine, tuning)
+    (_few_passes() if needs_few_passes else builder.getModulePassManager()).run(module, builder)
+
+
+def _few_passes() -> Any:
+    """Variables go into registers. Hoisting and sharing of arithmetic are left to the code generator."""
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_loop_rotate_pass()
+    return passes

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from functools import lru_cache
 from typing import Any, Protocol
 
 from llvmlite import ir
@@ -33,7 +35,7 @@ class Builder:
 
     def constant(self, number: float, dtype: str, lanes: int = 1) -> Expr:
         value = float(number) if dtype.startswith("float") else int(number)
-        return Expr(self, ir.Constant(llvm_type(dtype, lanes), value if lanes == 1 else [value] * lanes), dtype, lanes)
+        return Expr(self, _uniform(value, math.copysign(1, value), dtype, lanes), dtype, lanes)
 
     def integer(self, value: Expr | int) -> Expr:
         return value if isinstance(value, Expr) else self.constant(value, "int64")
@@ -121,6 +123,12 @@ class Builder:
         yield case
         self.ir.branch(after)
         self.ir.position_at_end(after)
+
+
+@lru_cache(1024)
+def _uniform(value: float, sign: float, dtype: str, lanes: int) -> Any:
+    """Shared, since llvmlite is slow to spell out a vector. The sign keeps -0.0 apart from 0.0."""
+    return ir.Constant(llvm_type(dtype, lanes), value if lanes == 1 else [value] * lanes)
 
 
 def unravel(index: Expr, sizes: Sequence[Expr]) -> list[Expr]:

@@ -90,7 +90,8 @@ class Compiler:
                 except IndexError:
                     return
                 try:
-                    done.append((job, self.code.get(job.routine) or self._backend.emit(job.text)))
+                    code = self.code.get(job.routine) or self._backend.emit(job.text, job.routine.needs_few_passes)
+                    done.append((job, code))
                 except Exception as error:
                     errors.append(error)
 

@@ -13,6 +13,11 @@ class Routine(ABC):
     """One native function. A subclass is a frozen dataclass whose fields are all that the code depends on."""
 
     parameter_count: ClassVar[int]
+    needs_few_passes: ClassVar[bool] = False
+    """Whether it runs as fast without most of LLVM's passes, which then compiles it in half the time.
+
+    Measure before setting it: formulas and Winograd's transforms lose a tenth or more.
+    """
 
     @abstractmethod
     def build(self, b: Builder) -> None: ...

@@ -45,6 +45,7 @@ class Elementwise(Launchable[_Arguments]):
 class Copy(Launchable[_Arguments]):
     size: int
     name, arguments = "copy", _Arguments
+    needs_few_passes = True
 
     def item(self, b: Builder, a: _Arguments, item: Expr, scratch: Pointer) -> None:
         corner, rows, columns = _locate(a, item)

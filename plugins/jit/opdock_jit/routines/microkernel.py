@@ -95,6 +95,7 @@ class Multiply(Routine):
     widths: tuple[int, ...] = ()
     """Those of its tiles, in vectors, from the widest. By default there is only that of a whole panel."""
     parameter_count = len(Product._fields) + 1
+    needs_few_passes = True
 
     def build(self, b: Builder) -> None:
         p, narrower, target = read(Product, Parameters(b.parameters[:-1])), b.parameters[-1], b.target

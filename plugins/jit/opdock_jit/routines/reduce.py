@@ -57,6 +57,7 @@ class Reduce(Launchable[_Arguments]):
     kind: str
     dtype: str
     name, arguments = "reduce", _Arguments
+    needs_few_passes = True
 
     def item(self, b: Builder, a: _Arguments, item: Expr, scratch: Pointer) -> None:
         (outer, block), lanes = unravel(item, [a.blocks]), lanes_of(b.target, self.dtype)

@@ -51,6 +51,7 @@ class _Arguments(NamedTuple):
 class Rows(Launchable[_Arguments]):
     kind: Normalization
     name, arguments = "rows", _Arguments
+    needs_few_passes = True
 
     def item(self, b: Builder, a: _Arguments, item: Expr, scratch: Pointer) -> None:
         where, lanes = unravel(item, a.x.shape[1:3]), row_lanes(b.target)

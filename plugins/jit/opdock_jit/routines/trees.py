@@ -55,6 +55,7 @@ class Trees(Launchable[_Arguments]):
     features: str
     scores: str
     name, arguments = "trees", _Arguments
+    needs_few_passes = True
 
     @property
     def _key(self) -> str:

@@ -41,6 +41,7 @@ class Fit(Routine):
     """Takes a fitting and a schedule. It returns 0 if a guard fails, and then the schedule is not fit to replay."""
 
     parameter_count = 2
+    needs_few_passes = True
 
     def build(self, b: Builder) -> None:
         start, words = (Pointer.at(address, "int64") for address in b.parameters)

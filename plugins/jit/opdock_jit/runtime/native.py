@@ -68,6 +68,7 @@ class Replay(Routine):
     """
 
     parameter_count = 6
+    needs_few_passes = True
 
     def build(self, b: Builder) -> None:
         schedule_address, arena, arrays, cancel, board_address, how = b.parameters
@@ -143,6 +144,7 @@ class Serve(Routine):
     """A worker's loop. It returns once no run has needed this thread for a while."""
 
     parameter_count = 2
+    needs_few_passes = True
 
     def build(self, b: Builder) -> None:
         board, thread = Pointer.at(b.parameters[0], "int64"), b.parameters[1]
